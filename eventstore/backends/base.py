@@ -1,0 +1,102 @@
+"""The interface of a backend: one ordered table of byte strings with transactions, and a place for caches."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Protocol, TypeVar, TypeVarTuple
+
+from eventstore.errors import IntegrityError, LockTimeoutError
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+Row = tuple[bytes, bytes]
+Scan = Callable[[bytes, bytes, int, bool], list[Row]]
+
+PRIMARY = "primary"
+SCAN_BYTES = 4 * 1024 * 1024
+SCAN_ROWS = 1024
+
+
+class Reader(Protocol):
+    """One consistent state of the table. It is valid only during the call that was given it."""
+
+    def get(self, key: bytes, /) -> bytes | None: ...
+
+    def before(self, key: bytes, /) -> Row | None:
+        """Return the last row whose key is less than `key`."""
+
+    def scan(self, low: bytes, high: bytes, limit: int, reverse: bool, /) -> list[Row]:
+        """Return up to `limit` rows with low <= key < high, stopping early once they pass SCAN_BYTES."""
+
+
+class Writer(Reader, Protocol):
+    """A write transaction, which sees its own rows."""
+
+    def put(self, rows: Collection[Row], /) -> None:
+        """Insert or replace rows."""
+
+    def append(self, rows: Collection[Row], /) -> None:
+        """Insert ascending rows that come after all others, or raise IntegrityError."""
+
+
+class Caches(Protocol):
+    """Numbered blobs in named groups. Any of them may vanish or be garbled, and failing to save is no error."""
+
+    def seqs(self, group: str) -> list[int]:
+        """Return the numbers of the group's blobs, ascending."""
+
+    def load(self, group: str, seq: int) -> bytes | None: ...
+
+    def save(self, group: str, seq: int, blob: bytes) -> None: ...
+
+    def drop(self, group: str, seq: int) -> None: ...
+
+
+class Backend(Protocol):
+    """Safe to call from any thread, and after a fork."""
+
+    @property
+    def log_id(self) -> str: ...
+
+    @property
+    def role(self) -> str: ...
+
+    @property
+    def caches(self) -> Caches: ...
+
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
+        """Return `work(reader, *arguments)`. It should be short, and may be run more than once."""
+
+    def write(self, work: Callable[[Writer], T], deadline: float) -> T:
+        """Run `work` as the only writer, and commit durably unless it raises. It may be run more than once.
+
+        Raises LockTimeoutError if another writer is still in the way when `time.monotonic()` passes `deadline`.
+        """
+
+    def release(self, user: object) -> None:
+        """Note that one of those who opened the backend is done with it."""
+
+
+def holding(lock: "threading.RLock", deadline: float, work: Callable[[], T]) -> T:
+    """Run `work` under a lock that is waited for until `deadline`, and that no interrupt can leave locked."""
+    try:
+        if not lock.acquire(timeout=max(0, deadline - time.monotonic())):
+            raise LockTimeoutError
+        return work()
+    finally:
+        try:  # noqa: SIM105 (suppress() would run Python code first, where an interrupt can land)
+            lock.release()
+        except RuntimeError:  # It was never ours.
+            pass
+
+
+def walk(scan: Scan, low: bytes, high: bytes, *, reverse: bool = False) -> Iterator[Row]:
+    """Yield all rows with low <= key < high, fetching few at first and more as the caller goes on."""
+    limit = 4
+    while rows := scan(low, high, limit, reverse):
+        yield from rows
+        last = rows[-1][0]
+        if not low <= last < high:
+            raise IntegrityError("The rows of the data file are out of order.")
+        low, high = (low, last) if reverse else (last + b"\0", high)
+        limit = min(4 * limit, SCAN_ROWS)

@@ -1,0 +1,82 @@
+"""Finding a store's folder, and making a new store: whole or not at all, whoever else is making it too."""
+
+import fcntl
+import os
+import shutil
+import uuid
+from contextlib import suppress
+
+from eventstore import forks, records
+from eventstore.backends import headfile, locks, manifest
+from eventstore.backends.base import PRIMARY
+from eventstore.backends.files import FOLDER_MODE, sync_folder, write_file
+from eventstore.backends.volume import create_volume
+from eventstore.errors import IntegrityError, NotAStoreError
+
+_FIRST_VOLUME = "volume-1"
+_UNFINISHED = manifest.NAME + ".creating"  # written first and renamed last: while it exists, nothing was stored
+_HARMLESS = {"lost+found", ".DS_Store", ".gitkeep"}
+
+
+def ensure_store(folder: str, *, create: bool, deadline: float) -> None:
+    """Return once `folder` holds a store. Never writes into a folder that holds anything else."""
+    if os.path.exists(folder) and not os.path.isdir(folder):
+        raise NotAStoreError(f"{folder} is a file, and a store is a folder.")
+    if _is_store(folder):
+        return
+    if not create:
+        _refuse_other_content(folder)
+        raise NotAStoreError(f"There is no store at {folder}.")
+    _make_folder(folder, FOLDER_MODE)
+    with forks.no_fork:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            locks.wait_for(descriptor, fcntl.LOCK_EX, deadline)
+            if not _is_store(folder):
+                _refuse_other_content(folder)
+                _create(folder)
+        finally:
+            os.close(descriptor)
+
+
+def _is_store(folder: str) -> bool:
+    try:
+        os.stat(os.path.join(folder, manifest.NAME))  # Unlike os.path.exists, this reports a missing permission.
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def _refuse_other_content(folder: str) -> None:
+    names = set(os.listdir(folder)) - _HARMLESS if os.path.isdir(folder) else set()
+    if not names or names & {_UNFINISHED, manifest.NAME}:
+        return
+    if any(os.path.exists(os.path.join(folder, name, "data.mdb")) for name in names if name.startswith("volume-")):
+        raise IntegrityError(f"The store at {folder} has lost its {manifest.NAME}. Restore it from a copy.")
+    raise NotAStoreError(f"{folder} is not a store: it holds other files, such as {min(names)!r}.")
+
+
+def _make_folder(folder: str, mode: int) -> None:
+    parent = os.path.dirname(folder)
+    if not os.path.exists(parent):
+        _make_folder(parent, 0o777)
+    with suppress(FileExistsError):
+        os.mkdir(folder, mode)
+    with suppress(PermissionError):  # A parent that we may pass through, but not read.
+        sync_folder(parent)
+
+
+def _create(folder: str) -> None:
+    content = manifest.Manifest(manifest.FORMAT_VERSION, uuid.uuid4().hex, PRIMARY, _FIRST_VOLUME)
+    unfinished, volume = os.path.join(folder, _UNFINISHED), os.path.join(folder, _FIRST_VOLUME)
+    write_file(unfinished, content.encode(), sync=True)
+    with suppress(PermissionError):  # A mount point that is someone else's; what we put in it is private anyway.
+        os.chmod(folder, FOLDER_MODE)
+    sync_folder(folder)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(volume)
+    create_volume(volume, content.log_id)
+    write_file(os.path.join(folder, headfile.NAME), headfile.encode_head(content.log_id, records.EMPTY), sync=True)
+    sync_folder(folder)
+    os.rename(unfinished, os.path.join(folder, manifest.NAME))
+    sync_folder(folder)

@@ -1,0 +1,54 @@
+"""Private, durable files, and the operating system's refusals in plain words."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from eventstore.errors import StorageError
+
+FILE_MODE = 0o600
+FOLDER_MODE = 0o700
+
+_NO_ROOM = "The disk is full, or a quota or file size limit was reached. Make room and try again."
+_NO_RIGHT = "Check who owns the folder and may write to it. Reading needs only readonly=True."
+_ADVICE = {
+    errno.ENOSPC: _NO_ROOM,
+    errno.EDQUOT: _NO_ROOM,
+    errno.EFBIG: _NO_ROOM,
+    errno.EIO: "The disk is full or failing, or a file size limit was reached.",  # LMDB's word for a short write
+    errno.EACCES: _NO_RIGHT,
+    errno.EPERM: _NO_RIGHT,
+    errno.EROFS: _NO_RIGHT,
+    errno.ENOMEM: "The data file is mapped into memory whole. Raise the limit on address space (ulimit -v).",
+}
+
+
+def refusal(action: str, code: int | None, cause: str) -> StorageError:
+    advice = _ADVICE.get(code or 0, "")
+    return StorageError(f"Could not {action}: {cause}. {advice}".rstrip())
+
+
+@contextmanager
+def refusals(action: str) -> Iterator[None]:
+    """Turn an OSError into a StorageError that says what could not be done."""
+    try:
+        yield
+    except OSError as error:
+        raise refusal(action, error.errno, error.strerror or str(error)) from error
+
+
+def write_file(path: str, content: bytes, *, sync: bool) -> None:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, FILE_MODE)) as file:
+        file.write(content)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,55 @@
+"""`store.json`: what a store is, and which of its volumes is the current one.
+
+The file is only ever replaced by a rename, so every process sees a change of volume, role or id as one step.
+"""
+
+import os
+import re
+
+import msgspec
+
+from eventstore.errors import IntegrityError, NewerFormatError, NotAStoreError
+
+FORMAT_VERSION = 1
+NAME = "store.json"
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    log_id: str
+    role: str
+    volume: str
+
+    def __post_init__(self) -> None:
+        if self.format != FORMAT_VERSION:
+            raise ValueError(f"there is no format {self.format}")
+        if not re.fullmatch(r"[0-9a-f]{32}", self.log_id):
+            raise ValueError("its log_id is not 32 hex digits")
+        if not re.fullmatch(r"volume-[0-9]+", self.volume):
+            raise ValueError("its volume is not named like volume-1")
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def read_manifest(folder: str) -> Manifest:
+    path = os.path.join(folder, NAME)
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except FileNotFoundError:
+        raise NotAStoreError(f"The store at {folder} was moved or deleted while it was open.") from None
+    try:
+        version = msgspec.json.decode(content, type=_Version).format
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"The store at {folder} has format {version}, and this release reads up to format "
+                f"{FORMAT_VERSION}. Upgrade eventstore-memory to open it."
+            )
+        return msgspec.json.decode(content, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise IntegrityError(f"{path} is damaged: {error}. Restore it from a copy of the store.") from error

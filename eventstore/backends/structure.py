@@ -1,0 +1,45 @@
+"""Whether a data file is sound enough to be mapped and read."""
+
+import os
+
+from eventstore.backends.base import walk
+from eventstore.backends.volume import Volume, find_structure_problems
+from eventstore.errors import IntegrityError, StorageError
+
+
+def refuse_if_truncated(volume: Volume) -> None:
+    """Raise IntegrityError if reading the volume could run off the end of its file, and so raise SIGBUS.
+
+    Nearly always this is one comparison. But a healthy file may end early if its last pages are free, so a
+    short one is walked, and then read whole by another process: the walk misses a cut inside a large value.
+    """
+    missing = volume.missing_bytes()
+    if not missing:
+        return
+    from eventstore.backends.isolation import Crashed, run_isolated  # slow to import, and seldom needed
+
+    try:
+        if not structure_problems(volume):
+            list(run_isolated(read_every_row, volume.path))
+            return
+    except (Crashed, StorageError):
+        pass
+    raise IntegrityError(
+        f"The data file {volume.data_path} is cut short by {missing:,} bytes. Restore the store from a copy."
+    )
+
+
+def structure_problems(volume: Volume) -> list[str] | None:
+    """Return what is wrong with the file's pages, or None if commits kept moving them during the walk."""
+    for _ in range(2):
+        last_commit = volume.last_commit()
+        problems = find_structure_problems(volume.data_path)
+        if not problems or volume.last_commit() == last_commit:
+            return problems
+    return None
+
+
+def read_every_row(path: str) -> None:
+    volume = Volume(os.path.abspath(path), writable=False)
+    for _ in walk(lambda *span: volume.read(lambda reader: reader.scan(*span), ()), b"\0", b"\xff"):
+        pass

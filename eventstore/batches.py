@@ -1,0 +1,129 @@
+"""Adding one batch to the log, inside a write transaction."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import astuple
+
+from eventstore import indexes, lookups, records
+from eventstore.backends.base import Reader, Row, Writer
+from eventstore.drafts import Draft, Expectations
+from eventstore.errors import ConflictError, InvalidInputError
+from eventstore.events import ENDS_BATCH, Event
+from eventstore.records import SALT_BYTES
+from eventstore.times import Clock
+from eventstore.values import canonical
+
+# Sees the log and the batch's time just before the batch is added. It raises to refuse the batch, and returns
+# False if there is no need for it. Nothing can come in between, so it is an `expect` on whatever it reads.
+Guard = Callable[[Reader, int], bool]
+
+
+class Batch:
+    """Drafts that go in together or not at all. The first one carries the batch's idempotency key."""
+
+    __slots__ = ("_attempt", "_drafts", "_expect", "_guard")
+
+    def __init__(self, drafts: Sequence[Draft], expect: Expectations | None, guard: Guard | None) -> None:
+        self._drafts = drafts
+        self._expect = expect
+        self._guard = guard
+        self._attempt: list[Event] = []
+
+    def prepare(self, reader: Reader, last: Event | None, clock: Clock) -> tuple[list[Event], list[Row]]:
+        """Return the batch's events, and the records to write for them: none if they are in the log already.
+
+        Raises if the batch is refused. It writes nothing, so a refusal leaves the transaction fit for others.
+        """
+        earlier = self._committed_attempt(reader) or self._first_result(reader)
+        if earlier:
+            return earlier, []
+        for (namespace, key), expected in (self._expect or {}).items():
+            _require_last_seq(reader, namespace, key, expected)
+        time_us = max(clock(), last.time_us) if last else clock()
+        if (self._guard and not self._guard(reader, time_us)) or not self._drafts:
+            return [], []
+        self._attempt, rows = self._chain(reader, last, time_us)
+        return self._attempt, rows
+
+    def _committed_attempt(self, reader: Reader) -> list[Event]:
+        """A thread that was interrupted while committing for others cannot tell them how far it got."""
+        if self._attempt:
+            record = reader.get(records.record_key(self._attempt[-1].seq))
+            if record and records.stated_hash(record) == self._attempt[-1].hash:
+                return self._attempt
+        return []
+
+    def _first_result(self, reader: Reader) -> list[Event]:
+        """Return the events of an earlier append with this idempotency key, if there was one."""
+        if not self._drafts or (key := self._drafts[0].body.idempotency_key) is None:
+            return []
+        namespace = self._drafts[0].body.namespace
+        first = lookups.seq_of_idempotency_key(reader, namespace, key)
+        if not first:
+            return []
+        events = []
+        for seq, draft in enumerate(self._drafts, first):
+            stored = lookups.event_at(reader, seq)
+            body = (draft.numbered_as(seq) if draft.numbered else draft).body
+            wanted = records.make_event(seq, stored.time_us, stored.hash, stored.prev_hash, stored.flags, body)
+            events.append(stored)
+            is_last = len(events) == len(self._drafts)
+            if stored.ends_batch != is_last or canonical(astuple(wanted)) != canonical(astuple(stored)):
+                raise _key_taken(namespace, key, first)
+        return events
+
+    def _chain(self, reader: Reader, last: Event | None, time_us: int) -> tuple[list[Event], list[Row]]:
+        seq, prev_hash = (last.seq, last.hash) if last else (0, records.EMPTY.hash)
+        first, final = seq + 1, seq + len(self._drafts)
+        salts = os.urandom(SALT_BYTES * len(self._drafts))
+        events, rows = [], []
+        for start, draft in zip(range(0, len(salts), SALT_BYTES), self._drafts, strict=True):
+            seq += 1
+            if draft.numbered:
+                draft = draft.numbered_as(seq)
+            body = draft.body
+            if body.causes:
+                _require_earlier(body.causes, first, seq)
+            if body.idempotency_key is not None and seq > first:
+                _require_unused(reader, body.namespace, body.idempotency_key)
+            flags = ENDS_BATCH if seq == final else 0
+            salt = salts[start : start + SALT_BYTES]
+            event_hash, record = records.encode_record(seq, time_us, flags, prev_hash, salt, draft.encoded)
+            events.append(records.make_event(seq, time_us, event_hash, prev_hash, flags, body))
+            rows.append((records.record_key(seq), record))
+            prev_hash = event_hash
+        return events, rows
+
+
+def write_events(writer: Writer, events: Sequence[Event], rows: Sequence[Row]) -> None:
+    writer.append(rows)
+    writer.put(indexes.rows_for(writer, events).items())
+
+
+def _require_last_seq(reader: Reader, namespace: str, key: str | None, expected: int) -> None:
+    actual = lookups.last_seq_of(reader, namespace, key)
+    if actual != expected:
+        place = f"namespace {namespace!r}" if key is None else f"key {key!r} in namespace {namespace!r}"
+        raise ConflictError(
+            f"Expected the last seq of {place} to be {expected}, but it is {actual}. Read it again and retry."
+        )
+
+
+def _require_earlier(causes: Sequence[int], first: int, seq: int) -> None:
+    if max(causes) >= seq:
+        raise InvalidInputError(f"Cause {max(causes)} is no earlier event: this one would be event {seq}.")
+    if min(causes) < first - seq:
+        raise InvalidInputError(f"Cause {min(causes)} counts back past the start of its batch.")
+
+
+def _require_unused(reader: Reader, namespace: str, key: str) -> None:
+    if seq := lookups.seq_of_idempotency_key(reader, namespace, key):
+        raise _key_taken(namespace, key, seq)
+
+
+def _key_taken(namespace: str, key: str, seq: int) -> ConflictError:
+    return ConflictError(
+        f"The idempotency key {key!r} in namespace {namespace!r} was used at event {seq}, with other content. "
+        "A retry must repeat the whole write, with its actor, run and reason; a new write needs a new key."
+    )

@@ -1,0 +1,107 @@
+"""Shared commits. Syncing is most of an append's cost, so threads that append at once share one transaction.
+
+The first to arrive leads: it takes the writer lock, adds every batch that is waiting by then, and commits.
+The others sleep, and one of those who came too late leads next. A batch stays in the queue until its own
+thread removes it, so a leader that fails or is interrupted takes nobody's write with it.
+"""
+
+import threading
+import time
+
+from eventstore import forks, lookups
+from eventstore.backends.base import Backend, Writer
+from eventstore.batches import Batch, write_events
+from eventstore.errors import EventStoreError, LockTimeoutError
+from eventstore.events import Event
+from eventstore.times import Clock
+
+_Outcome = list[Event] | EventStoreError
+
+
+class _Request:
+    __slots__ = ("batch", "outcome", "taken")
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.taken = False  # by a transaction, after which it is too late to time out
+        self.outcome: _Outcome | None = None  # set once that transaction is durable
+
+
+class CommitQueue:
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self._backend = backend
+        self._clock = clock
+        self._reset()
+        forks.watch(self)
+
+    def submit(self, batch: Batch, deadline: float) -> list[Event]:
+        """Return the batch's events once they are durable."""
+        request = _Request(batch)
+        try:
+            if self._wait_to_lead(request, deadline):
+                for served, outcome in self._backend.write(self._add_waiting, deadline):
+                    served.outcome = outcome
+        finally:
+            with self._mutex:
+                try:
+                    self._leave(request)
+                except BaseException:  # An interrupt just here must not leave the others without a leader.
+                    self._leave(request)
+                    raise
+        assert request.outcome is not None
+        if isinstance(request.outcome, EventStoreError):
+            raise request.outcome
+        return request.outcome
+
+    def before_fork(self) -> None:
+        """The threads that are queueing carry on in the parent."""
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._reset()
+
+    def _reset(self) -> None:
+        self._mutex = threading.RLock()
+        self._changed = threading.Condition(self._mutex)
+        self._waiting: dict[_Request, None] = {}
+        self._leader: _Request | None = None
+
+    def _wait_to_lead(self, request: _Request, deadline: float) -> bool:
+        """Return False if another thread has committed the request meanwhile."""
+        with self._mutex:
+            self._waiting[request] = None
+            while request.outcome is None:
+                if self._leader is None:
+                    self._leader = request
+                    return True
+                seconds_left = deadline - time.monotonic()
+                if seconds_left <= 0 and not request.taken:
+                    del self._waiting[request]
+                    raise LockTimeoutError
+                self._changed.wait(seconds_left if seconds_left > 0 else None)
+            return False
+
+    def _leave(self, request: _Request) -> None:
+        self._waiting.pop(request, None)
+        if self._leader is request:
+            self._changed.notify_all()
+            self._leader = None
+
+    def _add_waiting(self, writer: Writer) -> list[tuple[_Request, _Outcome]]:
+        with self._mutex:
+            group = [request for request in self._waiting if request.outcome is None]
+            for request in group:
+                request.taken = True
+        last = lookups.last_event(writer)
+        outcomes: list[tuple[_Request, _Outcome]] = []
+        for request in group:
+            try:
+                events, rows = request.batch.prepare(writer, last, self._clock)
+            except EventStoreError as refusal:
+                outcomes.append((request, refusal))
+                continue
+            if rows:
+                write_events(writer, events, rows)
+                last = events[-1]
+            outcomes.append((request, events))
+        return outcomes

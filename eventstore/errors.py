@@ -1,0 +1,52 @@
+"""Every error that eventstore raises. There is a subclass wherever a caller would act differently."""
+
+
+class EventStoreError(Exception):
+    """The base of all errors here."""
+
+
+class InvalidInputError(EventStoreError, ValueError):
+    """A value, name, point or file was refused. Nothing was written."""
+
+
+class ConflictError(EventStoreError):
+    """An `expect` did not hold, or an idempotency key or tag is taken. Nothing was written."""
+
+
+class IntegrityError(EventStoreError):
+    """Stored data is damaged or missing. `seq` is the first event at fault, or None if no event can be named."""
+
+    def __init__(self, message: str, seq: int | None = None) -> None:
+        super().__init__(message)
+        self.seq = seq
+
+
+class NotAStoreError(EventStoreError):
+    """The path holds no store."""
+
+
+class NewerFormatError(EventStoreError):
+    """A later release wrote this store or event."""
+
+
+class ReadOnlyError(EventStoreError):
+    """The store was opened read-only, or its role forbids appends."""
+
+
+class ClosedError(EventStoreError):
+    """The store, or the batch, was used after it was closed."""
+
+
+class StorageError(EventStoreError):
+    """The operating system refused: a full disk, a missing permission, too little address space."""
+
+
+class LockTimeoutError(StorageError):
+    """Another writer held the store for longer than `lock_timeout_seconds`. Nothing was written."""
+
+    def __init__(self, message: str | None = None) -> None:
+        super().__init__(
+            message
+            or "Timed out waiting for the store's writer lock, so nothing was written. "
+            "Look for a stopped or stuck process that has the store open, or try again."
+        )

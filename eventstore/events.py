@@ -1,0 +1,79 @@
+"""Events as callers see them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Protocol
+
+import msgspec
+
+from eventstore.names import DEFAULT_NAMESPACE
+from eventstore.times import When, from_us
+
+ENDS_BATCH = 0b01
+BOOKKEEPING = 0b10
+KNOWN_FLAGS = ENDS_BATCH | BOOKKEEPING
+
+
+class HasSeq(Protocol):
+    @property
+    def seq(self) -> int: ...
+
+
+Causes = Sequence[int | HasSeq]
+
+
+class NewEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """An event to append.
+
+    `version` is that of the shape of `data`. `causes` names earlier events, by seq or as events or entries;
+    a negative number counts back within the batch, so -1 is the event just before this one. `valid_from` is
+    when what the event says became true, if that is not the time of the append.
+    """
+
+    type: str
+    namespace: str = DEFAULT_NAMESPACE
+    key: str | None = None
+    data: Any = None
+    version: int = 1
+    actor: str | None = None
+    run: str | None = None
+    reason: str | None = None
+    causes: Causes = ()
+    valid_from: When | None = None
+
+
+class Event(msgspec.Struct, frozen=True):
+    """An event in the log, checked against its hash. The fields from `type` on are its body, in stored order."""
+
+    seq: int
+    time_us: int
+    hash: bytes
+    prev_hash: bytes
+    flags: int
+    type: str
+    namespace: str
+    key: str | None
+    data: Any
+    version: int
+    actor: str | None
+    run: str | None
+    reason: str | None
+    causes: tuple[int, ...]
+    idempotency_key: str | None
+    valid_from: datetime | None
+
+    @property
+    def time(self) -> datetime:
+        """When the store appended it, in UTC."""
+        return from_us(self.time_us)
+
+    @property
+    def ends_batch(self) -> bool:
+        return bool(self.flags & ENDS_BATCH)
+
+
+class Head(msgspec.Struct, frozen=True):
+    """The last event's seq and hash. An empty log has seq 0 and 32 zero bytes."""
+
+    seq: int
+    hash: bytes

@@ -1,0 +1,117 @@
+"""Reading many events, lazily and in order.
+
+Rows are fetched in short transactions, a chunk at a time, and checked as they are handed out. The log up to a
+seq never changes, so a slow consumer sees one consistent history while it holds no lock and pins no page.
+All spans here are `after < seq <= until`.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Protocol
+
+from eventstore import indexes, lookups, records
+from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Arguments, Reader, Row, T, walk
+from eventstore.events import Event
+from eventstore.names import is_under
+
+_Run = tuple[int, int]  # its first and last seq
+
+
+class Source(Protocol):
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T: ...
+
+
+def all_events(source: Source, after: int, until: int, *, reverse: bool = False) -> Iterator[Event]:
+    return _load(source, [(after + 1, until)] if after < until else [], reverse)
+
+
+def in_namespace(
+    source: Source, namespace: str, after: int, until: int, *, below: bool, reverse: bool = False
+) -> Iterator[Event]:
+    """Yield a namespace's events and, with `below`, those of the namespaces under it."""
+    runs: Iterable[_Run] = _runs(source, indexes.runs_in(namespace), after, until, reverse)
+    if below:
+        runs = heapq.merge(runs, _runs(source, indexes.runs_below(namespace), after, until, reverse), reverse=reverse)
+    for event in _load(source, runs, reverse):
+        if event.namespace != namespace and not (below and is_under(event.namespace, namespace)):
+            raise lookups.misfiled(event.seq)
+        yield event
+
+
+def of_key(
+    source: Source, namespace: str, key: str, after: int, until: int, *, reverse: bool = False
+) -> Iterator[Event]:
+    prefix = indexes.slot_of(namespace, key) + indexes.BY_SEQ
+    found = rows(source, prefix + indexes.pack(after + 1), prefix + indexes.pack(until + 1), reverse=reverse)
+    seqs = (indexes.seq_of(row[0]) for row in found)
+    for event in _load(source, ((seq, seq) for seq in seqs), reverse):
+        if event.key != key or event.namespace != namespace:
+            raise lookups.misfiled(event.seq)
+        yield event
+
+
+def namespaces(source: Source, until: int) -> Iterator[str]:
+    """Yield, in no order, the namespaces that have an event up to `until`. It costs a seek for each."""
+    prefix = None
+    while run := source.read(indexes.next_run, prefix):
+        prefix, seq = run
+        if seq <= until:
+            namespace = source.read(lookups.event_at, seq).namespace
+            if prefix not in indexes.runs_of(namespace):
+                raise lookups.misfiled(seq)
+            if prefix == indexes.runs_in(namespace):
+                yield namespace
+
+
+def rows(source: Source, low: bytes, high: bytes, *, reverse: bool = False) -> Iterator[Row]:
+    return walk(lambda *span: source.read(lambda reader: reader.scan(*span)), low, high, reverse=reverse)
+
+
+def _runs(source: Source, prefix: bytes, after: int, until: int, reverse: bool) -> Iterator[_Run]:
+    start = source.read(indexes.last_seq, prefix, after)  # The run that begins before the span may reach into it.
+    for key, value in rows(source, prefix + indexes.pack(start), prefix + indexes.pack(until + 1), reverse=reverse):
+        first, last = max(after + 1, indexes.seq_of(key)), min(until, int.from_bytes(value))
+        if first <= last:
+            yield first, last
+
+
+def _load(source: Source, runs: Iterable[_Run], reverse: bool) -> Iterator[Event]:
+    """Yield the events of the runs, each checked against its hash and against the neighbour read before it."""
+    decode = records.decode_record
+    step = -1 if reverse else 1
+    remaining = (range(first, last + 1)[::step] for first, last in runs)
+    queue: list[range] = []
+    previous: Event | None = None
+    limit = 4
+    while queue := queue + list(islice(remaining, max(0, limit - len(queue)))):
+        chunks, queue = source.read(_fetch, queue, limit)
+        for seqs, found in chunks:
+            if not found:
+                raise records.damaged(seqs[0], "is missing")
+            for seq, (_, record) in zip(seqs, found, strict=False):
+                event = decode(seq, record)
+                if previous is not None and previous.seq + step == seq:
+                    older, newer = (event, previous) if reverse else (previous, event)
+                    if newer.prev_hash != older.hash:
+                        raise records.damaged(newer.seq, f"does not follow from event {older.seq}")
+                yield event
+                previous = event
+        limit = min(4 * limit, SCAN_ROWS)
+
+
+def _fetch(reader: Reader, queue: list[range], limit: int) -> tuple[list[tuple[range, list[Row]]], list[range]]:
+    """Return the rows for as much of the queue as fits one chunk, and the rest of the queue."""
+    chunks = []
+    size = 0
+    for position, seqs in enumerate(queue):
+        low, high = sorted((seqs[0], seqs[-1]))
+        found = reader.scan(records.record_key(low), records.record_key(high + 1), limit, seqs.step < 0)
+        chunks.append((seqs, found))
+        if rest := seqs[len(found) :]:
+            return chunks, [rest, *queue[position + 1 :]]
+        limit -= len(found)
+        size += sum(len(row[1]) for row in found)
+        if not limit or size > SCAN_BYTES:
+            return chunks, queue[position + 1 :]
+    return chunks, []

@@ -1,0 +1,1 @@
+"""What the log means: state that is a pure function of its events."""

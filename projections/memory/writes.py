@@ -1,0 +1,164 @@
+"""Turning writes to memory into events, with the conditions on which they may be appended."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from eventstore import indexes, lookups
+from eventstore.backends.base import Reader
+from eventstore.drafts import Draft, check_causes, check_expected_seq, draft_event
+from eventstore.errors import ConflictError, InvalidInputError
+from eventstore.events import Causes, NewEvent
+from eventstore.log import Log
+from eventstore.names import check_name
+from eventstore.points import Point
+from eventstore.projections.memory import resolution
+from eventstore.projections.memory.entries import (
+    DELETE,
+    MESSAGE,
+    MESSAGE_PREFIX,
+    PUT,
+    Entry,
+    entry_of,
+    is_message_key,
+)
+from eventstore.projections.memory.models import to_plain
+from eventstore.times import When, format_us, from_us, start_us
+from eventstore.values import check_value
+
+# Looks at the log as it is just before the append. It raises to refuse, and returns False if nothing is to be done.
+Condition = Callable[[Reader, Point], bool]
+
+
+class Write(msgspec.Struct, frozen=True):
+    draft: Draft
+    conditions: Sequence[Condition] = ()
+
+
+class Writer(msgspec.Struct, frozen=True):
+    """Who writes where, and what goes with each of their writes."""
+
+    namespace: str
+    actor: str | None = None
+    run: str | None = None
+    reason: str | None = None
+    causes: tuple[int, ...] = ()
+
+    def explained(self, reason: str | None, causes: Causes) -> "Writer":
+        """Return this writer with another reason, if one is given, and more causes."""
+        if reason is None and causes == ():
+            return self
+        all_causes = tuple(dict.fromkeys((*self.causes, *check_causes(causes))))
+        return Writer(self.namespace, self.actor, self.run, self.reason if reason is None else reason, all_causes)
+
+    def put(self, key: str, value: Any, expect: int | None, valid_from: When | None, valid_until: When | None) -> Write:
+        if is_message_key(check_name(key, "key")):
+            raise InvalidInputError(f"Keys like {key!r} belong to messages, which can be deleted but not changed.")
+        data = {"value": to_plain(value)}
+        conditions = self._expecting(key, expect)
+        if valid_until is not None:
+            until_us = start_us(valid_until)
+            data["valid_until"] = from_us(until_us)
+            if valid_from is None:
+                conditions.append(lambda _, now: _require_interval(now.time_us, until_us))
+            else:
+                _require_interval(start_us(valid_from), until_us)
+        return Write(self._draft(PUT, key, data, valid_from), conditions)
+
+    def delete(self, key: str, expect: int | None, *, only_if_present: bool) -> Write:
+        conditions = self._expecting(check_name(key, "key"), expect)
+        if only_if_present:
+            slot = indexes.slot_of(self.namespace, key)
+            conditions.append(
+                lambda reader, now: _seq_now(reader, slot, now) > 0 or resolution.has_value_to_come(reader, slot, now)
+            )
+        return Write(self._draft(DELETE, key, None), conditions)
+
+    def message(self, message: dict[str, Any], conversation: str | None, timestamp: When | None) -> Write:
+        check_value(message, "message")
+        data: dict[str, Any] = {"message": message}
+        if conversation is not None:
+            data["conversation"] = check_name(conversation, "conversation")
+        if timestamp is not None:
+            data["timestamp"] = from_us(start_us(timestamp))
+        return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data))
+
+    def _draft(self, event_type: str, key: str, data: Any, valid_from: When | None = None) -> Draft:
+        event = NewEvent(
+            type=event_type,
+            namespace=self.namespace,
+            key=key,
+            data=data,
+            actor=self.actor,
+            run=self.run,
+            reason=self.reason,
+            causes=self.causes,
+            valid_from=valid_from,
+        )
+        return draft_event(event, numbered=event_type == MESSAGE)
+
+    def _expecting(self, key: str, expect: int | None) -> list[Condition]:
+        if expect is None:
+            return []
+        check_expected_seq(expect)
+
+        def is_as_expected(reader: Reader, now: Point) -> bool:
+            actual = _seq_now(reader, indexes.slot_of(self.namespace, key), now)
+            if actual != expect:
+                raise ConflictError(
+                    f"Expected {key!r} in namespace {self.namespace!r} to have {_describe(expect)}, but it has "
+                    f"{_describe(actual)}. Read it again and retry."
+                )
+            return True
+
+        return [is_as_expected]
+
+
+def compose_message(content: Any, **fields: Any) -> dict[str, Any]:
+    """Return a chat message from its content and its other fields, or from a whole message, left as it is."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    for name, what in (("role", "role"), ("name", "author"), ("tool_call_id", "tool_call_id")):
+        if name in given:
+            check_name(given[name], what)
+    if type(content) is dict:
+        if clash := [name for name in given if content.get(name, given[name]) != given[name]]:
+            raise InvalidInputError(f"The message has a {clash[0]!r} already, and another one was passed with it.")
+        return content | given
+    if content is not None and not isinstance(content, str | list | tuple):
+        raise InvalidInputError(
+            f"A message's content is text, a list of parts or None, not {type(content).__name__}. "
+            "A whole message is passed as a dict."
+        )
+    return {"role": "user", "content": content} | given
+
+
+def commit(log: Log, writes: Sequence[Write], idempotency_key: str | None) -> list[Entry]:
+    """Append the writes as one batch. Their conditions all see the memory as it was before it."""
+    conditions = [condition for write in writes for condition in write.conditions]
+
+    def guard(reader: Reader, time_us: int) -> bool:
+        now = Point(lookups.last_seq(reader), time_us)
+        return all(condition(reader, now) for condition in conditions)
+
+    drafts = [write.draft for write in writes]
+    events = log.append(drafts, guard=guard if conditions else None, idempotency_key=idempotency_key)
+    return [entry_of(event) for event in events]
+
+
+def _seq_now(reader: Reader, slot: bytes, now: Point) -> int:
+    event = resolution.current(reader, slot, now, lambda: now.time_us)
+    return event.seq if event else 0
+
+
+def _describe(seq: int) -> str:
+    return f"the entry with seq {seq}" if seq else "no entry"
+
+
+def _require_interval(from_us: int, until_us: int) -> bool:
+    if until_us <= from_us:
+        raise InvalidInputError(
+            f"valid_until ({format_us(until_us)}) must be after valid_from ({format_us(from_us)}), "
+            "which by default is now."
+        )
+    return True

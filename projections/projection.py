@@ -1,0 +1,92 @@
+"""`project`: folding events into state, at any point, from the nearest saved point on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from eventstore import streams
+from eventstore.errors import InvalidInputError
+from eventstore.events import Event
+from eventstore.names import check_name, check_namespace
+from eventstore.points import At
+from eventstore.projections.caches import Cache
+from eventstore.store import EventStore, log_of
+
+State = TypeVar("State")
+Upgrades = Mapping[tuple[str, int], Callable[[Any], Any]]
+
+
+class Projection(Protocol[State]):
+    """State as a pure function of events: `apply` must not read the clock, the network or a model.
+
+    Caches are found by `name` and `version`, so raise the version whenever the result would change.
+    A projection may also have:
+
+    - `upgrades`, which maps (type, version) to a function from that version's data to the next version's;
+    - `dump(state)` and `load(data)`, if its state is more than dicts, lists and plain values.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> int: ...
+
+    def initial(self) -> State:
+        """Return a new state, as it is before any event."""
+
+    def apply(self, state: State, event: Event, /) -> State | None:
+        """Return the next state. None keeps `state`, changed in place or not, unless `initial()` is None too."""
+
+
+def project(
+    store: EventStore, projection: Projection[State], namespace: str | None = None, at: At | None = None
+) -> State:
+    """Return the projection's state at a point, over the whole log or the namespaces under a prefix.
+
+    The state is the caller's own: changing it changes no cache.
+    """
+    log = log_of(store)
+    _check_projection(projection)
+    if namespace is not None:
+        check_namespace(namespace)
+    until = log.seq(at)
+    cache = Cache(log, projection, namespace)
+    initial = projection.initial()
+    state: Any
+    after, state = cache.nearest(until) or (0, initial)
+    if namespace is None:
+        events = streams.all_events(log, after, until)
+    else:
+        events = streams.in_namespace(log, namespace, after, until, below=True)
+    upgrades: Upgrades | None = getattr(projection, "upgrades", None)
+    unsaved = 0
+    for event in events:
+        result = projection.apply(state, _upgrade(event, upgrades) if upgrades else event)
+        if result is not None or initial is None:
+            state = result
+        unsaved += 1
+        if unsaved >= cache.events_between_saves:
+            cache.save(event, state)
+            unsaved = 0
+    if unsaved >= cache.events_worth_a_save:
+        cache.save(event, state)
+    final: State = state
+    return final
+
+
+def _upgrade(event: Event, upgrades: Upgrades) -> Event:
+    while step := upgrades.get((event.type, event.version)):
+        event = msgspec.structs.replace(event, data=step(event.data), version=event.version + 1)
+    return event
+
+
+def _check_projection(projection: object) -> None:
+    if isinstance(projection, type):
+        raise InvalidInputError(f"project takes an instance, not a class: pass {projection.__name__}().")
+    if missing := [part for part in ("name", "version", "initial", "apply") if not hasattr(projection, part)]:
+        raise InvalidInputError(f"{type(projection).__name__} is no projection: it lacks {', '.join(missing)}.")
+    check_name(getattr(projection, "name", None), "projection's name")
+    if type(getattr(projection, "version", None)) is not int:
+        raise InvalidInputError("A projection's version must be a whole number.")

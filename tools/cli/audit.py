@@ -1,0 +1,201 @@
+"""Commands that look into history: log, history, diff and replay."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+import click
+
+from eventstore import Change, Entry, Event, EventStore, Memory, Point
+from eventstore.points import TAG_TYPE
+from eventstore.projections.memory.entries import TYPES, VERSION, entry_of
+from eventstore.times import EARLIEST_US, from_us, start_us
+from eventstore.tools.cli import options
+from eventstore.tools.cli.memory import miss, view_of
+from eventstore.tools.cli.output import (
+    brief,
+    count,
+    print_json,
+    say,
+    show_origin,
+    show_time,
+    show_validity,
+    show_value,
+    to_json,
+)
+
+
+@click.command()
+@options.store
+@click.option("-n", "--namespace", help="Only this namespace and those under it. With --key, this one alone.")
+@click.option("--key", help="Only this key.")
+@click.option("--type", help="Only this event type.")
+@click.option("--actor", help="Only this actor's events.")
+@click.option("--run", help="Only this run's events.")
+@click.option("--since", metavar="TIME", help="From this time on. A bare date means its start.")
+@click.option("--after", metavar="POINT", help="After this seq, time or tag.")
+@click.option("--until", metavar="POINT", help="Up to and with this seq, time or tag.")
+@click.option("--reverse", is_flag=True, help="Newest first.")
+@click.option("--limit", metavar="N", type=click.IntRange(0, 2**62), help="Stop after this many events.")
+@click.option("-f", "--follow", is_flag=True, help="Then wait for new events, until Ctrl-C.")
+@options.as_json
+def log(
+    path: str,
+    since: str | None,
+    after: str | None,
+    until: str | None,
+    reverse: bool,
+    limit: int | None,
+    follow: bool,
+    as_json: bool,
+    namespace: str | None,
+    key: str | None,
+    type: str | None,
+    actor: str | None,
+    run: str | None,
+) -> None:
+    """List events, oldest first.
+
+    Long values are cut short, except with --json.
+
+    \b
+      eventstore log agent.mem -n users --actor assistant --since 2026-03-01
+    """
+    if follow and (reverse or until is not None):
+        raise click.UsageError("--follow goes with neither --reverse nor --until.")
+    if since is not None and after is not None:
+        raise click.UsageError("Give --since or --after, not both.")
+    with EventStore(path, readonly=True) as store, suppress(*([KeyboardInterrupt] if follow else [])):
+        since_us = EARLIEST_US if since is None else start_us(since)
+        start = from_us(since_us - 1) if since_us > EARLIEST_US else 0 if after is None else after
+        if follow:
+            events = store.follow(start, namespace=namespace, key=key, type=type, actor=actor, run=run)
+        else:
+            events = store.read(start, until, namespace, reverse, key=key, type=type, actor=actor, run=run)
+        shown = 0
+        for event in islice(events, limit):
+            print_json(event) if as_json else say(_event_line(event))
+            shown += 1
+        if not shown and not as_json:
+            click.echo("No event matches.", err=True)
+
+
+@click.command()
+@options.store
+@click.argument("key", required=False)
+@options.namespace
+@options.at
+@options.as_json
+def history(path: str, key: str | None, namespace: str, at: str | None, as_json: bool) -> None:
+    """List every change to a key, with who and why.
+
+    Without KEY, every change in the namespace.
+
+    \b
+      eventstore history agent.mem home -n users/alice
+    """
+    with EventStore(path, readonly=True) as store:
+        entries = view_of(store, namespace, at).history(key)
+    if not entries:
+        raise miss(key, namespace, at)
+    for entry in entries:
+        if as_json:
+            print_json(entry)
+        else:
+            what = "(deleted)" if entry.deleted else show_value(entry) + show_validity(entry)
+            say(f"{entry.seq:>6}  {show_time(entry.time)}  {'' if key else entry.key + '  '}{what}{show_origin(entry)}")
+
+
+@click.command()
+@options.store
+@click.argument("start", metavar="POINT")
+@click.argument("end", metavar="[POINT]", required=False)
+@options.any_namespace
+@options.as_json
+def diff(path: str, start: str, end: str | None, namespace: str | None, as_json: bool) -> None:
+    """Show how memory differs between two points.
+
+    The second point is now by default.
+
+    \b
+      eventstore diff agent.mem before-upgrade 2026-03-01 -n users/alice
+    """
+    with EventStore(path, readonly=True) as store:
+        first, second = store.point(start), store.point(end)
+        memories = _memories(store, namespace, max(first, second, key=lambda point: point.seq))
+        changes = chain.from_iterable(memory.diff(first, second) for memory in memories)
+        if not _print_by_namespace(changes, as_json) and not as_json:
+            place = "" if namespace is None else f" in namespace {namespace!r}"
+            say(f"No difference{place} between seq {first.seq} and seq {second.seq}.")
+
+
+@click.command()
+@options.store
+@options.any_namespace
+@options.at
+@options.valid_at
+@options.as_json
+def replay(path: str, namespace: str | None, at: str | None, valid_at: str | None, as_json: bool) -> None:
+    """Show all of memory as it was at a point.
+
+    \b
+      eventstore replay agent.mem --at 2026-03-01
+    """
+    with EventStore(path, readonly=True) as store:
+        point = store.point(at)
+        views = (memory.at(point) for memory in _memories(store, namespace, point))
+        entries = chain.from_iterable(sorted(view.entries(valid_at=valid_at), key=_facts_first) for view in views)
+        shown = _print_by_namespace(entries, as_json)
+    if not as_json:
+        place = "" if namespace is None else f" in namespace {namespace!r}"
+        when = f" ({show_time(point.time)})" if point.time_us > EARLIEST_US else ""
+        say(f"{count(shown, 'entry', 'entries')}{place} at seq {point.seq}{when}.")
+
+
+def _memories(store: EventStore, namespace: str | None, point: Point) -> Iterator[Memory]:
+    return (Memory(store, name) for name in (store.namespaces(at=point) if namespace is None else [namespace]))
+
+
+def _facts_first(entry: Entry) -> bool:
+    return entry.message is not None
+
+
+def _print_by_namespace(items: Iterable[Entry] | Iterable[Change], as_json: bool) -> int:
+    shown, namespace = 0, None
+    for item in items:
+        shown += 1
+        if as_json:
+            print_json(item)
+            continue
+        if item.namespace != namespace:
+            say(namespace := item.namespace)
+        say("  " + (_change_line(item) if isinstance(item, Change) else _entry_line(item)))
+    return shown
+
+
+def _entry_line(entry: Entry) -> str:
+    if entry.message is None:
+        return f"{entry.key} = {show_value(entry)}{show_validity(entry)}"
+    return f"{entry.key}  {f'[{entry.conversation}] ' if entry.conversation else ''}{show_value(entry)}"
+
+
+def _change_line(change: Change) -> str:
+    if change.after is None:
+        assert change.before is not None
+        return f"- {_entry_line(change.before)}"
+    origin = f"  at seq {change.after.seq}{show_origin(change.after)}"
+    if change.before is None:
+        return f"+ {_entry_line(change.after)}{origin}"
+    return f"~ {change.key} = {show_value(change.before)} -> {show_value(change.after)}{origin}"
+
+
+def _event_line(event: Event) -> str:
+    if event.type in TYPES and event.version == VERSION:
+        entry = entry_of(event)
+        what = "" if entry.deleted else brief(show_value(entry)) + show_validity(entry)
+    elif event.type == TAG_TYPE:
+        what = f"seq {event.data['seq']}"
+    else:
+        what = "" if event.data is None else brief(to_json(event.data))
+    columns = (f"{event.seq:>6}", show_time(event.time), event.type, event.namespace, event.key, what)
+    return "  ".join(column for column in columns if column) + show_origin(event)
