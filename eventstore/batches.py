@@ -9,8 +9,7 @@ from eventstore import indexes, lookups, records
 from eventstore.backends.base import Reader, Row, Writer
 from eventstore.drafts import Draft, Expectations
 from eventstore.errors import ConflictError, InvalidInputError
-from eventstore.events import ENDS_BATCH, Event
-from eventstore.records import SALT_BYTES
+from eventstore.events import Event, Head
 from eventstore.times import Clock
 from eventstore.values import canonical
 
@@ -74,12 +73,10 @@ class Batch:
         return events
 
     def _chain(self, reader: Reader, last: Event | None, time_us: int) -> tuple[list[Event], list[Row]]:
-        seq, prev_hash = (last.seq, last.hash) if last else (0, records.EMPTY.hash)
-        first, final = seq + 1, seq + len(self._drafts)
-        salts = os.urandom(SALT_BYTES * len(self._drafts))
-        events, rows = [], []
-        for start, draft in zip(range(0, len(salts), SALT_BYTES), self._drafts, strict=True):
-            seq += 1
+        head = Head(last.seq, last.hash) if last else records.EMPTY
+        first = head.seq + 1
+        bodies, encoded = [], []
+        for seq, draft in enumerate(self._drafts, first):
             if draft.numbered:
                 draft = draft.numbered_as(seq)
             body = draft.body
@@ -87,18 +84,14 @@ class Batch:
                 _require_earlier(body.causes, first, seq)
             if body.idempotency_key is not None and seq > first:
                 _require_unused(reader, body.namespace, body.idempotency_key)
-            flags = ENDS_BATCH if seq == final else 0
-            salt = salts[start : start + SALT_BYTES]
-            event_hash, record = records.encode_record(seq, time_us, flags, prev_hash, salt, draft.encoded)
-            events.append(records.make_event(seq, time_us, event_hash, prev_hash, flags, body))
-            rows.append((records.record_key(seq), record))
-            prev_hash = event_hash
-        return events, rows
+            bodies.append(body)
+            encoded.append(draft.encoded)
+        return records.encode_batch(head, time_us, bodies, encoded, os.urandom(records.SALT_BYTES * len(bodies)))
 
 
 def write_events(writer: Writer, events: Sequence[Event], rows: Sequence[Row]) -> None:
     writer.append(rows)
-    writer.put(indexes.rows_for(writer, events).items())
+    writer.put(indexes.rows_for(writer, events))
 
 
 def _require_last_seq(reader: Reader, namespace: str, key: str | None, expected: int) -> None:

@@ -23,7 +23,7 @@ Expectations = Mapping[tuple[str, str | None], int]
 SEQ_DIGITS = 12
 
 
-class Draft(msgspec.Struct, frozen=True):
+class Draft(msgspec.Struct, frozen=True, gc=False):
     """An event that lacks only its place in the log.
 
     `body` is decoded from `encoded`, so it is what readers will get, whatever the caller does to its objects.

@@ -22,7 +22,7 @@ class HasSeq(Protocol):
 Causes = Sequence[int | HasSeq]
 
 
-class NewEvent(msgspec.Struct, frozen=True, kw_only=True):
+class NewEvent(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """An event to append.
 
     `version` is that of the shape of `data`. `causes` names earlier events, by seq or as events or entries;
@@ -42,8 +42,8 @@ class NewEvent(msgspec.Struct, frozen=True, kw_only=True):
     valid_from: When | None = None
 
 
-class Event(msgspec.Struct, frozen=True):
-    """An event in the log, checked against its hash. The fields from `type` on are its body, in stored order."""
+class Event(msgspec.Struct, frozen=True, gc=False):
+    """An event in the log, checked against its hash."""
 
     seq: int
     time_us: int

@@ -1,34 +1,42 @@
 """The indexes, which make a read at any point a seek. They are a function of the events alone.
 
-Every row's key ends in a seq, as a big-endian u64.
+    "n" || id(namespace) || first seq      last seq    an unbroken run of events in that namespace
+    "n" || id(prefix + "/") || first seq   last seq    the same, for the events below that prefix
+    slot || "s" || 0xFF                    seqs        the newest 1 to 32 of a key's events with no valid_from
+    slot || "s" || first seq               32 seqs     earlier ones
+    slot || "t" || ...                                 the same two, for its events that have a valid_from
+    slot || "v" || valid_from || seq       empty       those again, in order of valid time
+    "i" || id(namespace, key)              seq         an idempotency key
 
-    "n" || id(namespace) || first seq       -> last seq   an unbroken run of events in that namespace
-    "n" || id(prefix + "/") || first seq    -> last seq   the same, for events below that prefix
-    slot || "s" || seq                      -> empty      an event with a key and no valid_from
-    slot || "s" || seq                      -> seq        one with a valid_from; points to the last without
-    slot || "v" || valid_from || seq        -> empty      that event again, in order of valid time
-    "i" || id(namespace, key) || seq        -> empty      an idempotency key
+Seqs are big-endian u64. A batch rewrites every page that it touches, so it is cheap only if the indexes are
+small: hence runs and lists, rather than a row an event.
 
-A slot is "k" || id(namespace) || key || 0xFF. An id is 16 bytes of BLAKE3, as LMDB's keys end at 511 bytes
+A slot is "k" || id(namespace) || key || 0xFF. An id is 16 bytes of BLAKE3, since LMDB's keys end at 511 bytes
 and names do not. UTF-8 never holds 0xFE or 0xFF, so no key's rows mix with those of a longer one.
 """
 
+import struct
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import lru_cache
 
 from blake3 import blake3
 
-from eventstore.backends.base import Reader, walk
+from eventstore.backends.base import Reader, Row, walk
 from eventstore.events import Event
 from eventstore.times import EARLIEST_US, to_us
 
 IDEMPOTENCY, KEYS, NAMESPACES = b"i", b"k", b"n"
 TABLES = (IDEMPOTENCY, KEYS, NAMESPACES)
-BY_SEQ, BY_VALID_FROM = b"s", b"v"
+UNDATED, DATED, BY_VALID_FROM = b"s", b"t", b"v"
 
 _ID_BYTES = 16
 _KEY_START = len(KEYS) + _ID_BYTES
 _LONGEST_PLAIN_KEY = 64
+_FULL_LIST_BYTES = 32 * 8
+_NEWEST = b"\xff"
+_NEWEST_UNDATED = b"\xff" + UNDATED + _NEWEST  # what follows the key
 
 
 def pack(number: int) -> bytes:
@@ -69,61 +77,103 @@ def key_begins(slot: bytes, key_prefix: str) -> bool:
 
 
 def slot_of(namespace: str, key: str) -> bytes:
-    name = key.encode()
-    if len(name) > _LONGEST_PLAIN_KEY:
-        name = name[:_LONGEST_PLAIN_KEY] + b"\xfe" + blake3(b"K" + name).digest(_ID_BYTES).hex().encode()
-    return b"".join((KEYS, _namespace_id(namespace), name, b"\xff"))
+    return b"".join((KEYS, _namespace_id(namespace), _shorten(key.encode()), b"\xff"))
 
 
-def idempotency_prefix(namespace: str, key: str) -> bytes:
+def _shorten(key: bytes) -> bytes:
+    if len(key) <= _LONGEST_PLAIN_KEY:
+        return key
+    return key[:_LONGEST_PLAIN_KEY] + b"\xfe" + blake3(b"K" + key).hexdigest(_ID_BYTES).encode()
+
+
+def idempotency_row(namespace: str, key: str) -> bytes:
     return IDEMPOTENCY + blake3(b"I" + _namespace_id(namespace) + key.encode()).digest(_ID_BYTES)
 
 
-def rows_for(reader: Reader, events: Sequence[Event]) -> dict[bytes, bytes]:
-    """Return the index rows for consecutive events. `reader` must hold those of all earlier events."""
+def valid_from_key(slot: bytes, valid_from: datetime, seq: int) -> bytes:
+    return slot + BY_VALID_FROM + pack(to_us(valid_from) - EARLIEST_US) + pack(seq)
+
+
+def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
+    """Return the rows to put for these consecutive events. `reader` holds the rows of all earlier ones."""
     rows = _run_rows(reader, events)
-    undated: dict[bytes, int] = {}
+    added: dict[bytes, bytes] = {}
+    namespace, slots = None, b""
     for event in events:
-        seq = event.seq.to_bytes(8)
         if event.idempotency_key is not None:
-            rows[idempotency_prefix(event.namespace, event.idempotency_key) + seq] = b""
+            rows.append((idempotency_row(event.namespace, event.idempotency_key), pack(event.seq)))
         if event.key is None:
             continue
-        slot = slot_of(event.namespace, event.key)
+        if event.namespace != namespace:
+            namespace, slots = event.namespace, slots_in(event.namespace)
         if event.valid_from is None:
-            rows[slot + BY_SEQ + seq] = b""
-            undated[slot] = event.seq
+            row_key = slots + _shorten(event.key.encode()) + _NEWEST_UNDATED
         else:
-            rows[slot + BY_SEQ + seq] = pack(undated.get(slot) or last_undated(reader, slot, events[0].seq - 1))
-            rows[slot + BY_VALID_FROM + pack(to_us(event.valid_from) - EARLIEST_US) + seq] = b""
+            slot = slot_of(event.namespace, event.key)
+            row_key = slot + DATED + _NEWEST
+            rows.append((valid_from_key(slot, event.valid_from, event.seq), b""))
+        added[row_key] = added.get(row_key, b"") + event.seq.to_bytes(8)
+    stored = dict(reader.get_many(added))
+    for row_key, seqs in added.items():
+        seqs = stored.get(row_key, b"") + seqs
+        while len(seqs) > _FULL_LIST_BYTES:
+            rows.append((row_key[:-1] + seqs[:8], seqs[:_FULL_LIST_BYTES]))
+            seqs = seqs[_FULL_LIST_BYTES:]
+        rows.append((row_key, seqs))
     return rows
 
 
-def _run_rows(reader: Reader, events: Sequence[Event]) -> dict[bytes, bytes]:
+def _run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:
     first = events[0].seq
     starts: dict[bytes, int] = {}
     for prefix in runs_of(events[0].namespace):
         row = reader.before(prefix + pack(first))
-        if row and row[0].startswith(prefix) and int.from_bytes(row[1]) >= first - 1:
+        if row and row[0].startswith(prefix) and int.from_bytes(row[1]) == first - 1:
             starts[prefix] = seq_of(row[0])
-    rows = {}
+    rows = []
     namespace = None
     for event in events:
         if event.namespace != namespace:
             namespace = event.namespace
             going_on = {prefix: starts.pop(prefix, event.seq) for prefix in runs_of(namespace)}
-            for prefix, start in starts.items():
-                rows[prefix + pack(start)] = pack(event.seq - 1)
+            rows += [(prefix + pack(start), pack(event.seq - 1)) for prefix, start in starts.items()]
             starts = going_on
-    for prefix, start in starts.items():
-        rows[prefix + pack(start)] = pack(events[-1].seq)
-    return rows
+    return rows + [(prefix + pack(start), pack(events[-1].seq)) for prefix, start in starts.items()]
 
 
-def last_seq(reader: Reader, prefix: bytes, until: int) -> int:
-    """Return the highest seq up to `until` among the rows `prefix || seq`, or 0."""
-    row = reader.before(prefix + (until + 1).to_bytes(8))
-    return int.from_bytes(row[0][-8:]) if row and row[0].startswith(prefix) else 0
+def unpack_list(seqs: bytes) -> tuple[int, ...]:
+    return struct.unpack_from(f">{len(seqs) // 8}Q", seqs)
+
+
+def list_up_to(reader: Reader, lane: bytes, until: int) -> tuple[int, ...]:
+    """Return, ascending, the last few seqs up to `until` in a lane: a slot with UNDATED or DATED."""
+    bound = (until + 1).to_bytes(8)
+    packed = reader.get(lane + _NEWEST) or b""
+    if packed[:8] >= bound:
+        row = reader.before(lane + bound)
+        packed = row[1] if row and row[0].startswith(lane) else b""
+    seqs = unpack_list(packed)
+    return seqs[: bisect_right(seqs, until)]
+
+
+def list_after(reader: Reader, lane: bytes, after: int) -> tuple[int, ...]:
+    """Return, ascending, the first few seqs after `after` in a lane."""
+    row = reader.before(lane + pack(after + 1))
+    low = row[0] if row and row[0].startswith(lane) else lane
+    seqs = unpack_list(b"".join(packed for _, packed in reader.scan(low, lane + _NEWEST + b"\0", 2, False)))
+    return seqs[bisect_right(seqs, after) :]
+
+
+def last_listed(reader: Reader, lane: bytes, until: int) -> int:
+    """Return the highest seq up to `until` in a lane, or 0."""
+    seqs = list_up_to(reader, lane, until)
+    return seqs[-1] if seqs else 0
+
+
+def first_run_from(reader: Reader, prefix: bytes, seq: int) -> bytes:
+    """Return a row key from which the runs under `prefix` cover all from `seq` on: one may begin before it."""
+    row = reader.before(prefix + pack(seq + 1))
+    return row[0] if row and row[0].startswith(prefix) else prefix
 
 
 def last_in_runs(reader: Reader, prefix: bytes, until: int) -> int:
@@ -132,20 +182,20 @@ def last_in_runs(reader: Reader, prefix: bytes, until: int) -> int:
     return min(until, int.from_bytes(row[1])) if row and row[0].startswith(prefix) else 0
 
 
-def last_undated(reader: Reader, slot: bytes, until: int) -> int:
-    """Return the last seq up to `until` of the key's events that have no valid_from, or 0."""
-    prefix = slot + BY_SEQ
-    row = reader.before(prefix + (until + 1).to_bytes(8))
-    if row is None or not row[0].startswith(prefix):
+def run_covers(reader: Reader, prefix: bytes, first: int, last: int) -> bool:
+    row = reader.before(prefix + pack(last + 1))
+    return row is not None and prefix <= row[0] <= prefix + pack(first) and int.from_bytes(row[1]) >= last
+
+
+def last_if_undated(reader: Reader, slot: bytes, until: int) -> int | None:
+    """Return the key's last seq up to `until`, or 0, or None if any of its events has a valid_from."""
+    row = reader.before(slot + b"\xff")
+    if row is None or not row[0].startswith(slot):
         return 0
-    return int.from_bytes(row[1] or row[0][-8:])
-
-
-def has_dated(reader: Reader, slot: bytes) -> bool:
-    """Say whether any event of the key has a valid_from."""
-    prefix = slot + BY_VALID_FROM
-    row = reader.before(prefix + b"\xff")
-    return row is not None and row[0].startswith(prefix)
+    if not row[0].startswith(UNDATED, len(slot)):
+        return None
+    seq = int.from_bytes(row[1][-8:])
+    return seq if seq <= until else last_listed(reader, slot + UNDATED, until)
 
 
 def dated(reader: Reader, slot: bytes, until_us: int) -> Iterator[tuple[int, int]]:

@@ -46,14 +46,16 @@ def last_seq_by(reader: Reader, time_us: int, until: int) -> int:
 def last_seq_of(reader: Reader, namespace: str, key: str | None) -> int:
     """Return the last seq of a key, or with no key, of a namespace and all below it. 0 means none."""
     if key is not None:
-        return indexes.last_seq(reader, indexes.slot_of(namespace, key) + indexes.BY_SEQ, records.MAX_SEQ)
+        slot = indexes.slot_of(namespace, key)
+        lanes = slot + indexes.UNDATED, slot + indexes.DATED
+        return max(indexes.last_listed(reader, lane, records.MAX_SEQ) for lane in lanes)
     prefixes = indexes.runs_in(namespace), indexes.runs_below(namespace)
     return max(indexes.last_in_runs(reader, prefix, records.MAX_SEQ) for prefix in prefixes)
 
 
 def seq_of_idempotency_key(reader: Reader, namespace: str, key: str) -> int:
     """Return the seq of the event that was appended under this idempotency key, or 0."""
-    return indexes.last_seq(reader, indexes.idempotency_prefix(namespace, key), records.MAX_SEQ)
+    return int.from_bytes(reader.get(indexes.idempotency_row(namespace, key)) or b"")
 
 
 def misfiled(seq: int) -> IntegrityError:

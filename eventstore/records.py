@@ -17,15 +17,15 @@ reserved. docs/format.md has the whole format.
 """
 
 import struct
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from blake3 import blake3
-from msgspec.structs import astuple
 
 from eventstore.errors import IntegrityError
-from eventstore.events import KNOWN_FLAGS, Event, Head
+from eventstore.events import ENDS_BATCH, KNOWN_FLAGS, Event, Head
 from eventstore.times import EARLIEST_US, LATEST_US
 
 TABLE = b"r"  # sorts after every other table, so that a new record is always the last row
@@ -37,11 +37,12 @@ EMPTY = Head(0, bytes(32))
 _pack_key = struct.Struct(">cQ").pack
 _pack_link = struct.Struct(">c32sQqB").pack
 _unpack_header = struct.Struct(">x32sx32sQqB").unpack_from
+_split_salts = struct.Struct(f"{SALT_BYTES}s").iter_unpack
 _LINK_START, _LINK_END = 33, 83
 _BODY_START = _LINK_END + 1 + SALT_BYTES
 
 
-class Body(msgspec.Struct, array_like=True, omit_defaults=True):
+class Body(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """All that a caller supplied. Defaults at the end are left out; fields added later are ignored."""
 
     type: str
@@ -65,26 +66,45 @@ def record_key(seq: int) -> bytes:
     return _pack_key(TABLE, seq)
 
 
-def encode_record(
-    seq: int, time_us: int, flags: int, prev_hash: bytes, salt: bytes, body: bytes
-) -> tuple[bytes, bytes]:
-    """Return the event's hash and its record."""
-    content = b"B" + salt + body
-    link = _pack_link(b"E", prev_hash, seq, time_us, flags)
-    event_hash = blake3(link + blake3(content).digest()).digest()
-    return event_hash, b"".join((b"\0", event_hash, link, content))
+def encode_batch(
+    head: Head, time_us: int, bodies: Sequence[Body], encoded: Sequence[bytes], salts: bytes
+) -> tuple[list[Event], list[tuple[bytes, bytes]]]:
+    """Chain a batch onto `head`, and return its events and its rows. `salts` has 16 bytes for each body."""
+    seq, prev_hash = head.seq, head.hash
+    last = seq + len(bodies)
+    hasher = blake3()  # Resetting one takes half the time of making one.
+    events, rows = [], []
+    for body, body_bytes, (salt,) in zip(bodies, encoded, _split_salts(salts), strict=True):
+        seq += 1
+        flags = ENDS_BATCH if seq == last else 0
+        link = _pack_link(b"E", prev_hash, seq, time_us, flags)
+        content = b"B" + salt + body_bytes
+        hasher.reset()
+        commitment = hasher.update(content).digest()
+        hasher.reset()
+        event_hash = hasher.update(link + commitment).digest()
+        rows.append((_pack_key(TABLE, seq), b"".join((b"\0", event_hash, link, content))))
+        events.append(make_event(seq, time_us, event_hash, prev_hash, flags, body))
+        prev_hash = event_hash
+    return events, rows
 
 
-def decode_record(seq: int, record: bytes) -> Event:
-    """Return the event in the record that was stored as number `seq`, or raise IntegrityError."""
+def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Event:
+    """Return the event in the record that was stored as number `seq`, or raise IntegrityError.
+
+    A caller with many records saves time by lending the same `hasher` each time.
+    """
     try:
         if record[0]:
             record = record[record[0] :]  # past the seal, but for one byte that stands in for its length
         event_hash, prev_hash, stored_seq, time_us, flags = _unpack_header(record)
     except (IndexError, struct.error):
         raise damaged(seq, "is cut short") from None
-    commitment = blake3(record[_LINK_END:]).digest()
-    if blake3(record[_LINK_START:_LINK_END] + commitment).digest() != event_hash:
+    hasher = hasher or blake3()
+    hasher.reset()
+    commitment = hasher.update(record[_LINK_END:]).digest()
+    hasher.reset()
+    if hasher.update(record[_LINK_START:_LINK_END] + commitment).digest() != event_hash:
         raise damaged(seq, "does not match its stored hash")
     if stored_seq != seq:
         raise damaged(seq, f"is missing, and event {stored_seq} stands in its place")
@@ -100,10 +120,31 @@ def decode_record(seq: int, record: bytes) -> Event:
 
 
 def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flags: int, body: Body) -> Event:
-    if body.causes and min(body.causes) < 0:
-        causes = tuple(seq + cause if cause < 0 else cause for cause in body.causes)
-        body = msgspec.structs.replace(body, causes=causes)
-    return Event(seq, time_us, event_hash, prev_hash, flags, *astuple(body))
+    causes = body.causes
+    if causes and min(causes) < 0:
+        causes = _absolute(causes, seq)
+    return Event(
+        seq,
+        time_us,
+        event_hash,
+        prev_hash,
+        flags,
+        body.type,
+        body.namespace,
+        body.key,
+        body.data,
+        body.version,
+        body.actor,
+        body.run,
+        body.reason,
+        causes,
+        body.idempotency_key,
+        body.valid_from,
+    )
+
+
+def _absolute(causes: tuple[int, ...], seq: int) -> tuple[int, ...]:
+    return tuple(seq + cause if cause < 0 else cause for cause in causes)
 
 
 def stated_hash(record: bytes) -> bytes:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Protocol
 
+from blake3 import blake3
+
 from eventstore import indexes, lookups, records
 from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Arguments, Reader, Row, T, walk
 from eventstore.events import Event
@@ -42,9 +44,9 @@ def in_namespace(
 def of_key(
     source: Source, namespace: str, key: str, after: int, until: int, *, reverse: bool = False
 ) -> Iterator[Event]:
-    prefix = indexes.slot_of(namespace, key) + indexes.BY_SEQ
-    found = rows(source, prefix + indexes.pack(after + 1), prefix + indexes.pack(until + 1), reverse=reverse)
-    seqs = (indexes.seq_of(row[0]) for row in found)
+    slot = indexes.slot_of(namespace, key)
+    lanes = (_listed(source, slot + lane, after, until, reverse) for lane in (indexes.UNDATED, indexes.DATED))
+    seqs = heapq.merge(*lanes, reverse=reverse)
     for event in _load(source, ((seq, seq) for seq in seqs), reverse):
         if event.key != key or event.namespace != namespace:
             raise lookups.misfiled(event.seq)
@@ -68,9 +70,21 @@ def rows(source: Source, low: bytes, high: bytes, *, reverse: bool = False) -> I
     return walk(lambda *span: source.read(lambda reader: reader.scan(*span)), low, high, reverse=reverse)
 
 
+def _listed(source: Source, lane: bytes, after: int, until: int, reverse: bool) -> Iterator[int]:
+    while after < until:
+        if reverse:
+            seqs = [seq for seq in source.read(indexes.list_up_to, lane, until)[::-1] if after < seq <= until]
+        else:
+            seqs = [seq for seq in source.read(indexes.list_after, lane, after) if after < seq <= until]
+        if not seqs:
+            return
+        yield from seqs
+        after, until = (after, seqs[-1] - 1) if reverse else (seqs[-1], until)
+
+
 def _runs(source: Source, prefix: bytes, after: int, until: int, reverse: bool) -> Iterator[_Run]:
-    start = source.read(indexes.last_seq, prefix, after)  # The run that begins before the span may reach into it.
-    for key, value in rows(source, prefix + indexes.pack(start), prefix + indexes.pack(until + 1), reverse=reverse):
+    low = source.read(indexes.first_run_from, prefix, after)
+    for key, value in rows(source, low, prefix + indexes.pack(until + 1), reverse=reverse):
         first, last = max(after + 1, indexes.seq_of(key)), min(until, int.from_bytes(value))
         if first <= last:
             yield first, last
@@ -78,7 +92,7 @@ def _runs(source: Source, prefix: bytes, after: int, until: int, reverse: bool) 
 
 def _load(source: Source, runs: Iterable[_Run], reverse: bool) -> Iterator[Event]:
     """Yield the events of the runs, each checked against its hash and against the neighbour read before it."""
-    decode = records.decode_record
+    decode, hasher = records.decode_record, blake3()
     step = -1 if reverse else 1
     remaining = (range(first, last + 1)[::step] for first, last in runs)
     queue: list[range] = []
@@ -90,7 +104,7 @@ def _load(source: Source, runs: Iterable[_Run], reverse: bool) -> Iterator[Event
             if not found:
                 raise records.damaged(seqs[0], "is missing")
             for seq, (_, record) in zip(seqs, found, strict=False):
-                event = decode(seq, record)
+                event = decode(seq, record, hasher)
                 if previous is not None and previous.seq + step == seq:
                     older, newer = (event, previous) if reverse else (previous, event)
                     if newer.prev_hash != older.hash:

@@ -46,7 +46,7 @@ class _Refused(Exception):
 def check_value(value: object, what: str) -> None:
     """Refuse a value that would not come back equal, naming the place in it and a way out."""
     try:
-        _measure(value, MAX_NESTING)
+        (_measure_container if type(value) is dict else _measure)(value, MAX_NESTING)
     except _Refused as refused:
         steps = [f"[{step!r:.60}]" for step in reversed(refused.steps)]
         place = "".join(steps if len(steps) <= 12 else [*steps[:6], "...", *steps[-3:]])
@@ -91,7 +91,7 @@ def _measure_container(container: Any, levels_left: int) -> int:
                 raise _Refused(f"has a key of type {type(step).__name__}. Make every key a str")
             size += len(step) if step.isascii() else _measure_text(step)
         try:
-            size += _measure(item, levels_left - 1)
+            size += len(item) if type(item) is str and item.isascii() else _measure(item, levels_left - 1)
         except _Refused as refused:
             refused.steps.append(step)
             raise

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
+from blake3 import blake3
 
-from eventstore import indexes, lookups, records, streams
+from eventstore import index_audit, indexes, lookups, records
 from eventstore.backends.base import SCAN_ROWS, Reader, Row
 from eventstore.errors import IntegrityError
 from eventstore.events import Event, Head
@@ -62,7 +63,7 @@ def verify_rows(source: Source, findings: Findings, progress: Progress | None, n
     """Check the chain and the indexes up to the present head, which should be `noted_seq` or later."""
     until = max(noted_seq, _last_seq(source))
     previous = None
-    weight = 0
+    listings = 0
     for events in _sound_events(source, findings.chain, until):
         for event in events:
             if problem := _link_problem(previous, event):
@@ -71,7 +72,7 @@ def verify_rows(source: Source, findings: Findings, progress: Progress | None, n
         findings.events += len(events)
         findings.head = Head(events[-1].seq, events[-1].hash)
         if findings.chain.verdict == "passed":
-            weight += _check_index_rows(source, events, findings.indexes)
+            listings += _check_index_rows(source, events, findings.indexes)
         if progress:
             progress(events[-1].seq, until)
     if previous and previous.seq == until and not previous.ends_batch:
@@ -79,7 +80,7 @@ def verify_rows(source: Source, findings: Findings, progress: Progress | None, n
     if findings.chain.verdict != "passed":
         findings.indexes.skip("Indexes can only be compared with a sound chain.")
     elif findings.indexes.verdict == "passed":
-        _check_index_weight(source, until, weight, findings.indexes)
+        _check_for_extra_rows(source, until, listings, findings.indexes)
 
 
 def _last_seq(source: Source) -> int:
@@ -100,6 +101,7 @@ def _sound_events(source: Source, chain: Phase, until: int) -> Iterator[list[Eve
             chain.fail(expected, f"Event {expected} and those after it cannot be read. {error}")
             return
         events = []
+        hasher = blake3()
         for key, record in rows:
             seq = indexes.seq_of(key)
             if expected > until:
@@ -108,7 +110,7 @@ def _sound_events(source: Source, chain: Phase, until: int) -> Iterator[list[Eve
                 chain.fail(expected, f"A stray row stands where event {expected} belongs.")
                 continue
             try:
-                event = records.decode_record(seq, record)
+                event = records.decode_record(seq, record, hasher)
             except IntegrityError as error:
                 if seq == expected:
                     chain.fail(seq, str(error))
@@ -161,49 +163,20 @@ def _link_problem(previous: Event | None, event: Event) -> str | None:
 
 
 def _check_index_rows(source: Source, events: Sequence[Event], phase: Phase) -> int:
-    """Report the events' index rows that are missing or wrong, and return the weight that they should have."""
+    """Report the events that an index does not lead to, and return how many times they should be listed."""
     try:
-        wrong, weight = source.read(_compare_index_rows, events)
+        lost, listings = source.read(index_audit.find_unlisted, events)
     except IntegrityError as error:
-        phase.fail(
-            events[0].seq,
-            f"The indexes of events {events[0].seq} to {events[-1].seq} are unreadable. {error}",
-        )
+        phase.fail(events[0].seq, f"The indexes of events {events[0].seq} to {events[-1].seq} are unreadable. {error}")
         return 0
-    for seq in sorted(wrong):
-        phase.fail(seq, f"An index has lost or misplaced event {seq}.")
-    return weight
+    for seq in lost:
+        phase.fail(seq, f"An index has lost event {seq}.")
+    return listings
 
 
-def _compare_index_rows(reader: Reader, events: Sequence[Event]) -> tuple[set[int], int]:
-    wrong = set()
-    weight = 0
-    for key, value in indexes.rows_for(reader, events).items():
-        stored = reader.get(key)
-        if key.startswith(indexes.NAMESPACES):  # A run may have grown since. If it grew wrongly, its weight tells.
-            first = max(indexes.seq_of(key), events[0].seq)
-            weight += int.from_bytes(value) - first + 1
-            if stored is None or stored < value:
-                wrong.add(max(first, int.from_bytes(stored or b"") + 1))
-        else:
-            weight += 1
-            if stored != value:
-                wrong.add(indexes.seq_of(key))
-    return wrong, weight
-
-
-def _check_index_weight(source: Source, until: int, expected: int, phase: Phase) -> None:
-    """All rows that should be there are. So the indexes hold nothing else if they cover no more seqs."""
-    weight = highest = 0
+def _check_for_extra_rows(source: Source, until: int, listings: int, phase: Phase) -> None:
     try:
-        for table in indexes.TABLES:
-            for key, value in streams.rows(source, table, table + _PAST_ALL_KEYS * 2):
-                first = indexes.seq_of(key)
-                last = int.from_bytes(value) if table == indexes.NAMESPACES else first
-                highest = max(highest, first, last)
-                if first <= until:
-                    weight += max(1, min(last, until) - first + 1)
-        if weight != expected or highest > source.read(lookups.last_seq):
+        if index_audit.lists_more(source, until, listings):
             phase.fail(None, "The indexes hold rows that no event accounts for.")
     except IntegrityError as error:
         phase.fail(None, str(error))

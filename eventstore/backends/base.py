@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Protocol, TypeVar, TypeVarTuple
 
 from eventstore.errors import IntegrityError, LockTimeoutError
@@ -21,6 +21,9 @@ class Reader(Protocol):
     """One consistent state of the table. It is valid only during the call that was given it."""
 
     def get(self, key: bytes, /) -> bytes | None: ...
+
+    def get_many(self, keys: Iterable[bytes], /) -> list[Row]:
+        """Return those of the rows that exist."""
 
     def before(self, key: bytes, /) -> Row | None:
         """Return the last row whose key is less than `key`."""

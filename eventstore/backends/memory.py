@@ -3,7 +3,7 @@
 import threading
 import uuid
 from bisect import bisect_left, insort
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from eventstore import forks
 from eventstore.backends.base import PRIMARY, SCAN_BYTES, Arguments, Reader, Row, T, Writer, holding
@@ -55,6 +55,9 @@ class _Table:
 
     def get(self, key: bytes) -> bytes | None:
         return self._values.get(key)
+
+    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
+        return [(key, self._values[key]) for key in keys if key in self._values]
 
     def before(self, key: bytes) -> Row | None:
         position = bisect_left(self._keys, key)

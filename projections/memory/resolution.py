@@ -21,10 +21,10 @@ from eventstore.times import LATEST_US, Clock, to_us
 
 def current(reader: Reader, slot: bytes, point: Point | None, clock: Clock) -> Event | None:
     """Return the version that counts at the point's own time; no point means now."""
-    seq = indexes.last_undated(reader, slot, point.seq if point else MAX_SEQ)
-    if not indexes.has_dated(reader, slot):  # The usual case, in which the time does not matter.
-        if not seq:
-            return None
+    seq = indexes.last_if_undated(reader, slot, point.seq if point else MAX_SEQ)
+    if seq == 0:
+        return None
+    if seq:  # The usual case, in which the time does not matter.
         event = lookups.event_in_slot(reader, slot, seq)
         if event.type == PUT and is_memory_event(event) and "valid_until" not in event.data:
             return event
@@ -79,9 +79,7 @@ def _resolve(reader: Reader, slot: bytes, point: Point, valid_us: int, cut: int)
 
 def _undated(reader: Reader, slot: bytes, after: int, until: int) -> Iterator[Event]:
     """Yield, newest first, the key's deletes and its versions without a stated valid_from."""
-    while (seq := indexes.last_undated(reader, slot, until)) > after:
-        if seq > until:
-            raise lookups.misfiled(seq)
+    while (seq := indexes.last_listed(reader, slot + indexes.UNDATED, until)) > after:
         event = lookups.event_in_slot(reader, slot, seq)
         if is_memory_event(event):
             yield event
