@@ -1,5 +1,6 @@
 """Measure eventstore beside its peers. Rates swing with disk load, so only the ratios within one run count."""
 
+import compileall
 import json
 import os
 import platform
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -133,6 +135,8 @@ def print_table(results: dict[tuple[str, str], list[dict[str, float]]]) -> None:
 )
 @click.option("--raw", type=click.Path(dir_okay=False, path_type=Path), help="Write every figure to this JSON file.")
 def main(events: int, rounds: int, folder: str, raw: Path | None) -> None:
+    for package in ("eventstore", "eventstore.projections", "eventstore.tools"):
+        compileall.compile_dir(import_module(package).__path__[0], quiet=1)  # as installing it does
     writes = make_writes(events)
     results: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
     for number in range(rounds):

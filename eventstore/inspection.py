@@ -87,6 +87,7 @@ def _inspect(folder: str, findings: Findings, report: Progress) -> None:
 
 
 def _check_head_file(backend: FolderBackend, head_file: HeadFile, phase: Phase) -> int:
+    noted = None
     try:
         noted = head_file.read()
         if noted is None:
@@ -95,8 +96,7 @@ def _check_head_file(backend: FolderBackend, head_file: HeadFile, phase: Phase) 
         backend.read(head_file.check, noted)
     except IntegrityError as error:
         phase.fail(error.seq, str(error))
-        return 0
-    return noted.seq
+    return noted.seq if noted else 0
 
 
 def _report_pages(phase: Phase, problems: list[str]) -> None:

@@ -42,8 +42,8 @@ _LINK_START, _LINK_END = 33, 83
 _BODY_START = _LINK_END + 1 + SALT_BYTES
 
 
-class Body(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """All that a caller supplied. Defaults at the end are left out; fields added later are ignored."""
+class Body(msgspec.Struct, array_like=True, gc=False):
+    """All that a caller supplied. Fields may be added at the end, and are ignored by readers before them."""
 
     type: str
     namespace: str

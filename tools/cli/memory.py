@@ -39,7 +39,8 @@ def put(
 ) -> None:
     """Write a new version of a key.
 
-    Creates the store if there is none. A VALUE of - is read from standard input.
+    Creates the store if there is none. A VALUE of - is read from standard input. Before any other that
+    begins with a dash, such as -5, put --.
 
     \b
       eventstore put agent.mem home Paris -n users/alice --reason "said in chat"

@@ -1,0 +1,22 @@
+import pytest
+
+from eventstore import EventStore
+from support import Clock, faults_in_process
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "agent.mem"
+
+
+@pytest.fixture(params=["lmdb", "memory"])
+def store(request, path, clock):
+    """A store on each backend: the tests that use it are their contract. Its chain must verify afterwards."""
+    with EventStore(path, clock=clock) if request.param == "lmdb" else EventStore.in_memory(clock=clock) as store:
+        yield store
+        assert faults_in_process(store) == []

@@ -1,0 +1,133 @@
+"""Helpers that several test files share."""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import lmdb
+from click.testing import CliRunner
+
+from eventstore import EventStore, NewEvent
+from eventstore.store import log_of
+from eventstore.tools.cli import main
+from eventstore.verification import Findings, verify_rows
+
+ROOT = Path(__file__).parent.parent
+COMMAND = str(Path(sys.executable).with_name("eventstore"))
+START = datetime(2026, 3, 1, 12, tzinfo=UTC)
+PATIENCE_SECONDS = 60  # Only a hang takes this long.
+
+
+class Clock:
+    """Stands still until it is moved."""
+
+    def __init__(self):
+        self.now = START
+
+    def __call__(self):
+        return self.now
+
+    def move(self, **delta):
+        self.now += timedelta(**delta)
+        return self.now
+
+
+def note(data=None, **fields):
+    return NewEvent(**{"type": "note", "data": data, **fields})
+
+
+def seqs(events):
+    return [event.seq for event in events]
+
+
+def faults_in_process(store):
+    """The chain and index phases, without the time that a new process takes."""
+    findings = Findings()
+    verify_rows(log_of(store), findings, None)
+    return findings.chain.faults + findings.indexes.faults
+
+
+def fill(path, count, size=20):
+    """Make a closed store of `count` events, ten a batch, over seven keys."""
+    with EventStore(path) as store:
+        for start in range(0, count, 10):
+            store.append([note("x" * size, key=f"k{n % 7}") for n in range(start, min(count, start + 10))])
+    return path
+
+
+def data_file(path):
+    return Path(path) / "volume-1" / "data.mdb"
+
+
+def record_key(seq):
+    return b"r" + seq.to_bytes(8)
+
+
+@contextmanager
+def raw_rows(path):
+    """Edit a closed store's rows behind its back."""
+    with lmdb.open(str(data_file(path).parent), map_size=1 << 28, sync=False) as env, env.begin(write=True) as txn:
+        yield txn
+
+
+@contextmanager
+def writer_lock_held(path):
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.002)
+
+
+def python_command(code, *arguments):
+    """A command that runs `code` with eventstore's names imported, and `path` set to the first argument."""
+    prelude = "import os, sys, time\nfrom eventstore import *\npath = sys.argv[1]\n"
+    return [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+
+
+def run_python(code, *arguments, prefix=(), **options):
+    command = [*prefix, *python_command(code, *arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@contextmanager
+def running(command):
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def run_command(*arguments, prefix=(), **options):
+    """Run the installed command in a process of its own."""
+    command = [*prefix, COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options)
+
+
+def cli(*arguments, exit_code=0, input=None):
+    result = CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def cli_json(*arguments, **options):
+    return [json.loads(line) for line in cli(*arguments, "--json", **options).stdout.splitlines()]

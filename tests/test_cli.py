@@ -1,0 +1,245 @@
+import json
+import math
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from eventstore import EventStore, Memory
+from eventstore.tools.cli import main
+from support import COMMAND, PATIENCE_SECONDS, START, cli, cli_json, fill, note, running
+
+
+@pytest.fixture
+def story(path, clock):
+    """Events 1 and 2 on 1 March, 3 and 4 on the 2nd, and 5 on the 3rd."""
+    with EventStore(path, clock=clock) as store:
+        alice = Memory(store, "users/alice", actor="assistant", run="r1")
+        alice.put("home", "Paris", reason="said in chat")
+        Memory(store, "users/bob").put("pet", {"kind": "cat"})
+        clock.move(days=1)
+        said = alice.add_message("I moved to Oslo", author="Alice", conversation="c1")
+        alice.put("home", "Oslo", causes=[said])
+        clock.move(days=1)
+        Memory(store, "users/bob", actor="ops").delete("pet")
+    return path
+
+
+def test_put_get_and_delete(path):
+    assert cli("put", path, "home", "Paris").stdout == "Put home in default at seq 1.\n"
+    [entry] = cli_json("put", path, "home", "Oslo", "--actor", "me", "--run", "r", "--reason", "moved", "--cause", 1)
+    assert [entry[field] for field in ("seq", "actor", "run", "reason", "causes")] == [2, "me", "r", "moved", [1]]
+    assert cli_json("get", path, "home") == [entry]
+    assert cli("get", path, "home", "--at", 1).stdout == "Paris\n"
+    assert "at seq 3" in cli("delete", path, "home").stdout
+    for command in ("get", "delete"):
+        assert cli(command, path, "home", exit_code=1).stderr == "Error: No 'home' in namespace 'default'.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "input", "value"),
+    [
+        (["007"], None, "007"),
+        (['{"a": [1, null]}', "--from-json"], None, {"a": [1, None]}),
+        (["-"], "two\nlines é", "two\nlines é"),
+        (["-", "--from-json"], "\ufeff[1,\r\n2]\r\n", [1, 2]),
+        (["--", "-5"], None, "-5"),
+    ],
+)
+def test_a_value_is_text_unless_it_is_said_to_be_json(path, arguments, input, value):
+    cli("put", path, "k", *arguments, input=input)
+    assert cli_json("get", path, "k")[0]["value"] == value
+
+
+def test_expect_idempotency_and_valid_time_have_flags(path):
+    for _ in range(2):
+        cli("put", path, "home", "Oslo", "--expect", 0, "--idempotency-key", "once")
+    assert "Read it again" in cli("put", path, "home", "Rome", "--expect", 0, exit_code=1).stderr
+    cli("put", path, "home", "Paris", "--valid-from", "2023-01-01", "--valid-until", "2024-01-01")
+    assert cli("get", path, "home", "--valid-at", "2023-06-01").stdout == "Paris\n"
+    assert [entry["seq"] for entry in cli_json("replay", path, "--valid-at", "2023-06-01")] == [2]
+    assert "(valid from 2023-01-01T00:00:00Z until 2024-01-01T00:00:00Z)" in cli("history", path, "home").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([], [1, 2, 3, 4, 5]),
+        (["-n", "users/bob"], [2, 5]),
+        (["-n", "users", "--reverse", "--limit", 2], [5, 4]),
+        (["-n", "user"], []),
+        (["--key", "home"], [1, 4]),
+        (["--type", "memory.message"], [3]),
+        (["--actor", "ops"], [5]),
+        (["--run", "r1"], [1, 3, 4]),
+        (["--since", "2026-03-02"], [3, 4, 5]),
+        (["--since", "2026-03-02T12:00Z", "--until", "2026-03-02"], [3, 4]),
+        (["--after", "2026-03-02"], [5]),
+        (["--after", 1, "--until", 3], [2, 3]),
+    ],
+)
+def test_log_filters(story, arguments, expected):
+    assert [event["seq"] for event in cli_json("log", story, *arguments)] == expected
+
+
+def test_log_for_people_and_for_programs(story):
+    assert cli("log", story, "--until", 3).stdout.splitlines() == [
+        '     1  2026-03-01T12:00:00Z  memory.put  users/alice  home  "Paris"'
+        "  [by assistant; in run r1; reason: said in chat]",
+        '     2  2026-03-01T12:00:00Z  memory.put  users/bob  pet  {"kind": "cat"}',
+        "     3  2026-03-02T12:00:00Z  memory.message  users/alice  message/000000000003  Alice (user): I moved to Oslo"
+        "  [by assistant; in run r1]",
+    ]
+    with EventStore(story) as store:
+        event = next(store.read())
+    first = cli_json("log", story)[0]
+    assert (first["hash"], first["time"], first["data"]) == (event.hash.hex(), START.isoformat(), {"value": "Paris"})
+    assert all(hasattr(event, field) for field in first)
+
+
+def test_log_follows_until_ctrl_c(story):
+    with running([COMMAND, "log", story, "--follow", "--after", "4", "--json"]) as process:
+        assert json.loads(process.stdout.readline())["seq"] == 5
+        cli("put", story, "k", "v")
+        assert json.loads(process.stdout.readline())["seq"] == 6
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(PATIENCE_SECONDS), process.stderr.read()) == (0, "")
+
+
+def test_a_closed_pipe_is_no_error_to_show(path):
+    with running([COMMAND, "log", fill(path, 3000)]) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == ""
+
+
+def test_history_explains_each_change(story):
+    assert cli("history", story, "home", "-n", "users/alice").stdout.splitlines() == [
+        '     1  2026-03-01T12:00:00Z  "Paris"  [by assistant; in run r1; reason: said in chat]',
+        '     4  2026-03-02T12:00:00Z  "Oslo"  [by assistant; in run r1; caused by 3]',
+    ]
+    assert cli("history", story, "-n", "users/bob").stdout.endswith("pet  (deleted)  [by ops]\n")
+    assert "namespace 'default'" in cli("history", story, "home", exit_code=1).stderr
+
+
+def test_diff_covers_the_store_or_one_namespace(story):
+    assert cli("diff", story, 2).stdout.splitlines() == [
+        "users/alice",
+        '  ~ home = "Paris" -> "Oslo"  at seq 4  [by assistant; in run r1; caused by 3]',
+        "  + message/000000000003  [c1] Alice (user): I moved to Oslo  at seq 3  [by assistant; in run r1]",
+        "users/bob",
+        '  - pet = {"kind": "cat"}',
+    ]
+    [change] = cli_json("diff", story, 2, 0, "-n", "users/bob")
+    assert (change["action"], change["before"]["value"], change["after"]) == ("removed", {"kind": "cat"}, None)
+    assert cli("diff", story, 4, "2026-03-02").stdout == "No difference between seq 4 and seq 4.\n"
+
+
+def test_replay_shows_the_store_or_one_namespace_at_a_point(story):
+    assert cli("replay", story, "--at", "2026-03-01").stdout.splitlines() == [
+        "users/alice",
+        '  home = "Paris"',
+        "users/bob",
+        '  pet = {"kind": "cat"}',
+        "2 entries at seq 2 (2026-03-01T23:59:59Z).",
+    ]
+    assert [entry["value"] for entry in cli_json("replay", story, "-n", "users/alice")] == ["Oslo", "I moved to Oslo"]
+    assert cli("replay", story, "--at", 0, "-n", "x").stdout == "0 entries in namespace 'x' at seq 0.\n"
+
+
+def test_tags_are_made_listed_and_used(story):
+    assert cli("tag", story, "before", "--at", 1).stdout == "Tagged seq 1 as before.\n"
+    assert cli_json("tag", story) == [{"name": "before", "seq": 1, "time": START.isoformat()}]
+    assert cli("get", story, "home", "-n", "users/alice", "--at", "before").stdout == "Paris\n"
+    assert "never move" in cli("tag", story, "before", exit_code=1).stderr
+    assert cli("log", story, "--after", 5).stdout.endswith("eventstore.tag  .tags  before  seq 1\n")
+
+
+def test_info_and_verify(story):
+    [info], [report] = cli_json("info", story), cli_json("verify", story)
+    assert {name: usage["events"] for name, usage in info["by_namespace"].items()} == {"users/alice": 3, "users/bob": 2}
+    assert info["disk_bytes"] > sum(usage["bytes"] for usage in info["by_type"].values()) > 500
+    assert (report["ok"], report["events"], report["head"]) == (True, 5, info["head"])
+    assert "memory.delete" in cli("info", story).stdout
+    assert "OK: 5 events verified" in (output := cli("verify", story).stdout)
+    assert "Trust level: chain" in output
+
+
+def test_json_spells_out_what_it_cannot_hold(path):
+    with EventStore(path) as store:
+        Memory(store).put("k", [b"\xff", math.nan, -math.inf, START])
+    expected = [{"$base64": "/w=="}, {"$float": "nan"}, {"$float": "-inf"}, "2026-03-01T12:00:00+00:00"]
+    assert cli_json("get", path, "k")[0]["value"] == expected
+
+
+def test_stored_text_cannot_act_on_a_terminal_or_forge_a_line(path):
+    text = "\x1b]0;x\x07\x9b2J\r\u202e\n     9  forged"
+    with EventStore(path) as store:
+        memory = Memory(store, "a\u202eb", actor=text, run=text)
+        memory.put(text, text, reason=text)
+        memory.add_message(text, role=text, author=text, conversation=text)
+        store.append([note(text, type=text)])
+        store.tag(text)
+    one = ["-n", "a\u202eb"]
+    for command in (["log"], ["history", *one], ["diff", 0], ["replay"], ["info"], ["tag"], ["get", text, *one]):
+        for flags in ([], ["--json"]):
+            output = cli(command[0], path, *command[1:], *flags).stdout
+            assert "forged" in output
+            assert not set(output) & set("\x1b\x07\x9b\r\u202e")
+            assert "\n     9" not in output or command[0] == "get"
+    assert cli_json("get", path, text, *one)[0]["value"] == text
+    assert "\x1b" not in cli("get", path, text, "--at", text + "?", exit_code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(
+            ["get", "k"],
+            ["delete", "k"],
+            ["log"],
+            ["history"],
+            ["diff", 0],
+            ["replay"],
+            ["tag", "t"],
+            ["info"],
+            ["verify"],
+        ),
+        *(["put", "k", "{", "--from-json"], ["put", "k", "v", "-n", "a//b"], ["import", "missing.json"]),
+    ],
+    ids=str,
+)
+def test_only_a_write_that_succeeds_creates_a_store(path, arguments):
+    assert cli(arguments[0], path, *arguments[1:], exit_code=1).stderr.startswith("Error: ")
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["get"],
+        ["log", "--follow", "--reverse"],
+        ["tag", "--at", 1],
+        ["put", "k", "v", "--nope"],
+        ["put", "k", "--jsno"],
+    ],
+    ids=str,
+)
+def test_wrong_usage_exits_with_2(story, arguments):
+    assert "Usage:" in cli(arguments[0], story, *arguments[1:], exit_code=2).stderr
+
+
+def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
+    assert cli("verify", fill(path, 2500)).stderr == ""
+    ours, theirs = pty.openpty()
+    subprocess.run([COMMAND, "verify", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        assert b"Verifying  [" in terminal.read(10_000)
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_each_commands_help_has_an_example(name):
+    assert f"eventstore {name} agent.mem" in cli(name, "--help").stdout

@@ -1,0 +1,224 @@
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from eventstore import EventStore, InvalidInputError, Memory, check_health
+from eventstore.tools import json_input
+from eventstore.tools.importers import import_chat
+from support import cli, cli_json, run_command
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Tromsø"}'}}
+MESSAGES = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "name": "Åse", "content": [{"type": "text", "text": "Weather?\u2028Now"}], "mine": {"a": 1}},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "ok"},
+    {"role": "tool", "tool_call_id": "c1", "content": "ok"},
+]
+
+
+def lines(*documents):
+    return "".join(json.dumps(document, ensure_ascii=False) + "\n" for document in documents)
+
+
+def said(text, **fields):
+    return {"role": "user", "content": text, **fields}
+
+
+def contents(store, conversation=None):
+    return [entry.value for entry in Memory(store).messages(conversation)]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "chat.jsonl"
+
+
+@pytest.fixture
+def load(store, file):
+    def load(content, **options):
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return import_chat(store, file, **options)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines(*MESSAGES),
+        lines(*MESSAGES).rstrip(),
+        lines(MESSAGES),
+        lines({"messages": MESSAGES}),
+        lines([{"messages": MESSAGES}]),
+        lines([MESSAGES]),
+        json.dumps(MESSAGES, indent=2),
+        "\n\n" + json.dumps({"messages": MESSAGES}, indent="\t") + "\n\n",
+        "\ufeff" + lines(*MESSAGES).replace("\n", "  \r\n\r\n"),
+        lines(*MESSAGES).replace("\n", "\r"),
+        "\ufeff" + lines(*MESSAGES[:2]) + "\ufeff" + lines(*MESSAGES[2:]),
+    ],
+    ids=range(11),
+)
+def test_every_shape_and_way_of_saving_gives_the_same_messages(store, load, content):
+    result = load(content)
+    assert (result.added, result.conversations) == (5, 1)
+    assert [entry.message for entry in Memory(store).messages()] == MESSAGES
+    assert load(lines(*MESSAGES)).added == 0
+
+
+@pytest.mark.parametrize("timestamp", ["2023-05-08T15:56:00+02:00", "2023-05-08 13:56", 1683554160, 1683554160000.0])
+def test_a_messages_conversation_and_time_are_kept(store, load, timestamp):
+    result = load(lines(said("hi", conversation=7, timestamp=timestamp)), actor="me", reason="moving in")
+    [entry] = Memory(store).messages()
+    assert (entry.conversation, entry.valid_from) == ("7", datetime(2023, 5, 8, 13, 56, tzinfo=UTC))
+    assert (entry.message, entry.actor, entry.reason, entry.run) == (said("hi"), "me", "moving in", result.run)
+
+
+def test_a_conversation_a_line_with_fields_of_its_own(store, load):
+    result = load(lines({"id": "a", "messages": [said("1")], "tools": []}, *[{"messages": [said("2")]}] * 3))
+    assert (result.added, result.conversations, result.fields_left_out) == (4, 4, ["tools"])
+    assert contents(store, "a") == ["1"]
+    assert len({entry.conversation for entry in Memory(store).messages()}) == 4
+    assert load(lines(*[{"messages": [said("2")]}] * 4)).added == 1
+
+
+@pytest.mark.parametrize("fields", [{}, {"conversation": "c"}, {"timestamp": 5}, {"conversation": "c", "timestamp": 5}])
+def test_a_file_that_grew_adds_only_its_new_messages_repeats_included(store, load, fields):
+    messages = [said(text, **fields) for text in ("ok", "ok", "why", "ok")]
+    results = [load(lines(*messages[:count])) for count in (1, 3, 3, 4)]
+    assert [(result.added, result.already_present) for result in results] == [(1, 0), (2, 1), (0, 3), (1, 3)]
+    assert contents(store) == ["ok", "ok", "why", "ok"]
+    assert len({entry.conversation for entry in Memory(store).messages()}) == 1
+
+
+def test_a_message_with_a_time_is_known_wherever_it_stands(store, load):
+    messages = [said(str(number), conversation="c", timestamp=number + 1) for number in range(4)]
+    load(lines(messages[0], messages[3]))
+    assert load(lines(*messages)).added == 2
+
+
+def test_different_conversations_that_open_alike_both_go_in_whole(store, load):
+    for question in ("first", "second"):
+        assert load(lines(MESSAGES[0], said(question))).added == 2
+    assert contents(store) == ["Be brief.", "first", "Be brief.", "second"]
+
+
+def test_a_later_part_of_a_conversation_may_repeat_earlier_words(store, load):
+    for part in (["hi", "ok"], ["ok", "bye"], ["ok", "bye"]):
+        load(lines(*map(said, part)), conversation="c")
+    assert contents(store, "c") == ["hi", "ok", "ok", "bye"]
+
+
+def test_a_deleted_message_stays_deleted_and_another_namespace_gets_its_own(store, load):
+    load(lines(*MESSAGES))
+    Memory(store).delete(Memory(store).messages()[0].key)
+    assert (load(lines(*MESSAGES)).added, load(lines(*MESSAGES), namespace="other").added) == (0, 5)
+
+
+def test_batches_are_bounded_and_an_import_that_was_stopped_goes_on(store, load):
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    content = lines(*(said(str(number)) for number in range(2100)), *(said(letter * 3_000_000) for letter in "abc"))
+    with pytest.raises(KeyboardInterrupt):
+        load(content, progress=stop)
+    assert load(content).added == 1103
+    assert [event.seq for event in store.read() if event.ends_batch] == [1000, 2000, 2102, 2103]
+    assert contents(store)[:2100] == [str(number) for number in range(2100)]
+
+
+def test_imports_that_run_at_once_add_each_message_once(store, file):
+    file.write_text(lines(*(said(str(number)) for number in range(2500))))
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: import_chat(store, file), range(3)))
+    assert sum(result.added for result in results) == 2500
+    assert contents(store) == [str(number) for number in range(2500)]
+
+
+GOOD = lines(said("fine"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no messages"),
+        ("[]", "holds no messages"),
+        ("role,content\nuser,hi\n", "Line 1, column 1 is not valid JSON"),
+        (GOOD + '\n{"role": "user", "content": "cut', "Line 3, column 29 is not valid JSON: Unterminated string"),
+        (GOOD + '{"role": "user"\n' + GOOD, "Line 2, column 16 is not valid JSON: it ends too soon"),
+        (GOOD + GOOD.strip() + GOOD, "Line 2, column 36 is not valid JSON: Extra data"),
+        ('\n[\n{"role": "user", "content": "a"},\n{"role": }\n]', "Line 4, column 10"),
+        (GOOD + '{"role": "user", "content": "a", "content": "b"}', "line 2 .* field 'content' twice"),
+        (GOOD + "[" * 100_000, "line 2 is nested too deep"),
+        (GOOD + "5", "Line 2: A message must be an object"),
+        (GOOD + lines({"Role": "user"}), "Line 2: A message needs a 'role'.* This has 'Role'"),
+        (GOOD + lines({"role": 1, "content": ""}), "Line 2: The role must be a str"),
+        (GOOD + lines({"role": "user", "text": "hi"}), "Line 2: The message has no 'content'"),
+        (GOOD + lines({"messages": [said("a"), said(5)]}), "Line 2, message 2: The 'content' must be text"),
+        (GOOD + lines({"messages": "none"}), "Line 2: Its 'messages' must be an array"),
+        (json.dumps([said("a"), said("b", timestamp="01/02/2024")], indent=1), "Item 2: '01/02/2024' is not a time"),
+        (GOOD + lines(said("a", timestamp=1e30)), "Line 2: The timestamp"),
+        (GOOD + lines(said("a", conversation=[1])), "Line 2: The conversation must be a str"),
+        (GOOD + '{"role": "user", "content": "\\ud83d"}', r"Line 2: Cannot store message\['content'\].*surrogate"),
+        (GOOD + lines(said("a" * (16 << 20))), "Line 2: .*16 MiB"),
+        (lines(said("é")).encode("utf-16"), "not UTF-8"),
+        (lines(said("é")).encode("cp1252"), "not UTF-8"),
+    ],
+    ids=range(22),
+)
+def test_a_bad_file_is_refused_with_its_place_and_nothing_is_written(store, load, content, message):
+    with pytest.raises(InvalidInputError, match=message):
+        load(content)
+    assert store.head.seq == 0
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_document_past_the_limit_is_refused(load, monkeypatch, indent):
+    monkeypatch.setattr(json_input, "MAX_DOCUMENT_CHARACTERS", 100)
+    with pytest.raises(InvalidInputError, match="over 100 characters"):
+        load(json.dumps(MESSAGES, indent=indent))
+
+
+def test_one_name_cannot_be_given_to_several_conversations(load):
+    with pytest.raises(InvalidInputError, match="2 unnamed"):
+        load(lines(MESSAGES, MESSAGES), conversation="c")
+
+
+def test_the_command_reports_what_it_did_and_reads_a_pipe(path, file):
+    file.write_text(lines({"messages": MESSAGES, "tools": []}))
+    assert cli("import", path, file, "-n", "a", "--run", "r1").stdout.splitlines() == [
+        "Added 5 messages to a, as run r1.",
+        "Left out these fields, which stand beside the messages: tools.",
+    ]
+    piped = run_command("import", path, "/dev/stdin", "-n", "a", input=lines(*MESSAGES))
+    assert piped.stdout == "Nothing to add: a has the file's 5 messages already.\n"
+
+
+def test_real_conversations_import_replay_and_verify(path):
+    if not (samples := os.environ.get("EVENTSTORE_SAMPLES")):
+        pytest.skip("EVENTSTORE_SAMPLES names no folder of sample conversations")
+    files = sorted(Path(samples, "conversations").glob("*.jsonl"))
+    assert files
+    total = 0
+    for file in files:
+        originals = [json.loads(line) for line in file.read_text().splitlines()]
+        added = [cli_json("import", path, file, "-n", file.stem)[0]["added"] for _ in range(2)]
+        assert added == [len(originals), 0]
+        with EventStore(path) as store:
+            memory = Memory(store, file.stem)
+            entries = memory.messages()
+            assert originals == [
+                entry.message | {"conversation": entry.conversation, "timestamp": entry.valid_from.isoformat()}
+                for entry in entries
+            ]
+            for count in range(0, len(originals) + 1, 7):
+                assert memory.at(total + count).entries() == entries[:count]
+        assert len(cli_json("replay", path, "--at", total + 100)) == total + 100
+        total += len(originals)
+    report = check_health(path)
+    assert (report.ok, report.events) == (True, total)

@@ -1,0 +1,104 @@
+from datetime import timedelta
+
+import pytest
+
+from eventstore import InvalidInputError, Memory, lookups
+from support import START, seqs
+
+
+@pytest.fixture
+def memory(store):
+    return Memory(store)
+
+
+def home(view, valid_at=None):
+    entry = view.get("home", valid_at=valid_at)
+    return entry and entry.value
+
+
+@pytest.mark.parametrize("until", [None, "2024-01-01"])
+def test_a_fact_learned_today_about_2023(memory, clock, until):
+    memory.put("home", "Oslo")
+    yesterday = clock.now.date()
+    clock.move(days=1)
+    memory.put("home", "Paris", valid_from="2023-01-01", valid_until=until)
+    assert home(memory, "2023-06-01") == "Paris"
+    assert home(memory) == "Oslo"
+    assert home(memory.at(yesterday), "2023-06-01") is None
+    assert home(memory, "2022-12-31") is None
+    assert memory.diff(yesterday) == []
+
+
+def test_an_interval_is_half_open(memory):
+    start, end, tick = START - timedelta(days=9), START - timedelta(days=2), timedelta(microseconds=1)
+    memory.put("home", "Paris", valid_from=start, valid_until=end)
+    assert [home(memory, when) for when in (start - tick, start, end - tick, end)] == [None, "Paris", "Paris", None]
+
+
+def test_the_latest_valid_from_wins_and_then_the_highest_seq(memory):
+    for value, year in (("b", 2022), ("a", 2020), ("b, corrected", 2022)):
+        memory.put("home", value, valid_from=f"{year}-01-01")
+    assert [home(memory, "2021-01-01"), home(memory), home(memory.at(2))] == ["a", "b, corrected", "b"]
+
+
+def test_a_value_for_a_while_gives_way_to_the_one_before_it(memory, clock):
+    memory.put("home", "Oslo")
+    memory.put("home", "a hotel", valid_until=START + timedelta(days=7))
+    during = memory.at(2)
+    clock.move(days=8)
+    assert [home(memory), home(during)] == ["Oslo", "a hotel"]
+    assert [change.after.value for change in memory.diff(2)] == ["Oslo"]
+
+
+def test_a_value_for_the_future_takes_over_when_its_time_comes(memory, clock):
+    memory.put("home", "Rome", valid_from="2026-06-01")
+    memory.put("home", "Oslo")
+    assert [home(memory), home(memory, "2026-06-01")] == ["Oslo", "Rome"]
+    clock.move(days=100)
+    assert home(memory) == "Rome"
+
+
+def test_a_delete_ends_validity_from_its_own_time(memory, clock):
+    memory.put("home", "Paris", valid_from="2020-01-01")
+    memory.put("home", "Oslo")
+    clock.move(days=2)
+    memory.delete("home")
+    assert [home(memory, when) for when in ("2021-01-01", "2026-03-02", None)] == ["Paris", "Oslo", None]
+    memory.put("home", "Bonn", valid_from="2026-03-02")
+    assert home(memory) == "Bonn"
+
+
+def test_a_delete_cancels_a_value_that_was_still_to_come(memory):
+    memory.put("home", "Rome", valid_from="2030-01-01")
+    assert memory.delete("home").deleted
+    assert home(memory, "2031-01-01") is None
+    assert memory.delete("home") is None
+
+
+def test_valid_at_finds_the_messages_that_had_been_sent(memory, clock):
+    old = memory.add_message("old", timestamp="2023-05-08T13:56Z")
+    memory.add_message("new")
+    clock.move(days=1)
+    memory.delete(old.key)
+    found = [seqs(memory.entries(valid_at=when)) for when in ("2023-05-07", "2023-05-08", "2026-03-01", "2026-03-02")]
+    assert found == [[], [1], [1, 2], [2]]
+
+
+@pytest.mark.parametrize("valid_from", [None, "2025-01-01"])
+def test_an_empty_interval_is_refused(store, memory, valid_from):
+    with pytest.raises(InvalidInputError, match="must be after valid_from"):
+        memory.put("home", "Paris", valid_from=valid_from, valid_until="2025-01-01")
+    assert store.head.seq == 0
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_read_at_any_point_is_a_seek_not_a_replay(memory, monkeypatch, dated):
+    first_day = START - timedelta(days=3000)
+    with memory.batch() as batch:
+        for number in range(3000):
+            batch.put("home", number, valid_from=first_day + timedelta(days=number) if dated else None)
+    loaded, event_at = [], lookups.event_at
+    monkeypatch.setattr(lookups, "event_at", lambda reader, seq: loaded.append(seq) or event_at(reader, seq))
+    assert [home(memory), home(memory.at(1500))] == [2999, 1499]
+    assert home(memory, first_day + timedelta(days=7)) == (7 if dated else None)
+    assert len(loaded) < 25
