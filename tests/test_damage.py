@@ -132,17 +132,14 @@ def test_every_lost_changed_or_added_index_row_is_reported(path):
     with raw_rows(path) as rows:
         index = [(key, value) for key, value in rows.cursor() if key[:1] in indexes.TABLES]
     assert len(index) == 10
-    edits = [lambda rows, key=key: rows.delete(key) for key, _ in index]
-    edits += [lambda rows, key=key, value=value: rows.put(flipped(key, 3), value) for key, value in index]
-    edits += [lambda rows, key=key, value=value: rows.put(key, value + (1).to_bytes(8)) for key, value in index]
-    for mask in (1, 2, 128):
-        edits += [
-            lambda rows, k=key, v=flipped(value, len(value) - 1, mask): rows.put(k, v) for key, value in index if value
-        ]
-    for edit in edits:
+    edits = [(key, None) for key, _ in index]
+    edits += [(flipped(key, 3), value) for key, value in index]
+    edits += [(key, value + (1).to_bytes(8)) for key, value in index]
+    edits += [(key, flipped(value, len(value) - 1, mask)) for key, value in index if value for mask in (1, 2, 128)]
+    for key, value in edits:
         data_file(path).write_bytes(good)
         with raw_rows(path) as rows:
-            edit(rows)
+            rows.delete(key) if value is None else rows.put(key, value)
         with EventStore(path) as store:
             assert faults_in_process(store)
 

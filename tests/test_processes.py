@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
 
@@ -351,4 +352,4 @@ def test_a_busy_writer_does_not_starve_another(path, tmp_path):
         wait_until(acknowledgements.read_text)
         with EventStore(path) as store:
             ours = [store.append([note()])[0].seq for _ in range(60)]
-    assert sorted(later - earlier for earlier, later in zip(ours, ours[1:], strict=False))[30] < 30
+    assert sorted(later - earlier for earlier, later in pairwise(ours))[30] < 30

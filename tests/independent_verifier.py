@@ -1,0 +1,108 @@
+"""A verifier written from docs/format.md alone. It imports nothing of eventstore.
+
+python independent_verifier.py STORE    prints the head, or exits with what is wrong
+"""
+
+import json
+import struct
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import lmdb
+import msgpack
+from blake3 import blake3
+
+DEFAULTS = [None, None, None, None, 1, None, None, None, [], None, None]
+MICROSECONDS_FROM_YEAR_1_TO_1970 = 719_162 * 86_400 * 10**6
+
+
+def require(condition, problem):
+    if not condition:
+        sys.exit(problem)
+
+
+def digest(content):
+    return blake3(content).digest()
+
+
+def u64(number):
+    return struct.pack(">Q", number)
+
+
+def check_chain(records):
+    """Return the events' hashes and bodies. The hashes begin with that of the empty log."""
+    hashes, bodies, last_time, batch_ended = [bytes(32)], [], -(2**63), True
+    for seq, (key, record) in enumerate(records, 1):
+        require(key == b"r" + u64(seq), f"event {seq} is missing")
+        record = record[1 + record[0] :]
+        stated, letter, prev_hash, stated_seq, time, flags, state, salt = struct.unpack_from(">32sc32sQqBc16s", record)
+        body = record[99:]
+        commitment = digest(b"B" + salt + body)
+        computed = digest(b"E" + hashes[-1] + struct.pack(">QqB", seq, time, flags) + commitment)
+        require(
+            (stated, letter, prev_hash, stated_seq, state) == (computed, b"E", hashes[-1], seq, b"B"),
+            f"event {seq} is damaged",
+        )
+        require(flags < 4, f"event {seq} has unknown flags")
+        require(time >= last_time if batch_ended else time == last_time, f"event {seq} has a wrong time")
+        fields = msgpack.unpackb(body)[: len(DEFAULTS)]
+        bodies.append(fields + DEFAULTS[len(fields) :])
+        require(
+            all(0 < (cause if cause > 0 else seq + cause) < seq for cause in bodies[-1][8]),
+            f"event {seq} has a bad cause",
+        )
+        hashes.append(computed)
+        last_time, batch_ended = time, flags & 1
+    require(batch_ended, "the last batch is torn")
+    return hashes, bodies
+
+
+def name_id(name):
+    return digest(b"N" + name.encode())[:16]
+
+
+def index_rows(bodies):
+    rows, runs, lanes = {}, defaultdict(list), defaultdict(list)
+    for seq, (_, namespace, key, *_, idempotency_key, valid_from) in enumerate(bodies, 1):
+        for name in [namespace, *(namespace[: end + 1] for end, letter in enumerate(namespace) if letter == "/")]:
+            if runs[name] and runs[name][-1][1] == seq - 1:
+                runs[name][-1][1] = seq
+            else:
+                runs[name].append([seq, seq])
+        if idempotency_key is not None:
+            rows[b"i" + digest(b"I" + name_id(namespace) + idempotency_key.encode())[:16]] = u64(seq)
+        if key is not None:
+            key = key.encode()
+            short = key if len(key) <= 64 else key[:64] + b"\xfe" + digest(b"K" + key)[:16].hex().encode()
+            slot = b"k" + name_id(namespace) + short + b"\xff"
+            lanes[slot + (b"s" if valid_from is None else b"t")].append(u64(seq))
+            if valid_from is not None:
+                since_year_1 = valid_from.to_unix_nano() // 1000 + MICROSECONDS_FROM_YEAR_1_TO_1970
+                rows[slot + b"v" + u64(since_year_1) + u64(seq)] = b""
+    for name, spans in runs.items():
+        rows |= {b"n" + name_id(name) + u64(first): u64(last) for first, last in spans}
+    for lane, seqs in lanes.items():
+        *earlier, last = (b"".join(seqs[start : start + 32]) for start in range(0, len(seqs), 32))
+        rows |= {lane + joined[:8]: joined for joined in earlier} | {lane + b"\xff": last}
+    return rows
+
+
+def verify(folder):
+    manifest = json.loads((folder / "store.json").read_text())
+    require(manifest["format"] == 1, "unknown format")
+    head = (folder / "head").read_bytes() if (folder / "head").exists() else b""
+    with lmdb.open(str(folder / manifest["volume"]), readonly=True) as environment, environment.begin() as transaction:
+        rows = dict(transaction.cursor())
+    log_id = bytes.fromhex(manifest["log_id"])
+    require(rows[b"mlog_id"] == log_id, "the data file is another log's")
+    hashes, bodies = check_chain(row for row in rows.items() if row[0][:1] == b"r")
+    require({key: value for key, value in rows.items() if key[:1] in b"ikn"} == index_rows(bodies), "wrong indexes")
+    if head[56:] == digest(b"H" + head[:56])[:8]:
+        noted_id, seq, noted_hash = struct.unpack(">16sQ32s", head[:56])
+        require(noted_id == log_id and hashes[seq : seq + 1] == [noted_hash], "the tail is lost")
+    print(len(bodies), hashes[-1].hex())
+
+
+if __name__ == "__main__":
+    verify(Path(sys.argv[1]))

@@ -1,0 +1,75 @@
+"""The docs' examples run, and the docs name all that is public."""
+
+import inspect
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import eventstore
+from eventstore.tools import importers
+from eventstore.tools.cli import main
+from support import COMMAND, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def blocks(page):
+    return re.findall(r"^```(python|console)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def shell(command):
+    environment = os.environ | {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
+    result = subprocess.run(command, shell=True, capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stderr) == (0, ""), command
+    return result.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_a_pages_examples_run_and_print_what_it_says(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    for language, block in blocks(page):
+        if language == "python":
+            exec(compile(block, str(page), "exec"), names)
+            continue
+        for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+            command, _, expected = step.partition("\n")
+            output = shell(command)
+            assert re.fullmatch(".*".join(map(re.escape, expected.split("..."))), output, re.DOTALL), output
+
+
+def test_the_demo_runs():
+    output = shell(f"sh '{ROOT}/docs/demo.sh'")
+    assert '~ home = "Paris" -> "Oslo"' in output
+    assert "OK: 9 events verified" in output
+
+
+@pytest.mark.parametrize("module", [eventstore, importers])
+def test_every_public_name_is_documented(module):
+    names = set(module.__all__)
+    for public in (getattr(module, name) for name in module.__all__):
+        if inspect.isclass(public) and not issubclass(public, Exception):
+            names |= {name for name in dir(public) if not name.startswith("_")}
+    assert {name for name in names if not re.search(rf"[`.]{name}\b", MANUAL)} == set()
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_every_command_and_flag_is_documented(name):
+    page = (ROOT / "docs" / "commands.md").read_text()
+    assert f"\n## {name}\n" in page
+    flags = [flag for parameter in main.commands[name].params for flag in parameter.opts if flag.startswith("-")]
+    assert [flag for flag in flags if not re.search(f"`{flag}[` ]", page)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings
+        ]
