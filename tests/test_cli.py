@@ -9,7 +9,7 @@ import pytest
 
 from eventstore import EventStore, Memory
 from eventstore.tools.cli import main
-from support import COMMAND, PATIENCE_SECONDS, START, cli, cli_json, fill, note, running
+from support import COMMAND, PATIENCE_SECONDS, START, cli, cli_json, fill, note, run_command, running
 
 
 @pytest.fixture
@@ -172,6 +172,13 @@ def test_json_spells_out_what_it_cannot_hold(path):
         Memory(store).put("k", [b"\xff", math.nan, -math.inf, START])
     expected = [{"$base64": "/w=="}, {"$float": "nan"}, {"$float": "-inf"}, "2026-03-01T12:00:00+00:00"]
     assert cli_json("get", path, "k")[0]["value"] == expected
+
+
+def test_json_is_utf_8_and_text_is_printable_in_any_locale(path):
+    cli("put", path, "k", "é 😀")
+    options = {"env": os.environ | {"PYTHONIOENCODING": "latin-1"}}
+    assert json.loads(run_command("get", path, "k", "--json", encoding="utf-8", **options).stdout)["value"] == "é 😀"
+    assert run_command("get", path, "k", encoding="latin-1", **options).stdout == "é \\U0001f600\n"
 
 
 def test_stored_text_cannot_act_on_a_terminal_or_forge_a_line(path):

@@ -148,7 +148,7 @@ GOOD = lines(said("fine"))
     [
         ("", "holds no messages"),
         ("[]", "holds no messages"),
-        ("role,content\nuser,hi\n", "Line 1, column 1 is not valid JSON"),
+        ("role,content\nuser,hi\n", "Line 1, column 1 is not valid JSON: .*near 'role,content'"),
         (GOOD + '\n{"role": "user", "content": "cut', "Line 3, column 29 is not valid JSON: Unterminated string"),
         (GOOD + '{"role": "user"\n' + GOOD, "Line 2, column 16 is not valid JSON: it ends too soon"),
         (GOOD + GOOD.strip() + GOOD, "Line 2, column 36 is not valid JSON: Extra data"),

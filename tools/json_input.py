@@ -49,7 +49,9 @@ def parse_json(text: str, first_line: int = 1) -> Any:
             error = json.JSONDecodeError("it ends too soon", text, len(text.rstrip()))
         place = f"Line {first_line + error.lineno - 1}, column {error.colno}"
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise (_Unfinished if unfinished else InvalidInputError)(f"{place} is not valid JSON: {cause}.") from None
+        near = text[max(error.pos - error.colno + 1, error.pos - 20) : error.pos + 20].partition("\n")[0]
+        kind = _Unfinished if unfinished else InvalidInputError
+        raise kind(f"{place} is not valid JSON: {cause}, near {near!r}.") from None
     except RecursionError:
         raise InvalidInputError(f"The JSON that begins on line {first_line} is nested too deep.") from None
     except ValueError as error:

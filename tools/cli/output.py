@@ -44,7 +44,7 @@ def say(line: str = "") -> None:
 
 
 def print_json(value: Any) -> None:
-    click.echo(to_json(value))
+    click.echo(to_json(value).encode(errors="backslashreplace"))  # JSON is UTF-8, whatever the locale.
 
 
 def to_json(value: Any) -> str:
