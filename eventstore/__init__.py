@@ -15,6 +15,7 @@ from eventstore.errors import (
 from eventstore.events import Event, Head, NewEvent
 from eventstore.points import Point
 from eventstore.projections.health import HealthReport, check_health
+from eventstore.projections.memory.batch import MemoryBatch
 from eventstore.projections.memory.entries import Change, Entry
 from eventstore.projections.memory.memory import Memory
 from eventstore.projections.memory.view import MemoryView
@@ -35,6 +36,7 @@ __all__ = [
     "InvalidInputError",
     "LockTimeoutError",
     "Memory",
+    "MemoryBatch",
     "MemoryView",
     "NewEvent",
     "NewerFormatError",

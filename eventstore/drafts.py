@@ -35,11 +35,15 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
     numbered: bool = False
 
     def numbered_as(self, seq: int) -> "Draft":
-        return draft_body(msgspec.structs.replace(self.body, key=f"{self.body.key}{seq:0{SEQ_DIGITS}}"))
+        return draft_body(msgspec.structs.replace(self.body, key=numbered_key(self.body.key or "", seq)))
 
     def with_idempotency_key(self, key: str) -> "Draft":
         body = msgspec.structs.replace(self.body, idempotency_key=check_name(key, "idempotency key"))
         return draft_body(body, numbered=self.numbered)
+
+
+def numbered_key(prefix: str, seq: int) -> str:
+    return f"{prefix}{seq:0{SEQ_DIGITS}}"
 
 
 def draft_events(events: Iterable[NewEvent]) -> list[Draft]:

@@ -10,7 +10,7 @@ from eventstore.backends.base import Reader
 from eventstore.errors import InvalidInputError
 from eventstore.events import Event, HasSeq
 from eventstore.names import check_name
-from eventstore.times import EARLIEST_US, Clock, When, end_us, format_us, from_us
+from eventstore.times import EARLIEST_US, LATEST_US, Clock, When, end_us, format_us, from_us
 
 TAG_TYPE = "eventstore.tag"
 TAG_NAMESPACE = ".tags"
@@ -24,6 +24,10 @@ class Point(msgspec.Struct, frozen=True):
 
     seq: int
     time_us: int
+
+    def __post_init__(self) -> None:
+        if not EARLIEST_US <= self.time_us <= LATEST_US:
+            raise InvalidInputError("A point's time must be in the years 1 to 9999.")
 
     @property
     def time(self) -> datetime:

@@ -8,6 +8,7 @@ import msgspec
 from eventstore import streams
 from eventstore.errors import InvalidInputError
 from eventstore.events import Event
+from eventstore.log import Log
 from eventstore.names import check_name, check_namespace
 from eventstore.points import At
 from eventstore.projections.caches import Cache
@@ -51,15 +52,19 @@ def project(
     _check_projection(projection)
     if namespace is not None:
         check_namespace(namespace)
-    until = log.seq(at)
-    cache = Cache(log, projection, namespace)
+    return fold(log, projection, namespace, log.seq(at), below=True)
+
+
+def fold(log: Log, projection: Projection[State], namespace: str | None, until: int, *, below: bool) -> State:
+    """Do the work of `project`. Without `below`, it covers exactly one namespace, as our own projections do."""
+    cache = Cache(log, projection, f"{namespace}/" if namespace and below else namespace)
     initial = projection.initial()
     state: Any
     after, state = cache.nearest(until) or (0, initial)
     if namespace is None:
         events = streams.all_events(log, after, until)
     else:
-        events = streams.in_namespace(log, namespace, after, until, below=True)
+        events = streams.in_namespace(log, namespace, after, until, below=below)
     upgrades: Upgrades | None = getattr(projection, "upgrades", None)
     unsaved = 0
     for event in events:
@@ -87,6 +92,8 @@ def _check_projection(projection: object) -> None:
         raise InvalidInputError(f"project takes an instance, not a class: pass {projection.__name__}().")
     if missing := [part for part in ("name", "version", "initial", "apply") if not hasattr(projection, part)]:
         raise InvalidInputError(f"{type(projection).__name__} is no projection: it lacks {', '.join(missing)}.")
+    if hasattr(projection, "dump") != hasattr(projection, "load"):
+        raise InvalidInputError("A projection's dump(state) and load(data) go together: give it both, or neither.")
     check_name(getattr(projection, "name", None), "projection's name")
     if type(getattr(projection, "version", None)) is not int:
         raise InvalidInputError("A projection's version must be a whole number.")

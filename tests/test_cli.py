@@ -9,7 +9,7 @@ import pytest
 
 from eventstore import EventStore, Memory
 from eventstore.tools.cli import main
-from support import COMMAND, PATIENCE_SECONDS, START, cli, cli_json, fill, note, run_command, running
+from support import COMMAND, PATIENCE_SECONDS, ROOT, START, cli, cli_json, fill, note, run_command, running
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_diff_covers_the_store_or_one_namespace(story):
         '  ~ home = "Paris" -> "Oslo"  at seq 4  [by assistant; in run r1; caused by 3]',
         "  + message/000000000003  [c1] Alice (user): I moved to Oslo  at seq 3  [by assistant; in run r1]",
         "users/bob",
-        '  - pet = {"kind": "cat"}',
+        '  - pet = {"kind": "cat"}  at seq 5  [by ops]',
     ]
     [change] = cli_json("diff", story, 2, 0, "-n", "users/bob")
     assert (change["action"], change["before"]["value"], change["after"]) == ("removed", {"kind": "cat"}, None)
@@ -146,7 +146,17 @@ def test_replay_shows_the_store_or_one_namespace_at_a_point(story):
         "2 entries at seq 2 (2026-03-01T23:59:59Z).",
     ]
     assert [entry["value"] for entry in cli_json("replay", story, "-n", "users/alice")] == ["Oslo", "I moved to Oslo"]
-    assert cli("replay", story, "--at", 0, "-n", "x").stdout == "0 entries in namespace 'x' at seq 0.\n"
+    assert cli("replay", story, "--at", 0, "-n", "users/bob").stdout == "0 entries in namespace 'users/bob' at seq 0.\n"
+
+
+@pytest.mark.parametrize("command", [["replay"], ["diff", 0]])
+def test_a_namespace_that_was_never_written_is_a_miss_that_names_those_under_it(story, command):
+    error = cli(command[0], story, *command[1:], "-n", "users", exit_code=1).stderr
+    assert "in namespace 'users'. Under it: users/alice, users/bob." in error
+
+
+def test_since_in_the_future_is_refused_in_the_users_own_words(story):
+    assert "2999-01-01 is in the future" in cli("log", story, "--since", "2999-01-01", exit_code=1).stderr
 
 
 def test_tags_are_made_listed_and_used(story):
@@ -169,9 +179,9 @@ def test_info_and_verify(story):
 
 def test_json_spells_out_what_it_cannot_hold(path):
     with EventStore(path) as store:
-        Memory(store).put("k", [b"\xff", math.nan, -math.inf, START])
+        Memory(store).put("k", [b"\xff", math.nan, -math.inf, START, {"$float": "nan"}])
     expected = [{"$base64": "/w=="}, {"$float": "nan"}, {"$float": "-inf"}, "2026-03-01T12:00:00+00:00"]
-    assert cli_json("get", path, "k")[0]["value"] == expected
+    assert cli_json("get", path, "k")[0]["value"] == [*expected, {"$dict": {"$float": "nan"}}]
 
 
 def test_json_is_utf_8_and_text_is_printable_in_any_locale(path):
@@ -215,12 +225,14 @@ def test_stored_text_cannot_act_on_a_terminal_or_forge_a_line(path):
             ["verify"],
         ),
         *(["put", "k", "{", "--from-json"], ["put", "k", "v", "-n", "a//b"], ["import", "missing.json"]),
+        *(["import", ROOT / "docs" / "demo-chat.jsonl", "--actor", ""],),
     ],
     ids=str,
 )
-def test_only_a_write_that_succeeds_creates_a_store(path, arguments):
-    assert cli(arguments[0], path, *arguments[1:], exit_code=1).stderr.startswith("Error: ")
-    assert not path.exists()
+def test_only_a_write_that_succeeds_creates_a_store(tmp_path, arguments):
+    for path in (tmp_path, tmp_path / "new.mem"):
+        assert cli(arguments[0], path, *arguments[1:], exit_code=1).stderr.startswith("Error: ")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(

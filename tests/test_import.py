@@ -1,5 +1,6 @@
 import json
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,6 +32,11 @@ def said(text, **fields):
 
 def contents(store, conversation=None):
     return [entry.value for entry in Memory(store).messages(conversation)]
+
+
+def conversations(store):
+    names = {entry.conversation for entry in Memory(store).messages()}
+    return sorted("".join(contents(store, name)) for name in names)
 
 
 @pytest.fixture
@@ -108,10 +114,53 @@ def test_different_conversations_that_open_alike_both_go_in_whole(store, load):
     assert contents(store) == ["Be brief.", "first", "Be brief.", "second"]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["s", "sa", "sb"],
+        ["h", "ha", "ha h", "ha hb"],
+        ["a", "ab", "a ab"],
+        ["abc", "ab", "abc"],
+        ["h hab", "ha habc"],
+    ],
+    ids=str,
+)
+def test_unnamed_conversations_are_neither_merged_nor_doubled(store, load, files):
+    for file in files:
+        load(lines(*([said(letter) for letter in word] for word in file.split())))
+    assert conversations(store) == (["sa", "sb"] if files[0] == "s" else sorted(files[-1].split()))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_file_that_keeps_growing_is_always_stored_exactly(store, load, seed):
+    rng, words = random.Random(seed), []
+    for _ in range(25):
+        if not words or rng.random() < 0.3:
+            words.insert(rng.randint(0, len(words)), "")
+        words = [word + rng.choice("ab") if not word or rng.random() < 0.4 else word for word in words]
+        load(lines(*([said(letter) for letter in word] for word in words)))
+        assert conversations(store) == sorted(words)
+
+
+def test_imported_messages_are_recognised_by_their_documented_keys_and_their_content(store, load):
+    piece = "0123456789abcdef"
+    for position, text in enumerate("ab", 1):
+        Memory(store).add_message(text, conversation=f"chat-{piece}", idempotency_key=f"import:{piece}:{position}")
+    assert load(lines(*map(said, "abc"))).added == 1
+    assert [event.idempotency_key for event in store.read(2)] == [f"import:{piece}:3"]
+    assert contents(store, f"chat-{piece}") == ["a", "b", "c"]
+
+
+def test_a_conversations_own_timestamp_is_not_its_messages(store, load):
+    for timestamp, texts in ((1, "ab"), (2, "abc")):
+        result = load(lines({"id": "x", "timestamp": timestamp, "messages": list(map(said, texts))}))
+    assert (contents(store), result.fields_left_out) == (["a", "b", "c"], ["timestamp"])
+
+
 def test_a_later_part_of_a_conversation_may_repeat_earlier_words(store, load):
-    for part in (["hi", "ok"], ["ok", "bye"], ["ok", "bye"]):
+    for part in (["hi", "ok"], ["ok", "bye"], ["hi", "again"], ["ok", "bye"]):
         load(lines(*map(said, part)), conversation="c")
-    assert contents(store, "c") == ["hi", "ok", "ok", "bye"]
+    assert contents(store, "c") == ["hi", "ok", "ok", "bye", "hi", "again"]
 
 
 def test_a_deleted_message_stays_deleted_and_another_namespace_gets_its_own(store, load):
@@ -155,6 +204,8 @@ GOOD = lines(said("fine"))
         ('\n[\n{"role": "user", "content": "a"},\n{"role": }\n]', "Line 4, column 10"),
         (GOOD + '{"role": "user", "content": "a", "content": "b"}', "line 2 .* field 'content' twice"),
         (GOOD + "[" * 100_000, "line 2 is nested too deep"),
+        ('{"role": "user"\n' + GOOD, "Line 1, column 16"),
+        (GOOD + '{"role": "user", "content": "", "n": 1e999}', "1e999 is too large"),
         (GOOD + "5", "Line 2: A message must be an object"),
         (GOOD + lines({"Role": "user"}), "Line 2: A message needs a 'role'.* This has 'Role'"),
         (GOOD + lines({"role": 1, "content": ""}), "Line 2: The role must be a str"),
@@ -169,7 +220,7 @@ GOOD = lines(said("fine"))
         (lines(said("é")).encode("utf-16"), "not UTF-8"),
         (lines(said("é")).encode("cp1252"), "not UTF-8"),
     ],
-    ids=range(22),
+    ids=range(24),
 )
 def test_a_bad_file_is_refused_with_its_place_and_nothing_is_written(store, load, content, message):
     with pytest.raises(InvalidInputError, match=message):
@@ -195,7 +246,7 @@ def test_the_command_reports_what_it_did_and_reads_a_pipe(path, file):
         "Added 5 messages to a, as run r1.",
         "Left out these fields, which stand beside the messages: tools.",
     ]
-    piped = run_command("import", path, "/dev/stdin", "-n", "a", input=lines(*MESSAGES))
+    piped = run_command("import", path, "-", "-n", "a", input=lines(*MESSAGES))
     assert piped.stdout == "Nothing to add: a has the file's 5 messages already.\n"
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pydantic
 import pytest
 
-from eventstore import ClosedError, ConflictError, InvalidInputError, Memory, NewerFormatError
+from eventstore import ClosedError, ConflictError, InvalidInputError, Memory, NewerFormatError, records
 from eventstore.drafts import draft_event
 from eventstore.store import log_of
 from support import START, note, seqs
@@ -67,6 +67,8 @@ def test_a_view_stays_as_it_was_and_cannot_write(memory, clock):
     assert view.at(0).entries() == []
     with pytest.raises(InvalidInputError, match="later than this view"):
         view.at(2)
+    with pytest.raises(InvalidInputError, match="later than this view"):
+        memory.at(2).at(clock.move(days=1))
 
 
 def test_reads_never_append(store, memory):
@@ -91,6 +93,7 @@ def test_diff_compares_resolved_views(memory):
         "retyped": "changed",
     }
     assert (changes["changed"].before.value, changes["changed"].after.value) == (1, 2)
+    assert changes["removed"].deletion == memory.history("removed")[-1]
     assert [(change.key, change.action) for change in memory.diff(7, 6)] == [("added", "removed")]
     assert memory.at(6).diff(5) == memory.diff(5, 6) == [changes["changed"]]
 
@@ -153,6 +156,7 @@ def test_a_batch_goes_in_whole_with_its_reason(store, memory):
     [
         (lambda batch: batch.put("b", 1, expect=9), ConflictError),
         (lambda batch: batch.put("b", {1}), InvalidInputError),
+        (lambda batch: batch.__enter__(), InvalidInputError),
         (lambda batch: 1 / 0, ZeroDivisionError),
     ],
 )
@@ -184,6 +188,20 @@ def test_messages_are_entries_kept_verbatim_and_in_log_order(memory):
     assert (seqs(memory.messages("c1")), seqs(memory.messages(limit=2))) == ([1, 2], [3, 4])
 
 
+def test_a_conversation_is_found_without_reading_the_others_again(store, memory, monkeypatch):
+    first, second = (memory.add_message(text, conversation="short") for text in "ab")
+    Memory(store, "users/alice/child").add_message("not hers", conversation="short")
+    with memory.batch() as batch:
+        for _ in range(500):
+            batch.add_message("filler", conversation="long")
+    memory.delete(second.key)
+    assert (memory.messages("short"), memory.at(2).messages("short")) == ([first], [first, second])
+    decoded, decode = [], records.decode_record
+    monkeypatch.setattr(records, "decode_record", lambda *record: decoded.append(record) or decode(*record))
+    assert (memory.messages("short", limit=20), memory.messages("new")) == ([first], [])
+    assert len(decoded) < 20
+
+
 def test_a_message_can_be_deleted_but_not_changed(memory):
     for number in range(12):
         message = memory.add_message(f"m{number}")
@@ -197,7 +215,14 @@ def test_a_message_can_be_deleted_but_not_changed(memory):
 
 @pytest.mark.parametrize(
     ("content", "fields"),
-    [(5, {}), ("hi", {"role": ""}), ("hi", {"conversation": 1}), ({"role": "user"}, {"role": "tool"}), ([{1}], {})],
+    [
+        (5, {}),
+        ({}, {}),
+        ("hi", {"role": ""}),
+        ("hi", {"conversation": 1}),
+        ({"role": "user"}, {"role": "tool"}),
+        ([{1}], {}),
+    ],
 )
 def test_a_malformed_message_is_refused(memory, content, fields):
     with pytest.raises(InvalidInputError):
@@ -265,6 +290,29 @@ def test_a_model_is_stored_as_plain_data_and_converted_back(memory, kind):
     model.seen = datetime(2020, 1, 1, tzinfo=UTC).replace(tzinfo=None)
     with pytest.raises(InvalidInputError, match=r"value\['seen'\]: it is a datetime without a time zone"):
         memory.put("one", model)
+
+
+def test_a_pydantic_field_with_an_alias_comes_back(memory):
+    class Aliased(pydantic.BaseModel):
+        out: int = pydantic.Field(0, serialization_alias="OUT")
+        both: float = pydantic.Field(0, alias="BOTH")
+
+    memory.put("k", Aliased(out=5, BOTH=6))
+    assert memory.get("k", type=Aliased).value == Aliased(out=5, BOTH=6)
+
+
+@dataclasses.dataclass
+class Loose:
+    anything: object
+
+
+@pytest.mark.parametrize(
+    "held", [{1: "a", "1": "b"}, {1: 2}, bytearray(b"ab"), {1}, Size.LARGE, object()], ids=range(6)
+)
+def test_a_model_that_would_come_back_changed_is_refused(memory, held):
+    memory.put("fine", Loose([(1, 2), float("nan"), Loose("a")]))
+    with pytest.raises(InvalidInputError, match="Cannot store"):
+        memory.put("k", Loose(held))
 
 
 def test_a_memory_needs_a_store_not_a_path():

@@ -151,7 +151,14 @@ def test_upgrades_bring_old_versions_of_an_event_to_the_newest(store):
     assert next(store.read()).data == 1
 
 
-@pytest.mark.parametrize(("projection", "message"), [(Totals, r"pass Totals\(\)"), (object(), "lacks name, version")])
+@pytest.mark.parametrize(
+    ("projection", "message"),
+    [
+        (Totals, r"pass Totals\(\)"),
+        (object(), "lacks name, version"),
+        (type("Half", (Totals,), {"dump": list})(), "both, or neither"),
+    ],
+)
 def test_what_is_no_projection_is_refused(store, projection, message):
     with pytest.raises(InvalidInputError, match=message):
         project(store, projection)

@@ -1,6 +1,7 @@
 """The JSON documents in a file: the one that fills it, or one a line."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -17,10 +18,16 @@ def read_documents(file: TextIO) -> Iterator[tuple[int | None, Any]]:
         return
     try:
         document = parse_json(first[1], first[0])
-    except _Unfinished:
+    except _Unfinished as unfinished:
         rest = file.read(MAX_DOCUMENT_CHARACTERS + 1)
         _refuse_if_huge(rest, "The file is one JSON document of")
-        yield None, parse_json(first[1] + rest, first[0])
+        try:
+            document = parse_json(first[1] + rest, first[0])
+        except InvalidInputError:
+            if rest.startswith("{") and first[1].strip() not in ("[", "{"):  # JSON Lines, with a bad first line
+                raise unfinished from None
+            raise
+        yield None, document
         return
     yield first[0], document
     for number, line in lines:
@@ -42,7 +49,7 @@ def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
 def parse_json(text: str, first_line: int = 1) -> Any:
     """Parse text that begins on `first_line` of its file, naming the place of what is wrong."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_float=_finite)
     except json.JSONDecodeError as error:
         unfinished = error.pos >= len(text.rstrip())
         if unfinished:
@@ -56,6 +63,12 @@ def parse_json(text: str, first_line: int = 1) -> Any:
         raise InvalidInputError(f"The JSON that begins on line {first_line} is nested too deep.") from None
     except ValueError as error:
         raise InvalidInputError(f"The JSON that begins on line {first_line} cannot be read: {error}.") from None
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise ValueError(f"the number {digits:.40} is too large for a float")
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from eventstore.errors import ClosedError
+from eventstore.errors import ClosedError, InvalidInputError
 from eventstore.events import Causes
 from eventstore.log import Log
 from eventstore.projections.memory.entries import Entry
@@ -58,7 +58,9 @@ class MemoryBatch:
         self._add(self._writer.explained(reason, causes).message(message, conversation, timestamp))
 
     def __enter__(self) -> Self:
-        self._writes = self._writes or []
+        if self._writes is not None:
+            raise InvalidInputError("This batch is open already. Batches do not nest.")
+        self._writes = []
         return self
 
     def __exit__(self, exception_type: object, *_: object) -> None:

@@ -69,12 +69,16 @@ class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
 
 
 class Change(msgspec.Struct, frozen=True):
-    """How one key differs between two points. `before` is None if it was added, and `after` if it was removed."""
+    """How one key differs between two points. `before` is None if it was added, and `after` if it was removed.
+
+    `deletion` is the delete that removed it, if it was not that its validity ran out.
+    """
 
     namespace: str
     key: str
     before: Entry | None
     after: Entry | None
+    deletion: Entry | None = None
 
     @property
     def action(self) -> Literal["added", "changed", "removed"]:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from eventstore.drafts import check_causes
 from eventstore.events import Causes
-from eventstore.names import DEFAULT_NAMESPACE, check_name, check_writable_namespace
+from eventstore.names import DEFAULT_NAMESPACE
 from eventstore.projections.memory.batch import MemoryBatch
 from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.view import MemoryView
-from eventstore.projections.memory.writes import Writer, commit, compose_message
+from eventstore.projections.memory.writes import commit, compose_message, make_writer
 from eventstore.store import EventStore, log_of
 from eventstore.times import When
 
@@ -31,13 +30,8 @@ class Memory(MemoryView):
         run: str | None = None,
         causes: Causes = (),
     ) -> None:
-        super().__init__(log_of(store), check_writable_namespace(namespace), None)
-        self._writer = Writer(
-            namespace,
-            actor=None if actor is None else check_name(actor, "actor"),
-            run=None if run is None else check_name(run, "run"),
-            causes=() if causes == () else check_causes(causes),
-        )
+        self._writer = make_writer(namespace, actor, run, None, causes)
+        super().__init__(log_of(store), namespace, None)
 
     def put(
         self,

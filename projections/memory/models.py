@@ -21,7 +21,7 @@ def to_plain(value: Any) -> Any:
         return value
     try:
         plain = _replace_models(value)
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
         raise InvalidInputError(f"Cannot store the value as plain data: {error}.") from error
     check_value(plain, "value")
     return plain
@@ -30,7 +30,7 @@ def to_plain(value: Any) -> Any:
 def from_plain(value: Any, kind: Any, key: str) -> Any:
     try:
         return msgspec.convert(value, kind, str_keys=True, dec_hook=_validate_pydantic)
-    except (msgspec.ValidationError, TypeError) as error:
+    except (msgspec.ValidationError, TypeError, NameError) as error:
         name = getattr(kind, "__name__", kind)
         raise InvalidInputError(f"The value of {key!r} cannot be read as {name}: {error}") from error
 
@@ -54,18 +54,45 @@ def _replace_models(value: Any) -> Any:
         return {key: _replace_models(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return [_replace_models(item) for item in value]
-    if _is_model(value):
-        return msgspec.to_builtins(value, builtin_types=(bytes, datetime), str_keys=True, enc_hook=_dump_pydantic)
-    return value
+    if not _is_model(value):
+        return value
+    kept = bytes, bytearray, memoryview, datetime
+    plain = msgspec.to_builtins(value, builtin_types=kept, str_keys=True, enc_hook=_dump_pydantic)
+    if not _same(value, plain):
+        check_value(plain, "value")
+        if not _same(value, from_plain(plain, type(value), type(value).__name__)):
+            raise ValueError(
+                f"this {type(value).__name__} would come back changed. Give exact types to its fields that hold "
+                "sets, enums or dicts with other keys than text, or store a dict"
+            )
+    return plain
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Compare by content: a model as its fields, a tuple as a list, and NaN as equal to itself."""
+    one, other = _fields(one), _fields(other)
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(item, other[key]) for key, item in one.items())
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(one == other or (one != one and other != other))
+
+
+def _fields(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return dict(value) if _is_model(value) else value
 
 
 def _dump_pydantic(value: Any) -> Any:
     if hasattr(value, "model_dump"):
-        return value.model_dump(by_alias=True, round_trip=True)
+        return value.model_dump(by_alias=False, round_trip=True)
     raise TypeError(f"it holds a {type(value).__name__}. Convert that field to text or numbers")
 
 
 def _validate_pydantic(kind: type, value: Any) -> Any:
     if hasattr(kind, "model_validate"):
-        return kind.model_validate(value, strict=False)
+        return kind.model_validate(value, strict=False, by_name=True)
     raise TypeError(f"{kind.__name__} is no dataclass, Struct or pydantic model")

@@ -14,9 +14,10 @@ from eventstore.log import Log
 from eventstore.names import check_name
 from eventstore.points import At, Point
 from eventstore.projections.memory import resolution
-from eventstore.projections.memory.entries import MESSAGE_PREFIX, Change, Entry, entry_of, is_memory_event
+from eventstore.projections.memory.conversations import message_keys
+from eventstore.projections.memory.entries import DELETE, MESSAGE_PREFIX, Change, Entry, entry_of, is_memory_event
 from eventstore.projections.memory.models import from_plain
-from eventstore.times import When, end_us
+from eventstore.times import When, end_us, format_us
 from eventstore.values import canonical
 
 _Resolver = Callable[[Reader, bytes], Event | None]
@@ -64,12 +65,15 @@ class MemoryView:
         """Return the messages in log order: all or those of one conversation, and with `limit`, the last ones."""
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInputError(f"limit must be 0 or more, not {limit!r}.")
-        newest_first = (
-            entry
-            for entry in self._live(self._resolver(None), MESSAGE_PREFIX, reverse=True)
-            if entry.message is not None and conversation in (None, entry.conversation)
-        )
-        return list(islice(newest_first, limit))[::-1]
+        point = self.point
+        resolve = self.at(point)._resolver(None)
+        if conversation is None:
+            newest_first = self._live(resolve, MESSAGE_PREFIX, reverse=True)
+        else:
+            keys = message_keys(self._log, self._namespace, check_name(conversation, "conversation"), point.seq)
+            events = (self._log.read(resolve, indexes.slot_of(self._namespace, key)) for key in keys)
+            newest_first = (entry_of(event) for event in events if event)
+        return list(islice((entry for entry in newest_first if entry.message is not None), limit))[::-1]
 
     def history(self, key: str | None = None) -> list[Entry]:
         """Return every write to a key, or to the whole namespace, oldest first. Deletions have `deleted` set."""
@@ -85,21 +89,34 @@ class MemoryView:
 
         A key that ends up with the value that it began with is no change.
         """
-        first, second = self.at(start), self if end is None else self.at(end)
+        first, second = self.at(start), self.at(self.point if end is None else end)
         before = {entry.key: entry for entry in first.entries()}
         after = {entry.key: entry for entry in second.entries()}
-        changes = (Change(self._namespace, key, before.get(key), after.get(key)) for key in sorted(before | after))
-        return [change for change in changes if _differs(change.before, change.after)]
+        changes = []
+        for key in sorted(before | after):
+            old, new = before.get(key), after.get(key)
+            if old and not new:
+                changes.append(Change(self._namespace, key, old, None, second._deletion(key, first.point.seq)))
+            elif not (old and new and (old.seq == new.seq or canonical(old.value) == canonical(new.value))):
+                changes.append(Change(self._namespace, key, old, new))
+        return changes
 
     def at(self, point: At) -> "MemoryView":
         """Return the memory as it was at a seq, a time or a tag. It has every read method, and no write method."""
-        pinned = self._log.point(point)
-        if self._point and pinned.seq > self._point.seq:
-            raise InvalidInputError(f"Point {pinned.seq} is later than this view, which ends at {self._point.seq}.")
+        pinned = self.point if point is None else self._log.point(point)
+        if self._point and (pinned.seq > self._point.seq or pinned.time_us > self._point.time_us):
+            raise InvalidInputError(
+                f"That point is later than this view, which ends at seq {self._point.seq}, "
+                f"{format_us(self._point.time_us)}."
+            )
         return MemoryView(self._log, self._namespace, pinned)
 
     def __repr__(self) -> str:
         return f"<memory of {self._namespace!r}{f' at {self._point.seq}' if self._point else ''}>"
+
+    def _deletion(self, key: str, after: int) -> Entry | None:
+        events = streams.of_key(self._log, self._namespace, key, after, self.point.seq, reverse=True)
+        return next((entry_of(event) for event in events if event.type == DELETE), None)
 
     def _resolver(self, valid_at: When | None) -> _Resolver:
         point, clock = self.point, self._log.clock
@@ -130,9 +147,3 @@ class MemoryView:
             if slot is None:
                 return
             limit = min(2 * limit, SCAN_ROWS // 4)
-
-
-def _differs(before: Entry | None, after: Entry | None) -> bool:
-    if before is None or after is None:
-        return True
-    return before.seq != after.seq and canonical(before.value) != canonical(after.value)

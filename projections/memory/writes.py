@@ -11,7 +11,7 @@ from eventstore.drafts import Draft, check_causes, check_expected_seq, draft_eve
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.events import Causes, NewEvent
 from eventstore.log import Log
-from eventstore.names import check_name
+from eventstore.names import check_name, check_text, check_writable_namespace
 from eventstore.points import Point
 from eventstore.projections.memory import resolution
 from eventstore.projections.memory.entries import (
@@ -115,6 +115,17 @@ class Writer(msgspec.Struct, frozen=True):
         return [is_as_expected]
 
 
+def make_writer(namespace: str, actor: str | None, run: str | None, reason: str | None, causes: Causes = ()) -> Writer:
+    """Return a writer, or refuse it now rather than at its first write."""
+    return Writer(
+        check_writable_namespace(namespace),
+        None if actor is None else check_name(actor, "actor"),
+        None if run is None else check_name(run, "run"),
+        None if reason is None else check_text(reason, "reason"),
+        () if causes == () else check_causes(causes),
+    )
+
+
 def compose_message(content: Any, **fields: Any) -> dict[str, Any]:
     """Return a chat message from its content and its other fields, or from a whole message, left as it is."""
     given = {name: value for name, value in fields.items() if value is not None}
@@ -122,6 +133,8 @@ def compose_message(content: Any, **fields: Any) -> dict[str, Any]:
         if name in given:
             check_name(given[name], what)
     if type(content) is dict:
+        if not content:
+            raise InvalidInputError("A dict is taken as the whole message, and this one is empty.")
         if clash := [name for name in given if content.get(name, given[name]) != given[name]]:
             raise InvalidInputError(f"The message has a {clash[0]!r} already, and another one was passed with it.")
         return content | given

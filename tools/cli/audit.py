@@ -15,6 +15,7 @@ from eventstore.tools.cli.memory import miss, view_of
 from eventstore.tools.cli.output import (
     brief,
     count,
+    escape,
     print_json,
     say,
     show_origin,
@@ -66,8 +67,7 @@ def log(
     if since is not None and after is not None:
         raise click.UsageError("Give --since or --after, not both.")
     with EventStore(path, readonly=True) as store, suppress(*([KeyboardInterrupt] if follow else [])):
-        since_us = EARLIEST_US if since is None else start_us(since)
-        start = from_us(since_us - 1) if since_us > EARLIEST_US else 0 if after is None else after
+        start = _just_before(store, since) if since is not None else 0 if after is None else after
         if follow:
             events = store.follow(start, namespace=namespace, key=key, type=type, actor=actor, run=run)
         else:
@@ -124,9 +124,12 @@ def diff(path: str, start: str, end: str | None, namespace: str | None, as_json:
         first, second = store.point(start), store.point(end)
         memories = _memories(store, namespace, max(first, second, key=lambda point: point.seq))
         changes = chain.from_iterable(memory.diff(first, second) for memory in memories)
-        if not _print_by_namespace(changes, as_json) and not as_json:
-            place = "" if namespace is None else f" in namespace {namespace!r}"
-            say(f"No difference{place} between seq {first.seq} and seq {second.seq}.")
+        if _print_by_namespace(changes, as_json):
+            return
+        _require_namespace(store, namespace)
+    if not as_json:
+        place = "" if namespace is None else f" in namespace {namespace!r}"
+        say(f"No difference{place} between seq {first.seq} and seq {second.seq}.")
 
 
 @click.command()
@@ -146,10 +149,26 @@ def replay(path: str, namespace: str | None, at: str | None, valid_at: str | Non
         views = (memory.at(point) for memory in _memories(store, namespace, point))
         entries = chain.from_iterable(sorted(view.entries(valid_at=valid_at), key=_facts_first) for view in views)
         shown = _print_by_namespace(entries, as_json)
+        if not shown:
+            _require_namespace(store, namespace)
     if not as_json:
         place = "" if namespace is None else f" in namespace {namespace!r}"
         when = f" ({show_time(point.time)})" if point.time_us > EARLIEST_US else ""
         say(f"{count(shown, 'entry', 'entries')}{place} at seq {point.seq}{when}.")
+
+
+def _just_before(store: EventStore, since: str) -> Point:
+    since_us = start_us(since)
+    if since_us > store.point().time_us:
+        store.point(since)  # It refuses the future, in the user's own words.
+    return store.point(from_us(since_us - 1) if since_us > EARLIEST_US else 0)
+
+
+def _require_namespace(store: EventStore, namespace: str | None) -> None:
+    """An empty answer for a namespace that never had an event is more likely a slip than an answer."""
+    if namespace is not None and namespace not in (found := store.namespaces(namespace)):
+        below = f" Under it: {', '.join(found[:5])}{' and more' if len(found) > 5 else ''}." if found else ""
+        raise click.ClickException(escape(f"Nothing was ever written in namespace {namespace!r}.{below}"))
 
 
 def _memories(store: EventStore, namespace: str | None, point: Point) -> Iterator[Memory]:
@@ -180,10 +199,11 @@ def _entry_line(entry: Entry) -> str:
 
 
 def _change_line(change: Change) -> str:
+    write = change.after or change.deletion
+    origin = f"  at seq {write.seq}{show_origin(write)}" if write else ""
     if change.after is None:
         assert change.before is not None
-        return f"- {_entry_line(change.before)}"
-    origin = f"  at seq {change.after.seq}{show_origin(change.after)}"
+        return f"- {_entry_line(change.before)}{origin}"
     if change.before is None:
         return f"+ {_entry_line(change.after)}{origin}"
     return f"~ {change.key} = {show_value(change.before)} -> {show_value(change.after)}{origin}"

@@ -3,7 +3,6 @@
 import click
 
 from eventstore import EventStore
-from eventstore.names import check_writable_namespace
 from eventstore.tools.cli import options
 from eventstore.tools.cli.output import count, print_json, say
 
@@ -15,24 +14,27 @@ from eventstore.tools.cli.output import count, print_json, say
 @click.option("--conversation", metavar="NAME", help="A name for the file's conversation, if it has none.")
 @options.who_and_why
 @options.as_json
-def import_file(path: str, file: str, namespace: str, as_json: bool, **details: str | None) -> None:
+def import_file(
+    path: str, file: str, namespace: str, conversation: str | None, as_json: bool, **details: str | None
+) -> None:
     """Add the messages of a chat file.
 
-    FILE is OpenAI-style JSON or JSON Lines, with a message or a conversation a line. It is checked to its end
+    FILE is OpenAI-style JSON or JSON Lines, with a message or a conversation a line, or - for standard
+    input. It is checked to its end
     before anything is written, and importing it again adds only what is missing. Creates the store if there
     is none.
 
     \b
       eventstore import agent.mem chat.jsonl -n users/alice
     """
-    from eventstore.tools.importers.chat import import_checked  # Other commands should not wait for these.
+    from eventstore.tools.importers.chat import import_checked, import_writer  # Other commands start faster so.
     from eventstore.tools.importers.chat_file import ChatFile
 
-    check_writable_namespace(namespace)
+    writer = import_writer(namespace, **details)
     with options.progress_bar("Checking") as progress:
-        chat = ChatFile(file, conversation=details.pop("conversation"), progress=progress)
+        chat = ChatFile("/dev/stdin" if file == "-" else file, conversation=conversation, progress=progress)
     with chat, EventStore(path) as store, options.progress_bar("Importing") as progress:
-        result = import_checked(store, chat, namespace, progress=progress, **details)
+        result = import_checked(store, chat, writer, progress)
     if as_json:
         print_json(result)
         return

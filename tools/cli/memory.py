@@ -1,12 +1,11 @@
 """Commands on one entry: put, get and delete."""
 
-import os
 import sys
 from typing import Any
 
 import click
 
-from eventstore import Entry, EventStore, InvalidInputError, Memory, MemoryView
+from eventstore import Entry, EventStore, InvalidInputError, Memory, MemoryView, NotAStoreError
 from eventstore.tools.cli import options
 from eventstore.tools.cli.output import escape, print_json, say, to_json
 from eventstore.tools.json_input import parse_json
@@ -51,9 +50,12 @@ def put(
     def write(store: EventStore) -> Entry:
         return Memory(store, namespace, actor=actor, run=run).put(key, data, **details)
 
-    if not os.path.exists(path):
+    try:
+        store = EventStore(path, create=False)
+    except NotAStoreError:
         write(EventStore.in_memory())  # A write that is refused should not leave an empty store behind.
-    with EventStore(path) as store:
+        store = EventStore(path)
+    with store:
         entry = write(store)
     print_json(entry) if as_json else say(f"Put {key} in {namespace} at seq {entry.seq}.")
 
@@ -119,6 +121,8 @@ def miss(key: str | None, namespace: str, at: str | None = None, valid_at: str |
 
 
 def _read_standard_input() -> str:
+    if sys.stdin is None:
+        raise InvalidInputError("Standard input is closed.")
     content = sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
     if len(content) > MAX_EVENT_BYTES:
         raise InvalidInputError(f"The value takes {TOO_LARGE}.")

@@ -26,9 +26,9 @@ _JSON_FIELDS: dict[type, tuple[str, ...]] = {
     ),
     Entry: (
         *("namespace", "key", "value", "seq", "time", "kind", "deleted", *_WRITTEN),
-        *("valid_from", "valid_until", "conversation", "role", "author", "message"),
+        *("valid_from", "valid_until", "stated_from", "conversation", "role", "author", "message"),
     ),
-    Change: ("namespace", "key", "action", "before", "after"),
+    Change: ("namespace", "key", "action", "before", "after", "deletion"),
     Point: ("seq", "time"),
 }
 
@@ -71,7 +71,9 @@ def show_value(entry: Entry) -> str:
 
 
 def show_validity(entry: Entry) -> str:
-    start = f" from {show_time(entry.stated_from)}" if entry.stated_from and entry.message is None else ""
+    if entry.message is not None:
+        return f"  (sent {show_time(entry.stated_from)})" if entry.stated_from else ""
+    start = f" from {show_time(entry.stated_from)}" if entry.stated_from else ""
     end = f" until {show_time(entry.valid_until)}" if entry.valid_until else ""
     return f"  (valid{start}{end})" if start or end else ""
 
@@ -95,7 +97,8 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def _plain(value: Any) -> Any:
     """JSON has no bytes and no NaN. They are spelled out, so that they cannot pass for text or null."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        fields = {key: _plain(item) for key, item in value.items()}
+        return {"$dict": fields} if len(fields) == 1 and fields.keys() <= {"$base64", "$float", "$dict"} else fields
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, msgspec.Struct):

@@ -2,20 +2,18 @@
 
 import os
 import tempfile
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Self
 
 import msgspec
-from blake3 import blake3
 
 from eventstore.backends.files import refusals
 from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
+from eventstore.tools.importers.chat_matching import extend
 from eventstore.tools.importers.chat_shapes import ChatMessage, ChatShapes
 from eventstore.tools.json_input import read_documents
 from eventstore.usage import Progress
-from eventstore.values import canonical
 
 BATCH_MESSAGES = 1000
 BATCH_BYTES = 4 * 1024 * 1024
@@ -23,37 +21,35 @@ BATCH_BYTES = 4 * 1024 * 1024
 _SPOOL_IN_MEMORY_BYTES = 32 * 1024 * 1024
 
 
-def digest(*parts: object) -> bytes:
-    return blake3(b"M" + canonical(parts)).digest(16)
+Placed = tuple[int, int, ChatMessage]  # a message's piece, its position there, and itself
 
 
 class ChatFile:
     """The file's messages wait in a spool, so a pipe works, and a file that changes meanwhile does no harm.
 
-    Each message gets an id within its conversation. With a timestamp, it is known by its time and fields, and by
-    how many like it came before. Without one, it is known by all that came before it: a second "ok" is then never
-    mistaken for the first, though an edit in the middle makes the messages after it new.
+    `conversation` names the file's one unnamed conversation. `pieces` has the digests by which they are matched.
     """
 
     def __init__(
         self, path: str | os.PathLike[str], *, conversation: str | None = None, progress: Progress | None = None
     ) -> None:
         self.message_count = 0
-        self.ids: dict[str | int, list[bytes]] = defaultdict(list)
+        self.pieces: list[list[bytes]] = []
+        self.conversations: set[str | int] = set()
+        self._name = None if conversation is None else check_name(conversation, "conversation")
         self._chunk_sizes: list[int] = []
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES)  # noqa: SIM115 (closed with this object)
         try:
             self.fields_left_out = self._read(path, progress)
-            self.names = self._known_names(conversation)
         except BaseException:
             self.close()
             raise
 
-    def chunks(self) -> Iterator[list[tuple[bytes, ChatMessage]]]:
-        """Yield the messages with their ids, in lists small enough for one batch."""
+    def chunks(self) -> Iterator[list[Placed]]:
+        """Yield the messages in lists that are small enough for one batch."""
         self._spool.seek(0)
         for size in self._chunk_sizes:
-            yield msgspec.msgpack.decode(self._spool.read(size), type=list[tuple[bytes, ChatMessage]])
+            yield msgspec.msgpack.decode(self._spool.read(size), type=list[Placed])
 
     def close(self) -> None:
         self._spool.close()
@@ -69,7 +65,7 @@ class ChatFile:
         try:
             with refusals(f"read {path}"), open(path, encoding="utf-8-sig") as file:
                 file_size = os.fstat(file.fileno()).st_size
-                for chunk in _in_chunks(self._identify(shapes.messages(read_documents(file)))):
+                for chunk in _in_chunks(self._place(shapes.messages(read_documents(file)))):
                     with refusals(f"write to a temporary file in {tempfile.gettempdir()}"):
                         self._chunk_sizes.append(self._spool.write(chunk))
                     if progress and file.seekable():
@@ -80,32 +76,28 @@ class ChatFile:
             raise InvalidInputError(f"Cannot import {path}. {error}") from None
         if not self.message_count:
             raise InvalidInputError(f"Cannot import {path}. It holds no messages.")
+        unnamed = sum(isinstance(conversation, int) for conversation in self.conversations)
+        if self._name and unnamed != 1:
+            raise InvalidInputError(
+                f"Cannot import {path} as {self._name!r}. It has {unnamed} unnamed conversations, not exactly one."
+            )
         return sorted(shapes.fields_left_out)
 
-    def _known_names(self, given: str | None) -> dict[str | int, str]:
-        names: dict[str | int, str] = {name: name for name in self.ids if isinstance(name, str)}
-        if given is None:
-            return names
-        unnamed = [number for number in self.ids if number not in names]
-        if check_name(given, "conversation") in names or len(unnamed) != 1:
-            raise InvalidInputError(
-                "A conversation's name can be given only for a file with exactly one unnamed conversation, and "
-                f"must differ from the file's own. This file has {len(unnamed)} unnamed and {len(names)} named."
-            )
-        return names | {unnamed[0]: given}
-
-    def _identify(self, messages: Iterable[ChatMessage]) -> Iterator[tuple[bytes, ChatMessage]]:
-        seen: Counter[bytes] = Counter()
+    def _place(self, messages: Iterable[ChatMessage]) -> Iterator[Placed]:
+        piece_of: dict[str | int, int] = {}
         for item in messages:
-            ids = self.ids[item.conversation]
-            if item.timestamp:
-                content = digest(item.message, item.timestamp)
-                seen[place := digest(item.conversation, content)] += 1
-                ids.append(digest(content, seen[place]))
-            else:
-                ids.append(digest(ids[-1] if ids else None, item.message))
             self.message_count += 1
-            yield ids[-1], item
+            self.conversations.add(item.conversation)
+            if self._name and isinstance(item.conversation, int):
+                item.conversation = self._name
+            number = len(self.pieces)
+            if not (item.timestamp and isinstance(item.conversation, str)):
+                number = piece_of.setdefault(item.conversation, number)
+            if number == len(self.pieces):
+                self.pieces.append([])
+            piece = self.pieces[number]
+            piece.append(extend(piece[-1] if piece else None, item))
+            yield number, len(piece), item
 
 
 def _in_chunks(items: Iterable[object]) -> Iterator[bytes]:

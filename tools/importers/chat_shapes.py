@@ -50,7 +50,7 @@ class ChatShapes:
             if type(item) is list:
                 item = {"messages": item}
             if type(item) is not dict or "messages" not in item or "role" in item:
-                yield _message(item, conversation, None)
+                yield _message(item, conversation)
                 return
             if type(item["messages"]) is not list:
                 raise InvalidInputError("Its 'messages' must be an array.")
@@ -58,17 +58,16 @@ class ChatShapes:
             messages = fields.pop("messages")
             self._unnamed += 1
             conversation = _take_name(fields, (*_CONVERSATION_FIELDS, "id")) or self._unnamed
-            timestamp = _time(fields.pop("timestamp", None))
             self.fields_left_out.update(fields)
             outer = place
             for number, message in enumerate(messages, 1):
                 place = [*outer, f"message {number}"]
-                yield _message(message, conversation, timestamp)
+                yield _message(message, conversation)
         except InvalidInputError as error:
             raise InvalidInputError(f"{', '.join(place).capitalize() or 'The document'}: {error}") from None
 
 
-def _message(item: Any, conversation: str | int, timestamp: datetime | None) -> ChatMessage:
+def _message(item: Any, conversation: str | int) -> ChatMessage:
     if type(item) is not dict:
         raise InvalidInputError(f"A message must be an object with a 'role' and a 'content', not {item!r:.40}.")
     if "role" not in item:
@@ -81,7 +80,7 @@ def _message(item: Any, conversation: str | int, timestamp: datetime | None) -> 
         raise InvalidInputError(f"The 'content' must be text, null or an array of parts, not {item['content']!r:.40}.")
     message = dict(item)
     conversation = _take_name(message, _CONVERSATION_FIELDS) or conversation
-    timestamp = _time(message.pop("timestamp", None)) or timestamp
+    timestamp = _time(message.pop("timestamp", None))
     check_value(message, "message")
     if len(encode_body(message)) > MAX_EVENT_BYTES - _ROOM_FOR_THE_REST_BYTES:
         raise InvalidInputError(f"With its event's other fields, the message may take {TOO_LARGE}.")
