@@ -34,7 +34,7 @@ class Batch:
 
         Raises if the batch is refused. It writes nothing, so a refusal leaves the transaction fit for others.
         """
-        earlier = self._committed_attempt(reader) or self._first_result(reader)
+        earlier = self.committed_attempt(reader) or self._first_result(reader)
         if earlier:
             return earlier, []
         for (namespace, key), expected in (self._expect or {}).items():
@@ -45,8 +45,8 @@ class Batch:
         self._attempt, rows = self._chain(reader, last, time_us)
         return self._attempt, rows
 
-    def _committed_attempt(self, reader: Reader) -> list[Event]:
-        """A thread that was interrupted while committing for others cannot tell them how far it got."""
+    def committed_attempt(self, reader: Reader) -> list[Event]:
+        """Return the events if they are in already: a thread that was interrupted cannot tell how far it got."""
         if self._attempt:
             record = reader.get(records.record_key(self._attempt[-1].seq))
             if record and records.stated_hash(record) == self._attempt[-1].hash:

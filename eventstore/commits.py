@@ -9,7 +9,7 @@ import threading
 import time
 
 from eventstore import forks, lookups
-from eventstore.backends.base import Backend, Writer
+from eventstore.backends.base import OWN_APPEND, Backend, Writer
 from eventstore.batches import Batch, write_events
 from eventstore.errors import EventStoreError, LockTimeoutError
 from eventstore.events import Event
@@ -19,10 +19,11 @@ _Outcome = list[Event] | EventStoreError
 
 
 class _Request:
-    __slots__ = ("batch", "outcome", "taken")
+    __slots__ = ("batch", "outcome", "taken", "thread")
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
+        self.thread = threading.get_ident()
         self.taken = False  # by a transaction, after which it is too late to time out
         self.outcome: _Outcome | None = None  # set once that transaction is durable
 
@@ -39,8 +40,7 @@ class CommitQueue:
         request = _Request(batch)
         try:
             if self._wait_to_lead(request, deadline):
-                for served, outcome in self._backend.write(self._add_waiting, deadline):
-                    served.outcome = outcome
+                self._lead(request, deadline)
         finally:
             with self._mutex:
                 try:
@@ -69,6 +69,8 @@ class CommitQueue:
     def _wait_to_lead(self, request: _Request, deadline: float) -> bool:
         """Return False if another thread has committed the request meanwhile."""
         with self._mutex:
+            if self._leader and self._leader.thread == request.thread:
+                raise LockTimeoutError(OWN_APPEND)
             self._waiting[request] = None
             while request.outcome is None:
                 if self._leader is None:
@@ -80,6 +82,15 @@ class CommitQueue:
                     raise LockTimeoutError
                 self._changed.wait(seconds_left if seconds_left > 0 else None)
             return False
+
+    def _lead(self, request: _Request, deadline: float) -> None:
+        try:
+            for served, outcome in self._backend.write(self._add_waiting, deadline):
+                served.outcome = outcome
+        except LockTimeoutError:
+            if not (request.taken and (events := self._backend.read(request.batch.committed_attempt))):
+                raise
+            request.outcome = events
 
     def _leave(self, request: _Request) -> None:
         self._waiting.pop(request, None)

@@ -8,9 +8,9 @@ from eventstore.backends.base import Arguments, Backend, Caches, Reader, T
 from eventstore.batches import Batch, Guard
 from eventstore.commits import CommitQueue
 from eventstore.drafts import Draft, Expectations
-from eventstore.errors import ClosedError, InvalidInputError, ReadOnlyError
+from eventstore.errors import ClosedError, ReadOnlyError
 from eventstore.events import Event
-from eventstore.times import Clock
+from eventstore.times import Clock, check_seconds
 
 _LAST_ERASURE_KEY = b"mlast_erasure"
 _LONGEST_WAIT_SECONDS = 1e9  # Locks refuse a timeout of infinity.
@@ -25,12 +25,12 @@ class Log:
         readonly: bool,
         lock_timeout_seconds: float,
     ) -> None:
-        if not isinstance(lock_timeout_seconds, int | float) or not lock_timeout_seconds >= 0:
-            raise InvalidInputError(f"lock_timeout_seconds must be 0 or more, not {lock_timeout_seconds!r}.")
         self.clock = clock
         self.readonly = readonly
         self.closed = False
-        self._lock_timeout_seconds = min(lock_timeout_seconds, _LONGEST_WAIT_SECONDS)
+        self._lock_timeout_seconds = min(
+            check_seconds(lock_timeout_seconds, "lock_timeout_seconds"), _LONGEST_WAIT_SECONDS
+        )
         self._backend = open_backend(self)
         self._commits = CommitQueue(self._backend, clock)
 

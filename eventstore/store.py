@@ -16,7 +16,7 @@ from eventstore.log import Log
 from eventstore.names import check_namespace, is_under
 from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
 from eventstore.queries import Query
-from eventstore.times import make_clock
+from eventstore.times import check_seconds, make_clock
 from eventstore.usage import Info, Progress, survey
 
 DEFAULT_LOCK_TIMEOUT_SECONDS = 30.0
@@ -27,7 +27,7 @@ class EventStore:
 
     Any number of threads and processes on one host may use one store, also after a fork. The folder is created
     unless `create=False` or `readonly=True`. `clock` returns an aware datetime, and replaces the system's.
-    An append waits up to `lock_timeout_seconds` for other writers; reads wait for nobody.
+    An append waits up to `lock_timeout_seconds` for other writers.
     """
 
     def __init__(
@@ -128,6 +128,8 @@ class EventStore:
         timeout_seconds: float | None = None,
     ) -> Iterator[Event]:
         """Like `read`, then wait for new events, until the store is closed or none came for `timeout_seconds`."""
+        if timeout_seconds is not None:
+            check_seconds(timeout_seconds, "timeout_seconds")
         return Query(namespace, key, type, actor, run).follow(self._log, self._log.seq(after), timeout_seconds)
 
     def point(self, at: At | None = None) -> Point:
@@ -146,6 +148,8 @@ class EventStore:
     ) -> Point:
         """Name a point (by default, now) for good. A seq inside a batch moves on to the batch's end."""
         points.check_tag_name(name)
+        if isinstance(at, Point):
+            self._log.point(at.time)  # Anyone can make a Point, and a tag is for good: this refuses the future.
         point = self._log.read(points.end_of_batch, self._log.point(at))
 
         def name_is_free(reader: Reader, _: int) -> bool:

@@ -14,6 +14,7 @@ from blake3 import blake3
 
 from eventstore import indexes, lookups, records
 from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Arguments, Reader, Row, T, walk
+from eventstore.errors import IntegrityError
 from eventstore.events import Event
 from eventstore.names import is_under
 
@@ -109,6 +110,8 @@ def _load(source: Source, runs: Iterable[_Run], reverse: bool) -> Iterator[Event
                     older, newer = (event, previous) if reverse else (previous, event)
                     if newer.prev_hash != older.hash:
                         raise records.damaged(newer.seq, f"does not follow from event {older.seq}")
+                elif previous is not None and (seq - previous.seq) * step <= 0:
+                    raise IntegrityError(f"An index is damaged: it lists event {seq} twice, or out of order.", seq)
                 yield event
                 previous = event
         limit = min(4 * limit, SCAN_ROWS)

@@ -32,10 +32,18 @@ def format_us(time_us: int) -> str:
     return from_us(time_us).isoformat().replace("+00:00", "Z")
 
 
+def check_seconds(seconds: object, what: str) -> float:
+    if not isinstance(seconds, int | float) or not seconds >= 0:
+        raise InvalidInputError(f"{what} must be a number from 0, not {seconds!r}.")
+    return seconds
+
+
 def make_clock(function: Callable[[], datetime] | None) -> Clock:
     """Return the system's clock, or the caller's with its answers checked."""
     if function is None:
         return lambda: time.time_ns() // 1000
+    if not callable(function):
+        raise InvalidInputError(f"The clock must be a function that returns a datetime, not {function!r}.")
 
     def clock() -> int:
         moment = function()

@@ -169,6 +169,21 @@ def test_a_commit_undone_by_one_bit_of_a_meta_page_is_noticed(path):
     assert verdicts(path)["head"] == "failed"
 
 
+@pytest.mark.parametrize("position", [16, 20, 41, 43, 44, 45, 92, 93, 139, 143])
+def test_a_damaged_meta_page_is_reported_and_refused_before_lmdb_believes_it(path, position):
+    data_file(path).write_bytes(flipped(data_file(fill(path, 30)).read_bytes(), position, 4))
+    assert "meta page" in check_health(path).faults[0].message
+    with pytest.raises(IntegrityError, match="meta page"):
+        EventStore(path)
+
+
+def test_an_index_that_lists_an_event_twice_is_never_served(path):
+    with raw_rows(fill(path, 10)) as rows:
+        rows.put(indexes.runs_in("default") + (5).to_bytes(8), (6).to_bytes(8))
+    with EventStore(path) as store, pytest.raises(IntegrityError, match="twice"):
+        list(store.read(namespace="default"))
+
+
 def test_an_older_data_file_put_back_is_refused_until_the_loss_is_accepted(path, tmp_path):
     shutil.copy(data_file(fill(path, 10)), tmp_path / "old")
     with EventStore(path) as store:
@@ -263,6 +278,7 @@ def test_a_healthy_file_that_ends_before_its_last_page_opens(path):
         txn.put(b"a", bytes(400_000))
         txn.delete(b"a")
     volume = Volume(str(data_file(path).parent), writable=False)
+    volume.open()
     missing = volume.missing_bytes()
     volume.close()
     assert missing > 0

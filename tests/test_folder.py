@@ -18,7 +18,18 @@ from eventstore import (
     ReadOnlyError,
     check_health,
 )
-from support import data_file, fill, note, python_command, run_command, run_python, running, seqs
+from support import (
+    START,
+    data_file,
+    fill,
+    note,
+    python_command,
+    run_command,
+    run_python,
+    running,
+    seqs,
+    writer_lock_held,
+)
 
 # root ignores permissions, unless it gives up that privilege.
 OBEYING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
@@ -120,6 +131,19 @@ def test_what_is_no_path_is_refused(path):
         EventStore(path)
 
 
+@pytest.mark.parametrize("options", [{"clock": START}, {"lock_timeout_seconds": "1"}, {"lock_timeout_seconds": -1}])
+def test_bad_options_are_refused_before_anything_is_created(path, options):
+    with pytest.raises(InvalidInputError):
+        EventStore(path, **options)
+    assert not path.exists()
+
+
+def test_another_programs_store_json_makes_no_store(tmp_path):
+    (tmp_path / "store.json").write_text('{"shop": "open"}')
+    with pytest.raises(NotAStoreError, match="another program's"):
+        EventStore(tmp_path)
+
+
 def test_a_newer_format_is_refused_by_name(path):
     replace_manifest(fill(path, 1), format=2, volume={"of another": "shape"})
     for use in (EventStore, check_health):
@@ -131,7 +155,7 @@ def test_a_newer_format_is_refused_by_name(path):
 def test_a_store_that_lost_a_file_is_not_made_anew(path, lost):
     (fill(path, 1) / lost).unlink()
     before = everything_in(path)
-    with pytest.raises(IntegrityError, match="Restore it"):
+    with pytest.raises(IntegrityError, match="Restore .* from a copy"):
         EventStore(path)
     assert not check_health(path).ok
     assert everything_in(path) == before
@@ -250,6 +274,12 @@ def test_a_read_only_folder_can_be_read_and_verified_and_refuses_writes(locked_d
         refused = run_command("put", target, "home", "Oslo", prefix=OBEYING_PERMISSIONS)
         assert (refused.returncode, "Permission denied" in refused.stderr) == (1, True)
     assert everything_in(locked_down) == before
+
+
+def test_a_reader_without_the_right_to_write_waits_for_the_writer_lock(locked_down):
+    code = "import eventstore.backends.volume as v; v._LOCKLESS_WAIT_SECONDS = 0.05; EventStore(path, readonly=True)"
+    with writer_lock_held(locked_down), running(OBEYING_PERMISSIONS + python_command(code, locked_down)) as reader:
+        assert "Timed out waiting for a writer" in reader.stderr.read()
 
 
 def test_a_reader_without_the_right_to_write_is_safe_beside_a_writer(locked_down):

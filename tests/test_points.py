@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
 
-from eventstore import ConflictError, InvalidInputError
+from eventstore import ConflictError, InvalidInputError, Point
 from support import START, note, seqs
 
 
@@ -84,6 +84,13 @@ def test_a_tag_lands_on_the_end_of_its_batch(days):
     days.tag("nothing", 0)
     days.tag("second day", "2026-03-02")
     assert {name: point.seq for name, point in days.tags().items()} == {"first": 2, "nothing": 0, "second day": 3}
+
+
+def test_a_point_made_by_hand_cannot_tag_the_future(days):
+    with pytest.raises(InvalidInputError, match="in the future"):
+        days.tag("later", Point(1, 2**57))
+    with pytest.raises(InvalidInputError, match="years 1 to 9999"):
+        Point(1, 10**30)
 
 
 def test_a_tag_never_moves(days):

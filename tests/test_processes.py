@@ -1,5 +1,6 @@
 """Real processes that write together, fork, hang and die."""
 
+import fcntl
 import random
 import shutil
 import signal
@@ -7,7 +8,6 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack
-from itertools import pairwise
 
 import pytest
 
@@ -174,6 +174,77 @@ def test_a_fork_amid_other_threads_reads_and_writes_leaves_both_sides_whole(path
     assert (report.ok, report.events) == (True, acknowledged)
 
 
+def test_a_forked_child_inherits_nothing_of_lmdbs(path):
+    code = """
+        def lmdb_files():
+            names = [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")]
+            return sum(".mdb" in line for line in [*names, *open("/proc/self/maps")])
+
+        store = EventStore(path)
+        assert lmdb_files()
+        if not (child := os.fork()):
+            os._exit(lmdb_files())
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code, path) == "0\n"
+
+
+@pytest.mark.parametrize("moment", ["before the rows", "after the rows"])
+@pytest.mark.parametrize(
+    ("handler", "outcome"),
+    [
+        ("os.waitpid(os.fork() or os._exit(0), 0)", "1"),
+        ("store.close()", "ClosedError"),
+        ("store.close(), sys.exit()", "SystemExit"),
+        ("store.append([NewEvent(type='t')])", "LockTimeoutError"),
+        ("EventStore(path).append([NewEvent(type='t')])", "LockTimeoutError"),
+    ],
+)
+def test_a_signal_handler_in_mid_append_never_loses_what_was_acknowledged(path, moment, handler, outcome):
+    code = f"""
+        import signal
+        from eventstore.backends import folder, headfile
+
+        owner, name = (headfile.HeadFile, "check") if "before" in {moment!r} else (folder, "stated_head")
+        store, step = EventStore(path, lock_timeout_seconds=float("inf")), getattr(owner, name)
+
+        def step_and_be_signalled(*arguments):
+            setattr(owner, name, step)
+            result = step(*arguments)
+            signal.raise_signal(signal.SIGTERM)
+            return result
+
+        setattr(owner, name, step_and_be_signalled)
+        signal.signal(signal.SIGTERM, lambda *_: ({handler}))
+        try:
+            print(store.append([NewEvent(type="t")])[0].seq)
+        except BaseException as error:
+            print(type(error).__name__)
+    """
+    assert run_python(code, path).strip() == outcome
+    report = check_health(path)
+    assert (report.ok, report.events) == (True, int(outcome == "1"))
+
+
+def test_interrupts_while_opening_and_closing_never_lock_the_process_out(path):
+    code = """
+        import random, signal
+        rng, kept = random.Random(6), []
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001)  # It fell into a finalizer.
+        for _ in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.00001, 0.003))
+                while True:
+                    with EventStore(path) as store:
+                        store.head
+            except KeyboardInterrupt as error:
+                kept = [error] * rng.randrange(2)  # as an interactive prompt keeps the last one
+        print(EventStore(path).append([NewEvent(type="t")])[0].seq)
+    """
+    assert run_python(code, fill(path, 1)) == "2\n"
+
+
 def test_a_forked_child_does_not_keep_its_dead_parents_lock(path):
     code = """
         def clock_that_dies_holding_the_lock():
@@ -317,6 +388,14 @@ def test_a_deleted_lock_file_loses_no_commit(path):
         assert Memory(store).get("k").value == "theirs"
 
 
+def test_a_reader_catches_up_after_the_lock_file_was_deleted(path):
+    with EventStore(fill(path, 1), readonly=True) as store:
+        (path / "volume-1" / "lock.mdb").unlink()
+        for seq in (2, 3, 4):
+            assert run_command("put", path, "k", "v").returncode == 0
+            wait_until(lambda seq=seq: store.head.seq == seq)
+
+
 def test_a_stale_lock_table_is_refused_rather_than_undoing_a_commit(path):
     lock_file = path / "volume-1" / "lock.mdb"
     with EventStore(fill(path, 1)) as store:
@@ -345,11 +424,18 @@ def test_two_containers_with_one_process_id_get_a_clear_error(path):
     assert check_health(path).events == 3
 
 
-def test_a_busy_writer_does_not_starve_another(path, tmp_path):
-    acknowledgements = tmp_path / "acknowledged"
-    acknowledgements.touch()
-    with running(python_command(WRITER, path, "busy", acknowledgements, tmp_path / "never")):
-        wait_until(acknowledgements.read_text)
-        with EventStore(path) as store:
-            ours = [store.append([note()])[0].seq for _ in range(60)]
-    assert sorted(later - earlier for earlier, later in pairwise(ours))[30] < 30
+def test_a_writer_that_is_waiting_goes_before_one_that_has_just_finished(path):
+    def someone_is_at_the_gate():
+        with (path / "gate.lock").open() as gate:
+            try:
+                fcntl.flock(gate, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    with EventStore(fill(path, 1)) as store, ExitStack() as stack:
+        with writer_lock_held(path):
+            stack.enter_context(running(python_command("EventStore(path).append([NewEvent(type='waited')])", path)))
+            wait_until(someone_is_at_the_gate)
+        store.append([note()])
+        assert [event.type for event in store.read(1)] == ["waited", "note"]

@@ -79,6 +79,8 @@ def test_follow_ends_at_its_timeout_or_when_the_store_closes(path):
     store = EventStore(path)
     store.append([note()])
     assert seqs(store.follow(timeout_seconds=0.01)) == [1]
+    with pytest.raises(InvalidInputError, match="timeout_seconds"):
+        store.follow(timeout_seconds="1")
     following = store.follow()
     next(following)
     store.close()

@@ -1,5 +1,7 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -85,6 +87,38 @@ def test_an_interrupted_leader_neither_loses_nor_doubles_the_others_writes(path,
         assert isinstance(leader.exception(), KeyboardInterrupt)
         acknowledged = sorted((future.result()[0] for future in others), key=lambda event: event.seq)
         assert list(store.read(after=int(committed))) == acknowledged
+
+
+def test_a_batch_that_an_interrupted_leader_committed_is_not_reported_as_timed_out(path, monkeypatch):
+    with EventStore(path, lock_timeout_seconds=1) as store, ThreadPoolExecutor(2) as pool, ExitStack() as stack:
+        backend = log_of(store).backend
+
+        def interrupted_write(work, deadline):
+            monkeypatch.undo()
+            wait_until(lambda: queued(store) == 2)
+            backend.write(work, deadline)
+            stack.enter_context(writer_lock_held(path))
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(backend, "write", interrupted_write)
+        pool.submit(store.append, [note("leader")])
+        wait_until(lambda: queued(store) == 1)
+        assert pool.submit(store.append, [note("follower")]).result() == list(store.read(1))
+
+
+def test_a_batch_that_is_being_committed_no_longer_times_out(path, monkeypatch):
+    with EventStore(path, lock_timeout_seconds=1) as store, ThreadPoolExecutor(2) as pool:
+        backend = log_of(store).backend
+
+        def slow_write(work, deadline):
+            monkeypatch.undo()
+            wait_until(lambda: queued(store) == 2)
+            return backend.write(lambda writer: (work(writer), time.sleep(1.3))[0], deadline)
+
+        monkeypatch.setattr(backend, "write", slow_write)
+        pool.submit(store.append, [note("leader")])
+        wait_until(lambda: queued(store) == 1)
+        assert seqs(pool.submit(store.append, [note("follower")]).result()) == [2]
 
 
 def test_every_waiting_thread_times_out_and_none_writes_later(path):

@@ -13,6 +13,10 @@ Row = tuple[bytes, bytes]
 Scan = Callable[[bytes, bytes, int, bool], list[Row]]
 
 PRIMARY = "primary"
+OWN_APPEND = (
+    "This thread is in the middle of another append, so this one would wait for ever, and nothing was written. "
+    "Do not append from a signal handler or a clock: set a flag there, and append afterwards."
+)
 SCAN_BYTES = 4 * 1024 * 1024
 SCAN_ROWS = 1024
 

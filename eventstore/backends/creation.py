@@ -3,15 +3,16 @@
 import fcntl
 import os
 import shutil
+import time
 import uuid
 from contextlib import suppress
 
 from eventstore import forks, records
-from eventstore.backends import headfile, locks, manifest
+from eventstore.backends import headfile, manifest
 from eventstore.backends.base import PRIMARY
 from eventstore.backends.files import FOLDER_MODE, sync_folder, write_file
 from eventstore.backends.volume import create_volume
-from eventstore.errors import IntegrityError, NotAStoreError
+from eventstore.errors import IntegrityError, LockTimeoutError, NotAStoreError
 
 _FIRST_VOLUME = "volume-1"
 _UNFINISHED = manifest.NAME + ".creating"  # written first and renamed last: while it exists, nothing was stored
@@ -28,15 +29,26 @@ def ensure_store(folder: str, *, create: bool, deadline: float) -> None:
         _refuse_other_content(folder)
         raise NotAStoreError(f"There is no store at {folder}.")
     _make_folder(folder, FOLDER_MODE)
+    while not _is_store(folder) and not _try_to_create(folder):
+        if time.monotonic() >= deadline:
+            raise LockTimeoutError
+        time.sleep(0.005)
+
+
+def _try_to_create(folder: str) -> bool:
+    """Return False if another process holds the folder. Waiting here would hold up every fork and opening."""
     with forks.no_fork:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            locks.wait_for(descriptor, fcntl.LOCK_EX, deadline)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not _is_store(folder):
                 _refuse_other_content(folder)
                 _create(folder)
+        except BlockingIOError:
+            return False
         finally:
             os.close(descriptor)
+    return True
 
 
 def _is_store(folder: str) -> bool:

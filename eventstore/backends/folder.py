@@ -65,6 +65,7 @@ class FolderBackend:
         self._writer_lock = WriterLock()
         self._writing, self._reading = threading.RLock(), threading.RLock()
         self._volume: Volume | None = None
+        self._manifest_version: tuple[int, int] | None = None  # None unless the volume is open and checked
         forks.watch(self)
 
     @property
@@ -118,7 +119,8 @@ class FolderBackend:
 
     def release(self, user: object) -> None:
         with forks.no_fork:
-            self.users.pop(user, None)
+            with self._reading:
+                self.users.pop(user, None)
             _close_unused()
 
     def close(self) -> None:
@@ -126,8 +128,8 @@ class FolderBackend:
             self._close_volume()
             self._writer_lock.close()
             if self._anchor is not None:
-                os.close(self._anchor)
-                self._anchor = None
+                anchor, self._anchor = self._anchor, None
+                os.close(anchor)
 
     def before_fork(self) -> None:
         self._writing.acquire()
@@ -182,9 +184,9 @@ class FolderBackend:
                 return  # Another thread has done it meanwhile.
             self._close_volume()
             with suppress(Reopen):  # The file outgrew the map as it was being opened. The caller tries again.
-                self._volume = self._open_volume(map_size_bytes)
+                self._open_volume(map_size_bytes)
 
-    def _open_volume(self, map_size_bytes: int) -> Volume:
+    def _open_volume(self, map_size_bytes: int) -> None:
         self._manifest_path = os.fsencode(os.path.join(self.folder, manifest.NAME))
         try:
             if _identify(os.stat(self.folder)) != self._identity:
@@ -192,18 +194,18 @@ class FolderBackend:
             status = os.stat(self._manifest_path)
         except FileNotFoundError:
             raise NotAStoreError(f"The store at {self.folder} was moved or deleted while it was open.") from None
-        self._manifest_version = status.st_ino, status.st_mtime_ns
         self._manifest = manifest.read_manifest(self.folder)
         self._head_file = HeadFile(self.folder, self._manifest.log_id)
         path = os.path.join(self.folder, self._manifest.volume)
-        volume = Volume(path, writable=any(self.users.values()), map_size_bytes=map_size_bytes)
+        volume = self._volume = Volume(path, writable=any(self.users.values()))
         try:
+            volume.open(map_size_bytes)
             if not self._suspect:
                 self._check(volume)
+            self._manifest_version = status.st_ino, status.st_mtime_ns
         except BaseException:
             volume.close()
             raise
-        return volume
 
     def _check(self, volume: Volume) -> None:
         refuse_if_truncated(volume)
@@ -212,9 +214,10 @@ class FolderBackend:
         volume.read(self._head_file.check, (noted,))
 
     def _close_volume(self) -> None:
-        volume, self._volume = self._volume, None
-        if volume is not None:
-            volume.close()
+        self._manifest_version = None
+        if self._volume is not None:
+            self._volume.close()
+            self._volume = None
 
     def _unsettled(self) -> StorageError:
         return StorageError(f"The store at {self.folder} was still unusable after {_MAX_REOPENINGS} reopenings.")
@@ -233,5 +236,5 @@ def _close_unused() -> None:
     """Stores that were dropped unclosed end here too: a finalizer could run while any lock is held."""
     for identity, backend in list(_open_folders.items()):
         if not backend.users:
-            del _open_folders[identity]
             backend.close()
+            _open_folders.pop(identity, None)

@@ -7,9 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from eventstore import forks
-from eventstore.backends.base import T, holding
+from eventstore.backends.base import OWN_APPEND, T, holding
 from eventstore.backends.files import FILE_MODE
 from eventstore.errors import LockTimeoutError
 
@@ -41,18 +42,17 @@ class WriterLock:
     def __init__(self) -> None:
         self._turn = threading.RLock()
         self._descriptors: tuple[int, int] | None = None
+        self._in_use = self._closed = False
         forks.watch(self)
 
     def run(self, folder: str, work: Callable[[], T], deadline: float) -> T:
         return holding(self._turn, deadline, lambda: self._run_in_turn(folder, work, deadline))
 
     def close(self) -> None:
-        """Close the descriptors. If a thread is still using them, they stay open until this object goes."""
-        if self._turn.acquire(blocking=False):
-            try:
-                self._forget()
-            finally:
-                self._turn.release()
+        """Close the descriptors now or, if a write is using them, when it ends."""
+        self._closed = True
+        with suppress(LockTimeoutError):
+            holding(self._turn, 0, lambda: None if self._in_use else self._forget())
 
     def __del__(self) -> None:
         self._forget()
@@ -62,11 +62,22 @@ class WriterLock:
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:  # A child shares its parent's flocks: unlocking would release them, keeping would pin them.
-            self._turn = threading.RLock()
+            self._turn, self._in_use = threading.RLock(), False
             self._forget()
 
     def _run_in_turn(self, folder: str, work: Callable[[], T], deadline: float) -> T:
-        gate, lock = self._descriptors or self._open(folder)
+        if self._in_use:
+            raise LockTimeoutError(OWN_APPEND)
+        try:
+            self._in_use = True
+            return self._run_locked(*(self._descriptors or self._open(folder)), work, deadline)
+        finally:
+            self._in_use = False
+            if self._closed:
+                self._forget()
+
+    @staticmethod
+    def _run_locked(gate: int, lock: int, work: Callable[[], T], deadline: float) -> T:
         try:  # Unlocking what is not locked is harmless, so an interrupt may land anywhere in here.
             try:
                 wait_for(gate, fcntl.LOCK_EX, deadline, 0.0002)

@@ -52,4 +52,6 @@ def read_manifest(folder: str) -> Manifest:
             )
         return msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if not any(name.startswith("volume-") for name in os.listdir(folder)):
+            raise NotAStoreError(f"{folder} is not a store: its {NAME} is another program's.") from None
         raise IntegrityError(f"{path} is damaged: {error}. Restore it from a copy of the store.") from error

@@ -41,5 +41,6 @@ def structure_problems(volume: Volume) -> list[str] | None:
 
 def read_every_row(path: str) -> None:
     volume = Volume(os.path.abspath(path), writable=False)
+    volume.open()
     for _ in walk(lambda *span: volume.read(lambda reader: reader.scan(*span), ()), b"\0", b"\xff"):
         pass

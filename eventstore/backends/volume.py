@@ -8,12 +8,14 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Collection, Iterable
+from io import FileIO
 
 import lmdb
 
 from eventstore.backends import locks
 from eventstore.backends.base import SCAN_BYTES, Arguments, Reader, Row, T, Writer
 from eventstore.backends.files import FILE_MODE, FOLDER_MODE, refusal, sync_folder
+from eventstore.backends.metapage import checked_size
 from eventstore.errors import EventStoreError, IntegrityError, LockTimeoutError, StorageError
 
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
@@ -22,7 +24,7 @@ MAX_READERS = 1024  # A process holds one slot, and only during a read.
 MIN_MAP_BYTES = 64 << 20
 
 _MAX_HEADROOM_BYTES = 1 << 30
-_READER_CHECK_SECONDS = 0.1
+_CHECK_SECONDS = 0.1  # between looks for dead readers, and a reader's looks for replaced files
 _LOCKLESS_WAIT_SECONDS = 30
 _DAMAGE = (
     lmdb.CorruptedError,
@@ -59,44 +61,43 @@ def create_volume(path: str, log_id: str) -> None:
 
 
 class Volume:
-    def __init__(self, path: str, *, writable: bool, map_size_bytes: int = 0) -> None:
+    """Making one opens nothing, so that its owner holds it, and can close it, wherever an interrupt lands in `open`."""
+
+    def __init__(self, path: str, *, writable: bool) -> None:
         self.path = path
         self.writable = writable
         self.data_path, self._lock_path = os.path.join(path, DATA_FILE), os.path.join(path, LOCK_FILE)
-        self._next_reader_check = 0.0
-        size = self._data_size()
+        self._files: list[int | None] = []
+        self._pin: FileIO | None = None
+        self._folder: int | None = None  # open only for a reader that may not write the lock file
+        self._closed = False
+        self._next_read_check = self._next_write_check = 0.0
+
+    def open(self, map_size_bytes: int = 0) -> None:
+        size = checked_size(self.data_path)
         self._map_size_bytes = max(MIN_MAP_BYTES, map_size_bytes, size + min(size, _MAX_HEADROOM_BYTES))
-        lock_place = self._lock_path if os.path.exists(self._lock_path) else path
-        self._lockless = not writable and not os.access(lock_place, os.W_OK, effective_ids=True)
-        self._descriptor: int | None = None
+        lock_place = self._lock_path if os.path.exists(self._lock_path) else self.path
+        lock = self.writable or os.access(lock_place, os.W_OK, effective_ids=True)
         try:
-            self._environment = lmdb.open(
-                path,
-                map_size=self._map_size_bytes,
-                readonly=not writable,
-                lock=not self._lockless,
-                create=False,
-                sync=True,
-                metasync=True,
-                writemap=False,
-                mode=FILE_MODE,
-                max_readers=MAX_READERS,
-                max_spare_txns=0,
-            )
-        except lmdb.MapResizedError:
-            raise Reopen(2 * self._map_size_bytes) from None
+            self._environment = self._open_environment(lock)
+            self._files = self._identify_files()
+            if not lock:
+                self._folder = os.open(os.path.dirname(self.path), os.O_RDONLY)
+                return
+            self._pin = FileIO(self._lock_path, "r+")
+            locks.pin_lmdb_locks(self._pin.fileno())
+            self._environment.reader_check()
         except lmdb.Error as error:
-            raise _translate(error, "open", path) from error
-        try:
-            self._join_others()
-        except BaseException:
-            self.close()
-            raise
+            raise self._explain(error, "open") from error
 
     def read(self, work: Callable[[Reader, *Arguments], T], arguments: tuple[*Arguments]) -> T:
+        if (now := time.monotonic()) >= self._next_read_check:
+            if self.is_replaced():
+                raise Reopen
+            self._next_read_check = now + _CHECK_SECONDS
         try:
-            if self._lockless:
-                self._keep_writers_out()
+            if self._folder is not None:
+                self._keep_writers_out(self._folder)
             try:
                 transaction = self._environment.begin()
             except lmdb.ReadersFullError:
@@ -110,8 +111,8 @@ class Volume:
         except lmdb.Error as error:
             raise self._explain(error, "read") from error
         finally:
-            if self._lockless and self._descriptor is not None:
-                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            if self._folder is not None:
+                fcntl.flock(self._folder, fcntl.LOCK_UN)
 
     def write(self, work: Callable[[Writer], T]) -> T:
         """The caller holds the writer lock."""
@@ -119,23 +120,30 @@ class Volume:
             raise Reopen  # LMDB would go on committing to a file that has been replaced.
         environment = self._environment
         try:
-            if (now := time.monotonic()) >= self._next_reader_check:
+            if (now := time.monotonic()) >= self._next_write_check:
                 environment.reader_check()  # A killed reader stops pages from being reused.
-                self._next_reader_check = now + _READER_CHECK_SECONDS
+                self._next_write_check = now + _CHECK_SECONDS
             with environment.begin(write=True) as transaction:
                 if transaction.id() != environment.info()["last_txnid"] + 1:
                     raise StorageError(
                         f"{self._lock_path} is out of step with the data file, so nothing was written. It was "
                         "probably replaced while in use. Close the store in every process, then open it again."
                     )
-                return work(_Transaction(transaction.cursor()))
+                result = work(_Transaction(transaction.cursor()))
+                transaction.commit()  # Leaving the block would pass over a dead transaction in silence.
+            return result
         except lmdb.Error as error:
             raise self._explain(error, "write to") from error
 
     def close(self) -> None:
-        self._environment.close()
-        if self._descriptor is not None:
-            descriptor, self._descriptor = self._descriptor, None
+        """Safe to call again. A signal handler may even call it in mid-transaction, which is then done anew."""
+        self._closed = True
+        if hasattr(self, "_environment"):
+            self._environment.close()
+        if self._pin is not None:
+            self._pin.close()
+        if self._folder is not None:
+            descriptor, self._folder = self._folder, None
             os.close(descriptor)
 
     def is_replaced(self) -> bool:
@@ -148,49 +156,41 @@ class Volume:
         """Return how far the data file ends before its last page. Reading past its end raises SIGBUS."""
         try:
             pages = self._environment.info()["last_pgno"] + 1
-            return max(0, pages * self._environment.stat()["psize"] - self._data_size())
+            return max(0, pages * self._environment.stat()["psize"] - os.path.getsize(self.data_path))
         except lmdb.Error as error:
             raise self._explain(error, "open") from error
 
-    def _join_others(self) -> None:
-        self._files = self._identify_files()
-        if self._lockless:
-            self._descriptor = os.open(os.path.dirname(self.path), os.O_RDONLY)
-            return
-        self._descriptor = os.open(self._lock_path, os.O_RDWR)
-        locks.pin_lmdb_locks(self._descriptor)
-        self._environment.reader_check()
+    def _open_environment(self, lock: bool) -> lmdb.Environment:
+        return lmdb.open(
+            self.path,
+            map_size=self._map_size_bytes,
+            readonly=not self.writable,
+            lock=lock,
+            create=False,
+            sync=True,
+            metasync=True,
+            writemap=False,
+            mode=FILE_MODE,
+            max_readers=MAX_READERS,
+            max_spare_txns=0,
+        )
 
-    def _keep_writers_out(self) -> None:
+    def _keep_writers_out(self, folder: int) -> None:
         """Without the right to write LMDB's reader table, a read is safe only while nobody writes."""
-        assert self._descriptor is not None
         try:
-            locks.wait_for(self._descriptor, fcntl.LOCK_SH, time.monotonic() + _LOCKLESS_WAIT_SECONDS)
+            locks.wait_for(folder, fcntl.LOCK_SH, time.monotonic() + _LOCKLESS_WAIT_SECONDS)
         except LockTimeoutError:
             raise LockTimeoutError(
                 f"Timed out waiting for a writer. A reader that may not write {self._lock_path} has to."
             ) from None
 
-    def _identify_files(self) -> tuple[int, int] | None:
-        try:
-            return os.stat(self.data_path).st_ino, os.stat(self._lock_path).st_ino
-        except FileNotFoundError:
-            return None
-
-    def _data_size(self) -> int:
-        """LMDB would take a missing or empty data file for a new store."""
-        try:
-            size = os.stat(self.data_path).st_size
-        except FileNotFoundError:
-            raise IntegrityError(f"The data file {self.data_path} is missing. Restore it from a copy.") from None
-        if not size:
-            raise IntegrityError(f"The data file {self.data_path} is empty. Restore it from a copy.")
-        return size
+    def _identify_files(self) -> list[int | None]:
+        return [_inode(self.data_path), _inode(self._lock_path)]
 
     def _explain(self, error: lmdb.Error, action: str) -> Exception:
         if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
             return Reopen(self._map_size_bytes + min(self._map_size_bytes, _MAX_HEADROOM_BYTES))
-        if isinstance(error, lmdb.PanicError):
+        if self._closed or isinstance(error, lmdb.PanicError):
             return Reopen()
         return _translate(error, action, self.path)
 
@@ -234,6 +234,13 @@ class _Transaction:
         _, added = self._cursor.putmulti(rows, append=True)
         if added != len(rows):  # LMDB skips such rows without a word.
             raise IntegrityError("A row stands past the end of the log.")
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 def _translate(error: lmdb.Error, action: str, path: str) -> EventStoreError:
