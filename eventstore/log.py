@@ -28,9 +28,8 @@ class Log:
         self.clock = clock
         self.readonly = readonly
         self.closed = False
-        self._lock_timeout_seconds = min(
-            check_seconds(lock_timeout_seconds, "lock_timeout_seconds"), _LONGEST_WAIT_SECONDS
-        )
+        check_seconds(lock_timeout_seconds, "lock_timeout_seconds")
+        self._lock_timeout_seconds = min(lock_timeout_seconds, _LONGEST_WAIT_SECONDS)
         self._backend = open_backend(self)
         self._commits = CommitQueue(self._backend, clock)
 

@@ -155,7 +155,7 @@ def test_a_newer_format_is_refused_by_name(path):
 def test_a_store_that_lost_a_file_is_not_made_anew(path, lost):
     (fill(path, 1) / lost).unlink()
     before = everything_in(path)
-    with pytest.raises(IntegrityError, match="Restore .* from a copy"):
+    with pytest.raises(IntegrityError, match=r"Restore .* from a copy"):
         EventStore(path)
     assert not check_health(path).ok
     assert everything_in(path) == before

@@ -54,9 +54,6 @@ class WriterLock:
         with suppress(LockTimeoutError):
             holding(self._turn, 0, lambda: None if self._in_use else self._forget())
 
-    def __del__(self) -> None:
-        self._forget()
-
     def before_fork(self) -> None:
         """Another thread may hold the lock, or wait for it, through the fork."""
 
