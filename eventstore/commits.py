@@ -19,11 +19,12 @@ _Outcome = list[Event] | EventStoreError
 
 
 class _Request:
-    __slots__ = ("batch", "outcome", "taken", "thread")
+    __slots__ = ("batch", "outcome", "taken", "thread", "wake")
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.thread = threading.get_ident()
+        self.wake = threading.Lock()  # Released to wake its thread. An interrupt can leave a Condition unusable.
         self.taken = False  # by a transaction, after which it is too late to time out
         self.outcome: _Outcome | None = None  # set once that transaction is durable
 
@@ -62,7 +63,6 @@ class CommitQueue:
 
     def _reset(self) -> None:
         self._mutex = threading.RLock()
-        self._changed = threading.Condition(self._mutex)
         self._waiting: dict[_Request, None] = {}
         self._leader: _Request | None = None
 
@@ -72,7 +72,10 @@ class CommitQueue:
             if self._leader and self._leader.thread == request.thread:
                 raise LockTimeoutError(OWN_APPEND)
             self._waiting[request] = None
-            while request.outcome is None:
+        while True:
+            with self._mutex:
+                if request.outcome is not None:
+                    return False
                 if self._leader is None:
                     self._leader = request
                     return True
@@ -80,8 +83,8 @@ class CommitQueue:
                 if seconds_left <= 0 and not request.taken:
                     del self._waiting[request]
                     raise LockTimeoutError
-                self._changed.wait(seconds_left if seconds_left > 0 else None)
-            return False
+                request.wake.acquire(blocking=False)
+            request.wake.acquire(timeout=seconds_left if seconds_left > 0 else -1)
 
     def _lead(self, request: _Request, deadline: float) -> None:
         try:
@@ -95,7 +98,9 @@ class CommitQueue:
     def _leave(self, request: _Request) -> None:
         self._waiting.pop(request, None)
         if self._leader is request:
-            self._changed.notify_all()
+            for waiting in list(self._waiting):
+                if waiting.wake.locked():
+                    waiting.wake.release()
             self._leader = None
 
     def _add_waiting(self, writer: Writer) -> list[tuple[_Request, _Outcome]]:

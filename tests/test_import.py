@@ -9,7 +9,7 @@ import pytest
 
 from eventstore import EventStore, InvalidInputError, Memory, check_health
 from eventstore.tools import json_input
-from eventstore.tools.importers import import_chat
+from eventstore.tools.importers import chat, import_chat
 from support import cli, cli_json, run_command
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Tromsø"}'}}
@@ -149,6 +149,34 @@ def test_imported_messages_are_recognised_by_their_documented_keys_and_their_con
     assert load(lines(*map(said, "abc"))).added == 1
     assert [event.idempotency_key for event in store.read(2)] == [f"import:{piece}:3"]
     assert contents(store, f"chat-{piece}") == ["a", "b", "c"]
+
+
+def test_a_named_conversation_that_was_edited_adds_only_what_differs(store, load):
+    versions = ["abcd", "abcX", "abcX", "abcXY", "abcXZ", "abcd", "abcXZ", "ab", "abcde"]
+    added = [load(lines(*map(said, version)), conversation="c").added for version in versions]
+    assert (added, "".join(contents(store, "c"))) == ([4, 1, 0, 1, 1, 0, 0, 0, 1], "abcdXYZe")
+    first, branch = (event.idempotency_key.split(":") for event in store.read(3, 5))
+    assert branch[2:] == ["4", first[1]]
+
+
+def test_a_conversation_can_go_on_under_the_name_that_it_was_given(store, load):
+    load(lines(*map(said, "ab")))
+    load(lines(*map(said, "abc")), conversation=Memory(store).messages()[0].conversation)
+    assert conversations(store) == ["abc"]
+
+
+def test_an_import_that_is_overtaken_by_one_of_the_grown_file_doubles_nothing(store, load, tmp_path, monkeypatch):
+    (tmp_path / "grown").write_text(lines(*map(said, "abc")))
+    match_pieces = chat.match_pieces
+
+    def match_and_be_overtaken(*arguments):
+        monkeypatch.undo()
+        matches = match_pieces(*arguments)
+        import_chat(store, tmp_path / "grown")
+        return matches
+
+    monkeypatch.setattr(chat, "match_pieces", match_and_be_overtaken)
+    assert (load(lines(*map(said, "ab"))).added, conversations(store)) == (0, ["abc"])
 
 
 def test_a_conversations_own_timestamp_is_not_its_messages(store, load):

@@ -1,5 +1,6 @@
 import dataclasses
 import enum
+import typing
 import uuid
 from datetime import UTC, datetime
 
@@ -69,6 +70,20 @@ def test_a_view_stays_as_it_was_and_cannot_write(memory, clock):
         view.at(2)
     with pytest.raises(InvalidInputError, match="later than this view"):
         memory.at(2).at(clock.move(days=1))
+
+
+def test_a_view_takes_its_own_day_as_today(memory, clock):
+    memory.put("home", "Paris")
+    view = memory.at("2026-03-01")
+    clock.move(hours=1)
+    assert [change.key for change in view.diff(0, "2026-03-01")] == ["home"]
+
+
+def test_a_delete_after_a_value_ran_out_is_not_what_removed_it(memory, clock):
+    memory.put("home", "a hotel", valid_until="2026-03-02")
+    clock.move(days=2)
+    memory.delete("home", idempotency_key="recorded all the same")
+    assert [(change.action, change.deletion) for change in memory.diff(1)] == [("removed", None)]
 
 
 def test_reads_never_append(store, memory):
@@ -296,9 +311,21 @@ def test_a_pydantic_field_with_an_alias_comes_back(memory):
     class Aliased(pydantic.BaseModel):
         out: int = pydantic.Field(0, serialization_alias="OUT")
         both: float = pydantic.Field(0, alias="BOTH")
+        crossed: int = pydantic.Field(0, alias="both")
 
-    memory.put("k", Aliased(out=5, BOTH=6))
-    assert memory.get("k", type=Aliased).value == Aliased(out=5, BOTH=6)
+    memory.put("k", model := Aliased(out=5, BOTH=6, both=7))
+    assert memory.get("k", type=Aliased).value == model
+
+
+def test_a_generic_dataclass_comes_back(memory):
+    item = typing.TypeVar("item")
+
+    @dataclasses.dataclass
+    class Box(typing.Generic[item]):
+        held: item
+
+    memory.put("k", box := Box[uuid.UUID](uuid.UUID(int=1)))
+    assert memory.get("k", type=Box[uuid.UUID]).value == box
 
 
 @dataclasses.dataclass

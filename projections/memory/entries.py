@@ -71,7 +71,7 @@ class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
 class Change(msgspec.Struct, frozen=True):
     """How one key differs between two points. `before` is None if it was added, and `after` if it was removed.
 
-    `deletion` is the delete that removed it, if it was not that its validity ran out.
+    `deletion` is the delete that ended `before`, for a key that was removed and did not just run out.
     """
 
     namespace: str

@@ -21,7 +21,7 @@ def to_plain(value: Any) -> Any:
         return value
     try:
         plain = _replace_models(value)
-    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+    except Exception as error:  # A model's own validators may raise anything.
         raise InvalidInputError(f"Cannot store the value as plain data: {error}.") from error
     check_value(plain, "value")
     return plain
@@ -60,10 +60,11 @@ def _replace_models(value: Any) -> Any:
     plain = msgspec.to_builtins(value, builtin_types=kept, str_keys=True, enc_hook=_dump_pydantic)
     if not _same(value, plain):
         check_value(plain, "value")
-        if not _same(value, from_plain(plain, type(value), type(value).__name__)):
+        kind = getattr(value, "__orig_class__", type(value))  # with its type parameters, if it is generic
+        if not _same(value, from_plain(plain, kind, type(value).__name__)):
             raise ValueError(
-                f"this {type(value).__name__} would come back changed. Give exact types to its fields that hold "
-                "sets, enums or dicts with other keys than text, or store a dict"
+                f"this {type(value).__name__} would lose something, since a field is left out of its plain form or "
+                "holds more than its type says. Give its fields exact types, or store a dict"
             )
     return plain
 
@@ -94,5 +95,5 @@ def _dump_pydantic(value: Any) -> Any:
 
 def _validate_pydantic(kind: type, value: Any) -> Any:
     if hasattr(kind, "model_validate"):
-        return kind.model_validate(value, strict=False, by_name=True)
+        return kind.model_validate(value, strict=False, by_alias=False, by_name=True)
     raise TypeError(f"{kind.__name__} is no dataclass, Struct or pydantic model")

@@ -96,14 +96,15 @@ class MemoryView:
         for key in sorted(before | after):
             old, new = before.get(key), after.get(key)
             if old and not new:
-                changes.append(Change(self._namespace, key, old, None, second._deletion(key, first.point.seq)))
+                changes.append(Change(self._namespace, key, old, None, second._deletion(old, first.point.seq)))
             elif not (old and new and (old.seq == new.seq or canonical(old.value) == canonical(new.value))):
                 changes.append(Change(self._namespace, key, old, new))
         return changes
 
     def at(self, point: At) -> "MemoryView":
         """Return the memory as it was at a seq, a time or a tag. It has every read method, and no write method."""
-        pinned = self.point if point is None else self._log.point(point)
+        is_own_day = self._point and str(point) == self._point.time.date().isoformat()  # To a view, that is today.
+        pinned = self.point if point is None or is_own_day else self._log.point(point)
         if self._point and (pinned.seq > self._point.seq or pinned.time_us > self._point.time_us):
             raise InvalidInputError(
                 f"That point is later than this view, which ends at seq {self._point.seq}, "
@@ -114,9 +115,11 @@ class MemoryView:
     def __repr__(self) -> str:
         return f"<memory of {self._namespace!r}{f' at {self._point.seq}' if self._point else ''}>"
 
-    def _deletion(self, key: str, after: int) -> Entry | None:
-        events = streams.of_key(self._log, self._namespace, key, after, self.point.seq, reverse=True)
-        return next((entry_of(event) for event in events if event.type == DELETE), None)
+    def _deletion(self, entry: Entry, after: int) -> Entry | None:
+        """Return the delete that ended the entry, unless it had run out before."""
+        events = streams.of_key(self._log, self._namespace, entry.key, after, self.point.seq)
+        deletion = next((entry_of(event) for event in events if event.type == DELETE), None)
+        return None if deletion and entry.valid_until and entry.valid_until <= deletion.time else deletion
 
     def _resolver(self, valid_at: When | None) -> _Resolver:
         point, clock = self.point, self._log.clock

@@ -32,7 +32,7 @@ def import_file(
 
     writer = import_writer(namespace, **details)
     with options.progress_bar("Checking") as progress:
-        chat = ChatFile("/dev/stdin" if file == "-" else file, conversation=conversation, progress=progress)
+        chat = ChatFile(None if file == "-" else file, conversation=conversation, progress=progress)
     with chat, EventStore(path) as store, options.progress_bar("Importing") as progress:
         result = import_checked(store, chat, writer, progress)
     if as_json:

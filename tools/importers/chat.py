@@ -47,7 +47,7 @@ def import_chat(
     `conversation` names the file's conversation, if the file does not. The import is one `run`, new by default.
     """
     writer = import_writer(namespace, actor=actor, run=run, reason=reason)
-    with ChatFile(path, conversation=conversation) as chat:
+    with ChatFile(os.fspath(path), conversation=conversation) as chat:
         return import_checked(store, chat, writer, progress)
 
 

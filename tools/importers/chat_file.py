@@ -10,7 +10,7 @@ import msgspec
 from eventstore.backends.files import refusals
 from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
-from eventstore.tools.importers.chat_matching import extend
+from eventstore.tools.importers.chat_matching import Piece, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage, ChatShapes
 from eventstore.tools.json_input import read_documents
 from eventstore.usage import Progress
@@ -27,14 +27,14 @@ Placed = tuple[int, int, ChatMessage]  # a message's piece, its position there, 
 class ChatFile:
     """The file's messages wait in a spool, so a pipe works, and a file that changes meanwhile does no harm.
 
-    `conversation` names the file's one unnamed conversation. `pieces` has the digests by which they are matched.
+    `conversation` names the file's one unnamed conversation. No `path` means standard input.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, conversation: str | None = None, progress: Progress | None = None
+        self, path: str | os.PathLike[str] | None, *, conversation: str | None = None, progress: Progress | None = None
     ) -> None:
         self.message_count = 0
-        self.pieces: list[list[bytes]] = []
+        self.pieces: list[Piece] = []
         self.conversations: set[str | int] = set()
         self._name = None if conversation is None else check_name(conversation, "conversation")
         self._chunk_sizes: list[int] = []
@@ -60,10 +60,11 @@ class ChatFile:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self, path: str | os.PathLike[str], progress: Progress | None) -> list[str]:
+    def _read(self, path: str | os.PathLike[str] | None, progress: Progress | None) -> list[str]:
         shapes = ChatShapes()
+        source, name = (0, "standard input") if path is None else (path, path)
         try:
-            with refusals(f"read {path}"), open(path, encoding="utf-8-sig") as file:
+            with refusals(f"read {name}"), open(source, encoding="utf-8-sig", closefd=source != 0) as file:
                 file_size = os.fstat(file.fileno()).st_size
                 for chunk in _in_chunks(self._place(shapes.messages(read_documents(file)))):
                     with refusals(f"write to a temporary file in {tempfile.gettempdir()}"):
@@ -71,15 +72,15 @@ class ChatFile:
                     if progress and file.seekable():
                         progress(os.lseek(file.fileno(), 0, os.SEEK_CUR), file_size)
         except UnicodeDecodeError:
-            raise InvalidInputError(f"Cannot import {path}. It is not UTF-8 text: save it as UTF-8.") from None
+            raise InvalidInputError(f"Cannot import {name}. It is not UTF-8 text: save it as UTF-8.") from None
         except InvalidInputError as error:
-            raise InvalidInputError(f"Cannot import {path}. {error}") from None
+            raise InvalidInputError(f"Cannot import {name}. {error}") from None
         if not self.message_count:
-            raise InvalidInputError(f"Cannot import {path}. It holds no messages.")
+            raise InvalidInputError(f"Cannot import {name}. It holds no messages.")
         unnamed = sum(isinstance(conversation, int) for conversation in self.conversations)
         if self._name and unnamed != 1:
             raise InvalidInputError(
-                f"Cannot import {path} as {self._name!r}. It has {unnamed} unnamed conversations, not exactly one."
+                f"Cannot import {name} as {self._name!r}. It has {unnamed} unnamed conversations, not exactly one."
             )
         return sorted(shapes.fields_left_out)
 
@@ -90,14 +91,13 @@ class ChatFile:
             self.conversations.add(item.conversation)
             if self._name and isinstance(item.conversation, int):
                 item.conversation = self._name
-            number = len(self.pieces)
-            if not (item.timestamp and isinstance(item.conversation, str)):
+            number, named = len(self.pieces), own_name(item) is not None
+            if not (named and item.timestamp):
                 number = piece_of.setdefault(item.conversation, number)
             if number == len(self.pieces):
-                self.pieces.append([])
-            piece = self.pieces[number]
-            piece.append(extend(piece[-1] if piece else None, item))
-            yield number, len(piece), item
+                self.pieces.append(Piece(named))
+            self.pieces[number].add(item)
+            yield number, len(self.pieces[number].digests), item
 
 
 def _in_chunks(items: Iterable[object]) -> Iterator[bytes]:
