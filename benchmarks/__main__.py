@@ -25,6 +25,7 @@ from benchmarks.contenders import BareLoop, Eventsourcing, LangGraph, Log, Memor
 from benchmarks.workload import NAMESPACE, Write, batches, make_writes
 
 THREADS = 16
+PASSES = 4  # over the whole log, for replay and verify
 SLICES = 10  # Contenders take turns this often within one measurement, so that they meet the same disk load.
 
 Measurement = tuple[str, str, dict[str, float]]  # the work, the unit, and each contender's figure, ours first
@@ -43,13 +44,10 @@ def race(contenders: list[Any], work: Callable[[Any, Any], object], items: list[
 
 def race_whole(contenders: list[Any], method: str, events: int, expected: object) -> dict[str, float]:
     """Return each contender's events a second over its whole log, having checked its answer."""
-    rates = {}
     for contender in contenders:
-        start = time.perf_counter()
-        result = getattr(contender, method)()
-        rates[contender.name] = events / (time.perf_counter() - start)
-        assert result == expected, f"{contender.name} gave a wrong answer to {method}"
-    return rates
+        assert getattr(contender, method)() == expected, f"{contender.name} gave a wrong answer to {method}"
+    passes = race(contenders, lambda contender, _: getattr(contender, method)(), [None] * PASSES)
+    return {name: rate * events for name, rate in passes.items()}
 
 
 def append_in_batches(contender: Any, writes: list[Write]) -> None:

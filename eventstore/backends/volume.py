@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable
 from io import FileIO
+from itertools import islice
 
 import lmdb
 
@@ -218,12 +219,12 @@ class _Transaction:
             raise IntegrityError("The rows of the data file are out of order.")
         rows = []
         size = 0
-        for row in cursor.iterprev() if reverse else cursor.iternext():
+        for row in islice(cursor.iterprev() if reverse else cursor.iternext(), limit):
             if row[0] < low if reverse else row[0] >= high:
                 break
             rows.append(row)
             size += len(row[1])
-            if len(rows) == limit or size > SCAN_BYTES:
+            if size > SCAN_BYTES:
                 break
         return rows
 
