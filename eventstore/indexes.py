@@ -23,7 +23,7 @@ from functools import lru_cache
 
 from blake3 import blake3
 
-from eventstore.backends.base import Reader, Row, walk
+from eventstore.backends.base import Reader, Row, last_under, walk
 from eventstore.events import Event
 from eventstore.times import EARLIEST_US, to_us
 
@@ -127,8 +127,8 @@ def _run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:
     first = events[0].seq
     starts: dict[bytes, int] = {}
     for prefix in runs_of(events[0].namespace):
-        row = reader.before(prefix + pack(first))
-        if row and row[0].startswith(prefix) and int.from_bytes(row[1]) == first - 1:
+        row = last_under(reader, prefix, pack(first))
+        if row and int.from_bytes(row[1]) == first - 1:
             starts[prefix] = seq_of(row[0])
     rows = []
     namespace = None
@@ -147,19 +147,18 @@ def unpack_list(seqs: bytes) -> tuple[int, ...]:
 
 def list_up_to(reader: Reader, lane: bytes, until: int) -> tuple[int, ...]:
     """Return, ascending, the last few seqs up to `until` in a lane: a slot with UNDATED or DATED."""
-    bound = (until + 1).to_bytes(8)
+    bound = pack(until + 1)
     packed = reader.get(lane + _NEWEST) or b""
     if packed[:8] >= bound:
-        row = reader.before(lane + bound)
-        packed = row[1] if row and row[0].startswith(lane) else b""
+        row = last_under(reader, lane, bound)
+        packed = row[1] if row else b""
     seqs = unpack_list(packed)
     return seqs[: bisect_right(seqs, until)]
 
 
 def list_after(reader: Reader, lane: bytes, after: int) -> tuple[int, ...]:
     """Return, ascending, the first few seqs after `after` in a lane."""
-    row = reader.before(lane + pack(after + 1))
-    low = row[0] if row and row[0].startswith(lane) else lane
+    low = first_row_from(reader, lane, after)
     seqs = unpack_list(b"".join(packed for _, packed in reader.scan(low, lane + _NEWEST + b"\0", 2, False)))
     return seqs[bisect_right(seqs, after) :]
 
@@ -170,27 +169,27 @@ def last_listed(reader: Reader, lane: bytes, until: int) -> int:
     return seqs[-1] if seqs else 0
 
 
-def first_run_from(reader: Reader, prefix: bytes, seq: int) -> bytes:
-    """Return a row key from which the runs under `prefix` cover all from `seq` on: one may begin before it."""
-    row = reader.before(prefix + pack(seq + 1))
-    return row[0] if row and row[0].startswith(prefix) else prefix
+def first_row_from(reader: Reader, prefix: bytes, seq: int) -> bytes:
+    """Return a row key from which the runs or lists under `prefix` cover all from `seq` on: one may begin before it."""
+    row = last_under(reader, prefix, pack(seq + 1))
+    return row[0] if row else prefix
 
 
 def last_in_runs(reader: Reader, prefix: bytes, until: int) -> int:
     """Return the highest seq up to `until` that the runs under `prefix` cover, or 0."""
-    row = reader.before(prefix + pack(until + 1))
-    return min(until, int.from_bytes(row[1])) if row and row[0].startswith(prefix) else 0
+    row = last_under(reader, prefix, pack(until + 1))
+    return min(until, int.from_bytes(row[1])) if row else 0
 
 
 def run_covers(reader: Reader, prefix: bytes, first: int, last: int) -> bool:
-    row = reader.before(prefix + pack(last + 1))
-    return row is not None and prefix <= row[0] <= prefix + pack(first) and int.from_bytes(row[1]) >= last
+    row = last_under(reader, prefix, pack(last + 1))
+    return row is not None and row[0] <= prefix + pack(first) and int.from_bytes(row[1]) >= last
 
 
 def last_if_undated(reader: Reader, slot: bytes, until: int) -> int | None:
     """Return the key's last seq up to `until`, or 0, or None if any of its events has a valid_from."""
-    row = reader.before(slot + b"\xff")
-    if row is None or not row[0].startswith(slot):
+    row = last_under(reader, slot, b"\xff")
+    if row is None:
         return 0
     if not row[0].startswith(UNDATED, len(slot)):
         return None

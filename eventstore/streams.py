@@ -84,7 +84,7 @@ def _listed(source: Source, lane: bytes, after: int, until: int, reverse: bool) 
 
 
 def _runs(source: Source, prefix: bytes, after: int, until: int, reverse: bool) -> Iterator[_Run]:
-    low = source.read(indexes.first_run_from, prefix, after)
+    low = source.read(indexes.first_row_from, prefix, after)
     for key, value in rows(source, low, prefix + indexes.pack(until + 1), reverse=reverse):
         first, last = max(after + 1, indexes.seq_of(key)), min(until, int.from_bytes(value))
         if first <= last:

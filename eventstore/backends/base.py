@@ -97,6 +97,12 @@ def holding(lock: "threading.RLock", deadline: float, work: Callable[[], T]) -> 
             pass
 
 
+def last_under(reader: Reader, prefix: bytes, bound: bytes) -> Row | None:
+    """Return the last row that begins with `prefix` and comes before `prefix + bound`."""
+    row = reader.before(prefix + bound)
+    return row if row and row[0].startswith(prefix) else None
+
+
 def walk(scan: Scan, low: bytes, high: bytes, *, reverse: bool = False) -> Iterator[Row]:
     """Yield all rows with low <= key < high, fetching few at first and more as the caller goes on."""
     limit = 4

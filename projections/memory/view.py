@@ -51,7 +51,7 @@ class MemoryView:
         if valid_at is None:
             event = self._log.read(resolution.current, slot, self._point, self._log.clock)
         else:
-            event = self._log.read(self._resolver(valid_at), slot)
+            event = self._log.read(self._resolver(self.point, valid_at), slot)
         if event is None:
             return None
         entry = entry_of(event)
@@ -59,14 +59,14 @@ class MemoryView:
 
     def entries(self, *, valid_at: When | None = None) -> list[Entry]:
         """Return the live entries, sorted by key. Messages are among them, and their keys sort in log order."""
-        return sorted(self._live(self._resolver(valid_at)), key=lambda entry: entry.key)
+        return sorted(self._live(self._resolver(self.point, valid_at)), key=lambda entry: entry.key)
 
     def messages(self, conversation: str | None = None, *, limit: int | None = None) -> list[Entry]:
         """Return the messages in log order: all or those of one conversation, and with `limit`, the last ones."""
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInputError(f"limit must be 0 or more, not {limit!r}.")
         point = self.point
-        resolve = self.at(point)._resolver(None)
+        resolve = self._resolver(point, None)
         if conversation is None:
             newest_first = self._live(resolve, MESSAGE_PREFIX, reverse=True)
         else:
@@ -89,7 +89,7 @@ class MemoryView:
 
         A key that ends up with the value that it began with is no change.
         """
-        first, second = self.at(start), self.at(self.point if end is None else end)
+        first, second = self.at(start), self.at(end)
         before = {entry.key: entry for entry in first.entries()}
         after = {entry.key: entry for entry in second.entries()}
         changes = []
@@ -101,8 +101,11 @@ class MemoryView:
                 changes.append(Change(self._namespace, key, old, new))
         return changes
 
-    def at(self, point: At) -> "MemoryView":
-        """Return the memory as it was at a seq, a time or a tag. It has every read method, and no write method."""
+    def at(self, point: At | None) -> "MemoryView":
+        """Return the memory as it was at a seq, a time or a tag. It has every read method, and no write method.
+
+        None pins this view's own point.
+        """
         is_own_day = self._point and str(point) == self._point.time.date().isoformat()  # To a view, that is today.
         pinned = self.point if point is None or is_own_day else self._log.point(point)
         if self._point and (pinned.seq > self._point.seq or pinned.time_us > self._point.time_us):
@@ -121,10 +124,9 @@ class MemoryView:
         deletion = next((entry_of(event) for event in events if event.type == DELETE), None)
         return None if deletion and entry.valid_until and entry.valid_until <= deletion.time else deletion
 
-    def _resolver(self, valid_at: When | None) -> _Resolver:
-        point, clock = self.point, self._log.clock
+    def _resolver(self, point: Point, valid_at: When | None) -> _Resolver:
         if valid_at is None:
-            return lambda reader, slot: resolution.current(reader, slot, point, clock)
+            return lambda reader, slot: resolution.current(reader, slot, point, self._log.clock)
         valid_us = end_us(valid_at, point.time_us)
         cut = self._log.read(resolution.cut_for, point, valid_us)
         return lambda reader, slot: resolution.valid_at(reader, slot, point, valid_us, cut)
