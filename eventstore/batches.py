@@ -69,7 +69,7 @@ class Batch:
             events.append(stored)
             is_last = len(events) == len(self._drafts)
             if stored.ends_batch != is_last or canonical(astuple(wanted)) != canonical(astuple(stored)):
-                raise _key_taken(namespace, key, first)
+                raise key_taken(namespace, key, first)
         return events
 
     def _chain(self, reader: Reader, last: Event | None, time_us: int) -> tuple[list[Event], list[Row]]:
@@ -112,10 +112,10 @@ def _require_earlier(causes: Sequence[int], first: int, seq: int) -> None:
 
 def _require_unused(reader: Reader, namespace: str, key: str) -> None:
     if seq := lookups.seq_of_idempotency_key(reader, namespace, key):
-        raise _key_taken(namespace, key, seq)
+        raise key_taken(namespace, key, seq)
 
 
-def _key_taken(namespace: str, key: str, seq: int) -> ConflictError:
+def key_taken(namespace: str, key: str, seq: int) -> ConflictError:
     return ConflictError(
         f"The idempotency key {key!r} in namespace {namespace!r} was used at event {seq}, with other content. "
         "A retry must repeat the whole write, with its actor, run and reason; a new write needs a new key."

@@ -13,6 +13,10 @@ class ConflictError(EventStoreError):
     """An `expect` did not hold, or an idempotency key or tag is taken. Nothing was written."""
 
 
+class NotFoundError(EventStoreError, LookupError):
+    """A write needs an entry that is not there. Nothing was written."""
+
+
 class IntegrityError(EventStoreError):
     """Stored data is damaged or missing. `seq` is the first event at fault, or None if no event can be named."""
 
@@ -31,6 +35,10 @@ class NewerFormatError(EventStoreError):
 
 class ReadOnlyError(EventStoreError):
     """The store was opened read-only, or its role forbids appends."""
+
+
+class NotAWriterError(ReadOnlyError):
+    """The namespace names its writers, and the actor is not among them. Nothing was written."""
 
 
 class ClosedError(EventStoreError):

@@ -204,9 +204,8 @@ def dated(reader: Reader, slot: bytes, until_us: int) -> Iterator[tuple[int, int
         yield int.from_bytes(key[-16:-8]) + EARLIEST_US, seq_of(key)
 
 
-def next_slot(reader: Reader, prefix: bytes, previous: bytes | None, reverse: bool) -> bytes | None:
-    """Return the slot after `previous` among those that begin with `prefix`, seeking past its versions."""
-    low, high = prefix, prefix + b"\xff\xff"
+def next_slot(reader: Reader, low: bytes, high: bytes, previous: bytes | None, reverse: bool) -> bytes | None:
+    """Return the slot after `previous` among those between two bounds, seeking past its versions."""
     if previous:
         low, high = (low, previous) if reverse else (previous + b"\xff", high)
     rows = reader.scan(low, high, 1, reverse)

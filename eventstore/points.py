@@ -2,15 +2,16 @@
 
 import re
 from datetime import date, datetime
+from typing import Any
 
 import msgspec
 
 from eventstore import lookups
 from eventstore.backends.base import Reader
 from eventstore.errors import InvalidInputError
-from eventstore.events import Event, HasSeq
+from eventstore.events import HasSeq
 from eventstore.names import check_name
-from eventstore.times import EARLIEST_US, LATEST_US, Clock, When, end_us, format_us, from_us
+from eventstore.times import EARLIEST_US, LATEST_US, Clock, When, end_us, format_us, from_us, to_us
 
 TAG_TYPE = "eventstore.tag"
 TAG_NAMESPACE = ".tags"
@@ -91,12 +92,12 @@ def check_tag_name(name: object) -> str:
     return name
 
 
-def tag_data(point: Point) -> dict[str, object]:
+def point_data(point: Point) -> dict[str, object]:
     return {"seq": point.seq, "time": point.time}
 
 
-def tagged_point(tag: Event) -> Point:
-    return Point(tag.data["seq"], end_us(tag.data["time"], tag.time_us))
+def point_of(data: dict[str, Any]) -> Point:
+    return Point(data["seq"], to_us(data["time"]))
 
 
 def _find_tag(reader: Reader, name: str) -> Point:
@@ -108,7 +109,7 @@ def _find_tag(reader: Reader, name: str) -> Point:
     tag = lookups.event_at(reader, seq)
     if (tag.namespace, tag.key) != (TAG_NAMESPACE, name):
         raise lookups.misfiled(seq)
-    return tagged_point(tag)
+    return point_of(tag.data)
 
 
 def _at_time(reader: Reader, when: When, clock: Clock) -> Point:

@@ -10,6 +10,7 @@ from eventstore.errors import ClosedError
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.names import check_name, check_namespace
+from eventstore.times import check_seconds
 
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
 
@@ -39,6 +40,11 @@ class Query(msgspec.Struct, frozen=True):
         return events
 
     def follow(self, log: Log, after: int, timeout_seconds: float | None) -> Iterator[Event]:
+        if timeout_seconds is not None:
+            check_seconds(timeout_seconds, "timeout_seconds")
+        return self._follow(log, after, timeout_seconds)
+
+    def _follow(self, log: Log, after: int, timeout_seconds: float | None) -> Iterator[Event]:
         idle_since = time.monotonic()
         pause = _SHORTEST_POLL_SECONDS
         try:

@@ -16,7 +16,7 @@ from eventstore.log import Log
 from eventstore.names import check_namespace, is_under
 from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
 from eventstore.queries import Query
-from eventstore.times import check_seconds, make_clock
+from eventstore.times import make_clock
 from eventstore.usage import Info, Progress, survey
 
 DEFAULT_LOCK_TIMEOUT_SECONDS = 30.0
@@ -128,8 +128,6 @@ class EventStore:
         timeout_seconds: float | None = None,
     ) -> Iterator[Event]:
         """Like `read`, then wait for new events, until the store is closed or none came for `timeout_seconds`."""
-        if timeout_seconds is not None:
-            check_seconds(timeout_seconds, "timeout_seconds")
         return Query(namespace, key, type, actor, run).follow(self._log, self._log.seq(after), timeout_seconds)
 
     def point(self, at: At | None = None) -> Point:
@@ -162,7 +160,7 @@ class EventStore:
             type=TAG_TYPE,
             namespace=TAG_NAMESPACE,
             key=name,
-            data=points.tag_data(point),
+            data=points.point_data(point),
             actor=actor,
             run=run,
             reason=reason,
@@ -173,7 +171,7 @@ class EventStore:
 
     def tags(self) -> dict[str, Point]:
         """Return every tag's point, in the order in which they were made."""
-        return {str(tag.key): points.tagged_point(tag) for tag in self.read(namespace=TAG_NAMESPACE)}
+        return {str(tag.key): points.point_of(tag.data) for tag in self.read(namespace=TAG_NAMESPACE)}
 
     def namespaces(self, namespace: str | None = None, *, at: At | None = None) -> list[str]:
         """Return the sorted namespaces that had events at a point: all, or those under a prefix."""

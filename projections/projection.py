@@ -1,6 +1,7 @@
 """`project`: folding events into state, at any point, from the nearest saved point on."""
 
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -55,8 +56,19 @@ def project(
     return fold(log, projection, namespace, log.seq(at), below=True)
 
 
-def fold(log: Log, projection: Projection[State], namespace: str | None, until: int, *, below: bool) -> State:
-    """Do the work of `project`. Without `below`, it covers exactly one namespace, as our own projections do."""
+def fold(
+    log: Log,
+    projection: Projection[State],
+    namespace: str | None,
+    until: int,
+    *,
+    below: bool,
+    most_events: int | None = None,
+) -> State:
+    """Do the work of `project`. Without `below`, it covers exactly one namespace, as our own projections do.
+
+    With `most_events` it may stop short of `until`, which is of use only for moving the cache on.
+    """
     cache = Cache(log, projection, f"{namespace}/" if namespace and below else namespace)
     initial = projection.initial()
     state: Any
@@ -67,7 +79,7 @@ def fold(log: Log, projection: Projection[State], namespace: str | None, until: 
         events = streams.in_namespace(log, namespace, after, until, below=below)
     upgrades: Upgrades | None = getattr(projection, "upgrades", None)
     unsaved = 0
-    for event in events:
+    for event in islice(events, most_events and max(most_events, cache.events_between_saves)):
         result = projection.apply(state, _upgrade(event, upgrades) if upgrades else event)
         if result is not None or initial is None:
             state = result

@@ -1,6 +1,6 @@
 import pytest
 
-from eventstore import EventStore
+from eventstore import EventStore, Memory
 from support import Clock, faults_in_process
 
 
@@ -20,3 +20,8 @@ def store(request, path, clock):
     with EventStore(path, clock=clock) if request.param == "lmdb" else EventStore.in_memory(clock=clock) as store:
         yield store
         assert faults_in_process(store) == []
+
+
+@pytest.fixture
+def memory(store):
+    return Memory(store, "users/alice")

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import lmdb
+import pytest
 from click.testing import CliRunner
 
 from eventstore import EventStore, NewEvent
@@ -131,3 +133,26 @@ def cli(*arguments, exit_code=0, input=None):
 
 def cli_json(*arguments, **options):
     return [json.loads(line) for line in cli(*arguments, "--json", **options).stdout.splitlines()]
+
+
+def keys(entries):
+    return [entry.key for entry in entries]
+
+
+def values(entries):
+    return [entry.value for entry in entries]
+
+
+def drop_caches(store):
+    caches = log_of(store).caches
+    if store.path:
+        shutil.rmtree(Path(store.path) / "volume-1" / "caches", ignore_errors=True)
+    else:
+        caches.__init__()
+
+
+def samples(folder):
+    """A folder of sample files that are no part of the project, or a skip."""
+    if not (root := os.environ.get("EVENTSTORE_SAMPLES")):
+        pytest.skip("EVENTSTORE_SAMPLES is not set")
+    return Path(root) / folder

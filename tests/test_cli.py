@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from eventstore import EventStore, Memory
-from eventstore.tools.cli import main
+from eventstore.tools.cli import COMMANDS
 from support import COMMAND, PATIENCE_SECONDS, ROOT, START, cli, cli_json, fill, note, run_command, running
 
 
@@ -259,6 +259,6 @@ def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
         assert b"Verifying  [" in terminal.read(10_000)
 
 
-@pytest.mark.parametrize("name", main.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_has_an_example(name):
     assert f"eventstore {name} agent.mem" in cli(name, "--help").stdout

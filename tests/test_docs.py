@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import eventstore
-from eventstore.tools import importers
-from eventstore.tools.cli import main
+from eventstore.tools import exporters, importers
+from eventstore.tools.cli import COMMANDS, load_command
 from support import COMMAND, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,7 +48,7 @@ def test_the_demo_runs():
     assert "OK: 9 events verified" in output
 
 
-@pytest.mark.parametrize("module", [eventstore, importers])
+@pytest.mark.parametrize("module", [eventstore, importers, exporters])
 def test_every_public_name_is_documented(module):
     names = set(module.__all__)
     for public in (getattr(module, name) for name in module.__all__):
@@ -57,11 +57,11 @@ def test_every_public_name_is_documented(module):
     assert {name for name in names if not re.search(rf"[`.]{name}\b", MANUAL)} == set()
 
 
-@pytest.mark.parametrize("name", main.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_flag_is_documented(name):
     page = (ROOT / "docs" / "commands.md").read_text()
     assert f"\n## {name}\n" in page
-    flags = [flag for parameter in main.commands[name].params for flag in parameter.opts if flag.startswith("-")]
+    flags = [flag for parameter in load_command(name).params for flag in parameter.opts if flag.startswith("-")]
     assert [flag for flag in flags if not re.search(f"`{flag}[` ]", page)] == []
 
 

@@ -1,16 +1,14 @@
 import json
-import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
 from eventstore import EventStore, InvalidInputError, Memory, check_health
 from eventstore.tools import json_input
-from eventstore.tools.importers import chat, import_chat
-from support import cli, cli_json, run_command
+from eventstore.tools.importers import chat, import_file
+from support import cli, cli_json, run_command, samples
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Tromsø"}'}}
 MESSAGES = [
@@ -48,7 +46,7 @@ def file(tmp_path):
 def load(store, file):
     def load(content, **options):
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return import_chat(store, file, **options)
+        return import_file(store, file, **options)
 
     return load
 
@@ -72,7 +70,7 @@ def load(store, file):
 )
 def test_every_shape_and_way_of_saving_gives_the_same_messages(store, load, content):
     result = load(content)
-    assert (result.added, result.conversations) == (5, 1)
+    assert (result.format, result.added, len(Memory(store).conversations())) == ("chat", 5, 1)
     assert [entry.message for entry in Memory(store).messages()] == MESSAGES
     assert load(lines(*MESSAGES)).added == 0
 
@@ -87,7 +85,7 @@ def test_a_messages_conversation_and_time_are_kept(store, load, timestamp):
 
 def test_a_conversation_a_line_with_fields_of_its_own(store, load):
     result = load(lines({"id": "a", "messages": [said("1")], "tools": []}, *[{"messages": [said("2")]}] * 3))
-    assert (result.added, result.conversations, result.fields_left_out) == (4, 4, ["tools"])
+    assert (result.added, result.notes) == (4, ["Left out these fields, which stand beside the messages: tools."])
     assert contents(store, "a") == ["1"]
     assert len({entry.conversation for entry in Memory(store).messages()}) == 4
     assert load(lines(*[{"messages": [said("2")]}] * 4)).added == 1
@@ -172,7 +170,7 @@ def test_an_import_that_is_overtaken_by_one_of_the_grown_file_doubles_nothing(st
     def match_and_be_overtaken(*arguments):
         monkeypatch.undo()
         matches = match_pieces(*arguments)
-        import_chat(store, tmp_path / "grown")
+        import_file(store, tmp_path / "grown")
         return matches
 
     monkeypatch.setattr(chat, "match_pieces", match_and_be_overtaken)
@@ -182,7 +180,8 @@ def test_an_import_that_is_overtaken_by_one_of_the_grown_file_doubles_nothing(st
 def test_a_conversations_own_timestamp_is_not_its_messages(store, load):
     for timestamp, texts in ((1, "ab"), (2, "abc")):
         result = load(lines({"id": "x", "timestamp": timestamp, "messages": list(map(said, texts))}))
-    assert (contents(store), result.fields_left_out) == (["a", "b", "c"], ["timestamp"])
+    assert contents(store) == ["a", "b", "c"]
+    assert result.notes == ["Left out these fields, which stand beside the messages: timestamp."]
 
 
 def test_a_later_part_of_a_conversation_may_repeat_earlier_words(store, load):
@@ -212,7 +211,7 @@ def test_batches_are_bounded_and_an_import_that_was_stopped_goes_on(store, load)
 def test_imports_that_run_at_once_add_each_message_once(store, file):
     file.write_text(lines(*(said(str(number)) for number in range(2500))))
     with ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(lambda _: import_chat(store, file), range(3)))
+        results = list(pool.map(lambda _: import_file(store, file), range(3)))
     assert sum(result.added for result in results) == 2500
     assert contents(store) == [str(number) for number in range(2500)]
 
@@ -279,9 +278,7 @@ def test_the_command_reports_what_it_did_and_reads_a_pipe(path, file):
 
 
 def test_real_conversations_import_replay_and_verify(path):
-    if not (samples := os.environ.get("EVENTSTORE_SAMPLES")):
-        pytest.skip("EVENTSTORE_SAMPLES names no folder of sample conversations")
-    files = sorted(Path(samples, "conversations").glob("*.jsonl"))
+    files = sorted(samples("conversations").glob("*.jsonl"))
     assert files
     total = 0
     for file in files:

@@ -11,16 +11,12 @@ import pytest
 from eventstore import ClosedError, ConflictError, InvalidInputError, Memory, NewerFormatError, records
 from eventstore.drafts import draft_event
 from eventstore.store import log_of
-from support import START, note, seqs
+from support import START, note, seqs, values
 
 
 @pytest.fixture
 def memory(store):
     return Memory(store, "users/alice", actor="assistant", run="r1")
-
-
-def values(entries):
-    return [entry.value for entry in entries]
 
 
 def test_an_entry_says_who_wrote_it_when_and_why(store):

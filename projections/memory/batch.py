@@ -5,8 +5,10 @@ from typing import Any, Self
 from eventstore.errors import ClosedError, InvalidInputError
 from eventstore.events import Causes
 from eventstore.log import Log
-from eventstore.projections.memory.entries import Entry
-from eventstore.projections.memory.writes import Write, Writer, commit, compose_message
+from eventstore.projections.memory.committing import commit
+from eventstore.projections.memory.entries import Entry, entry_of
+from eventstore.projections.memory.traits import FACT, LEARNING, STATED, Traits, Ttl
+from eventstore.projections.memory.writes import Write, Writer, compose_message, with_ttl
 from eventstore.times import When
 
 
@@ -29,17 +31,25 @@ class MemoryBatch:
         key: str,
         value: Any,
         *,
+        kind: str = FACT,
+        stratum: str = LEARNING,
+        grade: str = STATED,
+        weight: float | None = None,
+        ttl: Ttl | None = None,
+        probe: str | None = None,
         expect: int | None = None,
         valid_from: When | None = None,
         valid_until: When | None = None,
         reason: str | None = None,
         causes: Causes = (),
     ) -> None:
-        self._add(self._writer.explained(reason, causes).put(key, value, expect, valid_from, valid_until))
+        traits = with_ttl(Traits(kind, stratum, grade, weight, probe), ttl, self._log, self._writer.namespace)
+        writer = self._writer.explained(reason, causes)
+        self._add(writer.put(key, value, traits, expect=expect, valid_from=valid_from, valid_until=valid_until))
 
     def delete(self, key: str, *, expect: int | None = None, reason: str | None = None, causes: Causes = ()) -> None:
         """Record a delete, whether or not the key has a value."""
-        self._add(self._writer.explained(reason, causes).delete(key, expect, only_if_present=False))
+        self._add(self._writer.explained(reason, causes).delete(key, expect))
 
     def add_message(
         self,
@@ -66,7 +76,7 @@ class MemoryBatch:
     def __exit__(self, exception_type: object, *_: object) -> None:
         writes, self._writes = self._writes, None
         if writes and exception_type is None:
-            self.entries = commit(self._log, writes, self._idempotency_key)
+            self.entries = list(map(entry_of, commit(self._log, self._writer, writes, self._idempotency_key)))
 
     def _add(self, write: Write) -> None:
         if self._writes is None:

@@ -1,27 +1,77 @@
-"""Which messages belong to which conversation. No index has that, so it is a cached projection."""
+"""Which messages belong to which conversation, and how much was said in each."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 
-from eventstore.drafts import numbered_key
+import msgspec
+
 from eventstore.events import Event
 from eventstore.log import Log
-from eventstore.projections.memory.entries import MESSAGE, MESSAGE_PREFIX, is_memory_event
+from eventstore.projections.memory.entries import MESSAGE, Entry, is_memory_event
+from eventstore.projections.memory.texts import TokenCounter, text_of
 from eventstore.projections.projection import fold
 
+_SPAN = struct.Struct(">QQ")
 
-class _Conversations:
+
+class Conversation(msgspec.Struct, frozen=True):
+    """A turn is a message of the user. `name` is None for the messages that were given no conversation."""
+
+    name: str | None
+    messages: int
+    turns: int
+    tokens: int
+    first_time: datetime
+    last_time: datetime
+
+
+class _Spans(msgspec.Struct, array_like=True):
+    """For each conversation, the first and last seq of each stretch of messages that no other one interrupts."""
+
+    packed: dict[str, bytearray] = {}
+    latest: str | None = None
+
+
+class Membership:
+    """No index has it, so it is a cached projection. It grows with the changes of conversation, not the messages."""
+
     name = "memory.conversations"
-    version = 1
+    version = 2
 
-    def initial(self) -> dict[str, list[int]]:
-        return {}
+    def initial(self) -> _Spans:
+        return _Spans()
 
-    def apply(self, state: dict[str, list[int]], event: Event) -> None:
-        if event.type == MESSAGE and is_memory_event(event) and "conversation" in event.data:
-            state.setdefault(event.data["conversation"], []).append(event.seq)
+    def apply(self, state: _Spans, event: Event) -> None:
+        if event.type != MESSAGE or not is_memory_event(event):
+            return
+        name = event.data.get("conversation")
+        if name is not None and name == state.latest:
+            state.packed[name][-8:] = event.seq.to_bytes(8)
+        elif name is not None:
+            state.packed.setdefault(name, bytearray()).extend(_SPAN.pack(event.seq, event.seq))
+        state.latest = name
+
+    def dump(self, state: _Spans) -> bytes:
+        return msgspec.msgpack.encode(state)
+
+    def load(self, data: bytes) -> _Spans:
+        return msgspec.msgpack.decode(data, type=_Spans)
 
 
-def message_keys(log: Log, namespace: str, conversation: str, until: int) -> Iterator[str]:
-    """Yield the keys of a conversation's messages, newest first, deleted ones included."""
-    seqs = fold(log, _Conversations(), namespace, until, below=False).get(conversation, [])
-    return (numbered_key(MESSAGE_PREFIX, seq) for seq in reversed(seqs))
+def spans_of(log: Log, namespace: str, conversation: str, until: int) -> Iterator[tuple[int, int]]:
+    """Yield, newest first, the first and last seq of each stretch in which all messages are of this conversation."""
+    packed = fold(log, Membership(), namespace, until, below=False).packed.get(conversation, b"")
+    for end in range(len(packed), 0, -_SPAN.size):
+        yield _SPAN.unpack_from(packed, end - _SPAN.size)
+
+
+def tally(newest_first: Iterable[Entry], count_tokens: TokenCounter) -> list[Conversation]:
+    """Return the conversations in the order in which they began."""
+    found: dict[str | None, Conversation] = {}
+    for entry in newest_first:
+        name, sent = entry.conversation, entry.valid_from
+        later = found.pop(name, None) or Conversation(name, 0, 0, 0, sent, sent)
+        turns, tokens = later.turns + (entry.role == "user"), later.tokens + count_tokens(text_of(entry))
+        found[name] = Conversation(name, later.messages + 1, turns, tokens, sent, later.last_time)
+    return list(reversed(found.values()))

@@ -1,11 +1,4 @@
-"""Memory's event types, and the entries that they stand for.
-
-    memory.put      {"value": ..., "valid_until": time}                        valid_from is the event's own
-    memory.message  {"message": {...}, "conversation": text, "timestamp": time}   under the key message/SEQ
-    memory.delete   no data
-
-All are at version 1, and all fields but the first may be absent.
-"""
+"""Memory's event types, and the entries that they stand for. docs/format.md lists each type's data."""
 
 import re
 from datetime import datetime
@@ -16,12 +9,15 @@ import msgspec
 from eventstore.drafts import SEQ_DIGITS
 from eventstore.errors import NewerFormatError
 from eventstore.events import Event
-from eventstore.times import from_us
+from eventstore.projections.memory.traits import FACT, LEARNING, STATED
+from eventstore.times import LATEST_US, from_us
+from eventstore.values import canonical
 
 PUT, MESSAGE, DELETE = "memory.put", "memory.message", "memory.delete"
 TYPES = frozenset({PUT, MESSAGE, DELETE})
 VERSION = 1
 MESSAGE_PREFIX = "message/"
+SUMMARY_PREFIX = "summary/"
 
 _MESSAGE_KEY = re.compile(rf"{MESSAGE_PREFIX}[0-9]{{{SEQ_DIGITS}}}")
 
@@ -30,7 +26,7 @@ class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     """One version of one memory, or in `history` its deletion. A message's `value` is its content.
 
     `stated_from` is the valid_from that the writer gave, if any. A later version or a delete does not change
-    `valid_until`: it, too, is as written.
+    `valid_until`: it, too, is as written. `sources` are those of its causes whose content it copies or sums up.
     """
 
     namespace: str
@@ -44,8 +40,18 @@ class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     causes: tuple[int, ...] = ()
     stated_from: datetime | None = None
     valid_until: datetime | None = None
-    kind: str = "fact"
+    kind: str = FACT
+    stratum: str | None = LEARNING
+    grade: str | None = STATED
+    weight: float | None = None
+    expires_at: datetime | None = None
+    expired: bool = False
+    probe: str | None = None
+    probed: bool = False
+    sources: tuple[int, ...] = ()
+    origin: dict[str, Any] | None = None
     deleted: bool = False
+    deleted_as: str | None = None
     conversation: str | None = None
     message: dict[str, Any] | None = None
 
@@ -94,21 +100,57 @@ def is_memory_event(event: Event) -> bool:
     if event.type not in TYPES:
         return False
     if event.version != VERSION:
-        raise NewerFormatError(
-            f"Event {event.seq} is version {event.version} of {event.type}, and this release reads version "
-            f"{VERSION}. Upgrade eventstore-memory."
-        )
+        raise too_new(event)
     return True
 
 
+def too_new(event: Event) -> NewerFormatError:
+    return NewerFormatError(
+        f"Event {event.seq} is version {event.version} of {event.type}, which this release cannot read. "
+        "Upgrade eventstore-memory."
+    )
+
+
+def says_the_same(one: Entry, other: Entry) -> bool:
+    return one.seq == other.seq or canonical((one.value, one.probe)) == canonical((other.value, other.probe))
+
+
 def entry_of(event: Event) -> Entry:
+    """Return the entry as it was written: whether it has expired is for a view to say."""
     key, data = event.key or "", event.data
     written = event.seq, event.time_us, event.actor, event.run, event.reason, event.causes
     if event.type == PUT:
-        return Entry(event.namespace, key, data["value"], *written, event.valid_from, data.get("valid_until"))
+        if len(data) == 1:
+            return Entry(event.namespace, key, data["value"], *written, event.valid_from)
+        return Entry(
+            event.namespace,
+            key,
+            data["value"],
+            *written,
+            event.valid_from,
+            data.get("valid_until"),
+            data.get("kind", FACT),
+            data.get("stratum", LEARNING),
+            data.get("grade", STATED),
+            data.get("weight"),
+            _expiry_of(event),
+            probe=data.get("probe"),
+            sources=event.causes[: data.get("sources", 0)],
+            origin=data.get("origin"),
+            conversation=data.get("conversation"),
+        )
     if event.type == DELETE:
-        kind = "message" if is_message_key(key) else "fact"
-        return Entry(event.namespace, key, None, *written, kind=kind, deleted=True)
+        return Entry(
+            event.namespace,
+            key,
+            None,
+            *written,
+            kind="message" if is_message_key(key) else FACT,
+            stratum=None,
+            grade=None,
+            deleted=True,
+            deleted_as=data and data.get("as"),
+        )
     message = data["message"]
     return Entry(
         event.namespace,
@@ -117,6 +159,16 @@ def entry_of(event: Event) -> Entry:
         *written,
         data.get("timestamp"),
         kind="message",
+        stratum=None,
+        grade=None,
+        origin=data.get("origin"),
         conversation=data.get("conversation"),
         message=message,
     )
+
+
+def _expiry_of(event: Event) -> datetime | None:
+    if "ttl_us" in event.data:
+        return from_us(min(event.time_us + event.data["ttl_us"], LATEST_US))
+    expires_at: datetime | None = event.data.get("expires_at")
+    return expires_at

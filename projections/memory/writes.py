@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from eventstore import indexes, lookups
+from eventstore import indexes
 from eventstore.backends.base import Reader
 from eventstore.drafts import Draft, check_causes, check_expected_seq, draft_event
 from eventstore.errors import ConflictError, InvalidInputError
@@ -13,17 +13,13 @@ from eventstore.events import Causes, NewEvent
 from eventstore.log import Log
 from eventstore.names import check_name, check_text, check_writable_namespace
 from eventstore.points import Point
-from eventstore.projections.memory import resolution
-from eventstore.projections.memory.entries import (
-    DELETE,
-    MESSAGE,
-    MESSAGE_PREFIX,
-    PUT,
-    Entry,
-    entry_of,
-    is_message_key,
-)
+from eventstore.projections.memory import marks, resolution
+from eventstore.projections.memory.entries import DELETE, MESSAGE, MESSAGE_PREFIX, PUT, is_message_key
 from eventstore.projections.memory.models import to_plain
+from eventstore.projections.memory.reading import current_entry
+from eventstore.projections.memory.settings import default_ttl_us, settings_at
+from eventstore.projections.memory.traits import SHORT_LIVED_STRATA, Traits, Ttl, ttl_to_us
+from eventstore.records import MAX_SEQ
 from eventstore.times import When, format_us, from_us, start_us
 from eventstore.values import check_value
 
@@ -35,9 +31,19 @@ class Write(msgspec.Struct, frozen=True):
     draft: Draft
     conditions: Sequence[Condition] = ()
 
+    def only_if(self, *conditions: Condition) -> "Write":
+        return Write(self.draft, (*conditions, *self.conditions))
+
+    def once(self, idempotency_key: str) -> "Write":
+        return Write(self.draft.with_idempotency_key(idempotency_key), self.conditions)
+
 
 class Writer(msgspec.Struct, frozen=True):
-    """Who writes where, and what goes with each of their writes."""
+    """Who writes where, and what goes with each of their writes.
+
+    `sources` are the events whose content a write copies or lists. They become its first causes, and its data says
+    how many they are.
+    """
 
     namespace: str
     actor: str | None = None
@@ -52,10 +58,23 @@ class Writer(msgspec.Struct, frozen=True):
         all_causes = tuple(dict.fromkeys((*self.causes, *check_causes(causes))))
         return Writer(self.namespace, self.actor, self.run, self.reason if reason is None else reason, all_causes)
 
-    def put(self, key: str, value: Any, expect: int | None, valid_from: When | None, valid_until: When | None) -> Write:
-        if is_message_key(check_name(key, "key")):
+    def put(
+        self,
+        key: str,
+        value: Any,
+        traits: Traits,
+        *,
+        expect: int | None = None,
+        valid_from: When | None = None,
+        valid_until: When | None = None,
+        sources: Sequence[int] = (),
+        numbered: bool = False,
+    ) -> Write:
+        if is_message_key(_check_key(key)):
             raise InvalidInputError(f"Keys like {key!r} belong to messages, which can be deleted but not changed.")
-        data = {"value": to_plain(value)}
+        if traits.probe is not None and value is not None:
+            raise InvalidInputError("An entry with a probe stores no value: pass None, and the probe will give it.")
+        data = {"value": to_plain(value), **traits.as_data()}
         conditions = self._expecting(key, expect)
         if valid_until is not None:
             until_us = start_us(valid_until)
@@ -64,27 +83,55 @@ class Writer(msgspec.Struct, frozen=True):
                 conditions.append(lambda _, now: _require_interval(now.time_us, until_us))
             else:
                 _require_interval(start_us(valid_from), until_us)
-        return Write(self._draft(PUT, key, data, valid_from), conditions)
+        return Write(self._draft(PUT, key, data, valid_from, sources, numbered), conditions)
 
-    def delete(self, key: str, expect: int | None, *, only_if_present: bool) -> Write:
-        conditions = self._expecting(check_name(key, "key"), expect)
+    def delete(
+        self, key: str, expect: int | None = None, *, only_if_present: bool = False, deleted_as: str | None = None
+    ) -> Write:
+        conditions = self._expecting(_check_key(key), expect)
         if only_if_present:
             slot = indexes.slot_of(self.namespace, key)
             conditions.append(
-                lambda reader, now: _seq_now(reader, slot, now) > 0 or resolution.has_value_to_come(reader, slot, now)
+                lambda reader, now: (
+                    current_entry(reader, slot, now, include_expired=True) is not None
+                    or resolution.has_value_to_come(reader, slot, now)
+                )
             )
-        return Write(self._draft(DELETE, key, None), conditions)
+        return Write(self._draft(DELETE, key, deleted_as and {"as": deleted_as}), conditions)
 
-    def message(self, message: dict[str, Any], conversation: str | None, timestamp: When | None) -> Write:
+    def message(
+        self,
+        message: dict[str, Any],
+        conversation: str | None,
+        timestamp: When | None,
+        origin: dict[str, Any] | None = None,
+    ) -> Write:
         check_value(message, "message")
         data: dict[str, Any] = {"message": message}
         if conversation is not None:
             data["conversation"] = check_name(conversation, "conversation")
         if timestamp is not None:
             data["timestamp"] = from_us(start_us(timestamp))
-        return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data))
+        if origin is not None:
+            data["origin"] = origin
+        return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data, numbered=True))
 
-    def _draft(self, event_type: str, key: str, data: Any, valid_from: When | None = None) -> Draft:
+    def mark(self, mark: str, data: dict[str, Any], sources: Sequence[int] = ()) -> Write:
+        return Write(self._draft(mark, marks.key_of(mark), data, sources=sources))
+
+    def _draft(
+        self,
+        event_type: str,
+        key: str,
+        data: Any,
+        valid_from: When | None = None,
+        sources: Sequence[int] = (),
+        numbered: bool = False,
+    ) -> Draft:
+        causes = self.causes
+        if sources:
+            data = {**data, "sources": len(set(sources))}
+            causes = tuple(dict.fromkeys((*sources, *causes)))
         event = NewEvent(
             type=event_type,
             namespace=self.namespace,
@@ -93,10 +140,10 @@ class Writer(msgspec.Struct, frozen=True):
             actor=self.actor,
             run=self.run,
             reason=self.reason,
-            causes=self.causes,
+            causes=causes,
             valid_from=valid_from,
         )
-        return draft_event(event, numbered=event_type == MESSAGE)
+        return draft_event(event, numbered=numbered)
 
     def _expecting(self, key: str, expect: int | None) -> list[Condition]:
         if expect is None:
@@ -104,11 +151,13 @@ class Writer(msgspec.Struct, frozen=True):
         check_expected_seq(expect)
 
         def is_as_expected(reader: Reader, now: Point) -> bool:
-            actual = _seq_now(reader, indexes.slot_of(self.namespace, key), now)
+            entry = current_entry(reader, indexes.slot_of(self.namespace, key), now, include_expired=True)
+            actual = entry.seq if entry and not entry.expired else 0
             if actual != expect:
+                found = "only an expired one, which counts as none" if entry and entry.expired else _describe(actual)
                 raise ConflictError(
                     f"Expected {key!r} in namespace {self.namespace!r} to have {_describe(expect)}, but it has "
-                    f"{_describe(actual)}. Read it again and retry."
+                    f"{found}. Read it again and retry."
                 )
             return True
 
@@ -124,6 +173,17 @@ def make_writer(namespace: str, actor: str | None, run: str | None, reason: str 
         None if reason is None else check_text(reason, "reason"),
         () if causes == () else check_causes(causes),
     )
+
+
+def with_ttl(traits: Traits, ttl: Ttl | None, log: Log, namespace: str) -> Traits:
+    """Give the traits the caller's TTL, or else the one that is set for their stratum now. The event records it."""
+    if ttl is not None:
+        ttl_us = ttl_to_us(ttl)
+    elif traits.stratum in SHORT_LIVED_STRATA:
+        ttl_us = default_ttl_us(log.read(settings_at, namespace, MAX_SEQ), traits.stratum)
+    else:
+        return traits
+    return traits.changed(ttl_us=ttl_us)
 
 
 def compose_message(content: Any, **fields: Any) -> dict[str, Any]:
@@ -146,22 +206,10 @@ def compose_message(content: Any, **fields: Any) -> dict[str, Any]:
     return {"role": "user", "content": content} | given
 
 
-def commit(log: Log, writes: Sequence[Write], idempotency_key: str | None) -> list[Entry]:
-    """Append the writes as one batch. Their conditions all see the memory as it was before it."""
-    conditions = [condition for write in writes for condition in write.conditions]
-
-    def guard(reader: Reader, time_us: int) -> bool:
-        now = Point(lookups.last_seq(reader), time_us)
-        return all(condition(reader, now) for condition in conditions)
-
-    drafts = [write.draft for write in writes]
-    events = log.append(drafts, guard=guard if conditions else None, idempotency_key=idempotency_key)
-    return [entry_of(event) for event in events]
-
-
-def _seq_now(reader: Reader, slot: bytes, now: Point) -> int:
-    event = resolution.current(reader, slot, now, lambda: now.time_us)
-    return event.seq if event else 0
+def _check_key(key: str) -> str:
+    if check_name(key, "key").startswith(marks.RESERVED_KEY_PREFIX):
+        raise InvalidInputError(f"The key {key!r} is reserved, as are all that begin {marks.RESERVED_KEY_PREFIX!r}.")
+    return key
 
 
 def _describe(seq: int) -> str:

@@ -2,13 +2,26 @@
 
 import io
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from eventstore.errors import EventStoreError
-from eventstore.tools.cli import audit, importing, memory, store
 from eventstore.tools.cli.output import escape
+
+# Each section's module, and the commands in it. A module is loaded only when needed, so that a command starts fast.
+_SECTIONS = {
+    "Entries": ("memory", ("put", "get", "delete", "add-message")),
+    "What is at hand": ("recall", ("context", "short-term", "long-term", "tail", "conversations", "departures")),
+    "Upkeep": ("upkeep", ("touch", "maintain", "complete-task", "settings")),
+    "Beliefs": ("beliefs", ("observe", "confirm", "refute", "merge", "review")),
+    "Continuity": ("continuity", ("snapshot", "continuity", "handover", "handover-due", "resume")),
+    "History": ("audit", ("log", "history", "diff", "replay")),
+    "Files": ("files", ("import", "export")),
+    "The store": ("store", ("tag", "info", "verify")),
+}
+COMMANDS = {name: module for module, names in _SECTIONS.values() for name in names}
 
 
 class _Commands(click.Group):
@@ -24,26 +37,24 @@ class _Commands(click.Group):
             raise click.ClickException(escape(str(error))) from error
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return load_command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, (_, names) in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), load_command(name).get_short_help_str(80)) for name in names])
 
 
-@click.group(
-    cls=_Commands,
-    commands=[
-        memory.put,
-        memory.get,
-        memory.delete,
-        importing.import_file,
-        audit.log,
-        audit.history,
-        audit.diff,
-        audit.replay,
-        store.tag,
-        store.info,
-        store.verify,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+def load_command(name: str) -> click.Command:
+    members = vars(import_module(f"{__name__}.{COMMANDS[name]}")).values()
+    return next(member for member in members if isinstance(member, click.Command) and member.name == name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="eventstore-memory", prog_name="eventstore")
 def main() -> None:
     """Memory for AI agents that can be replayed, audited and trusted.

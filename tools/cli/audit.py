@@ -9,21 +9,22 @@ import click
 from eventstore import Change, Entry, Event, EventStore, Memory, Point
 from eventstore.points import TAG_TYPE
 from eventstore.projections.memory.entries import TYPES, VERSION, entry_of
+from eventstore.projections.memory.marks import MARKS
 from eventstore.times import EARLIEST_US, from_us, start_us
 from eventstore.tools.cli import options
-from eventstore.tools.cli.memory import miss, view_of
+from eventstore.tools.cli.opening import miss, reading, require_namespace
 from eventstore.tools.cli.output import (
     brief,
-    count,
-    escape,
     print_json,
     say,
+    show_entry,
     show_origin,
     show_time,
-    show_validity,
     show_value,
+    show_version,
     to_json,
 )
+from eventstore.tools.wording import count
 
 
 @click.command()
@@ -83,9 +84,7 @@ def log(
 @click.command()
 @options.store
 @click.argument("key", required=False)
-@options.namespace
-@options.at
-@options.as_json
+@options.viewing
 def history(path: str, key: str | None, namespace: str, at: str | None, as_json: bool) -> None:
     """List every change to a key, with who and why.
 
@@ -94,15 +93,15 @@ def history(path: str, key: str | None, namespace: str, at: str | None, as_json:
     \b
       eventstore history agent.mem home -n users/alice
     """
-    with EventStore(path, readonly=True) as store:
-        entries = view_of(store, namespace, at).history(key)
+    with reading(path, namespace, at, must_exist=False) as view:
+        entries = view.history(key)
     if not entries:
         raise miss(key, namespace, at)
     for entry in entries:
         if as_json:
             print_json(entry)
         else:
-            what = "(deleted)" if entry.deleted else show_value(entry) + show_validity(entry)
+            what = show_version(entry)
             say(f"{entry.seq:>6}  {show_time(entry.time)}  {'' if key else entry.key + '  '}{what}{show_origin(entry)}")
 
 
@@ -126,7 +125,7 @@ def diff(path: str, start: str, end: str | None, namespace: str | None, as_json:
         changes = chain.from_iterable(memory.diff(first, second) for memory in memories)
         if _print_by_namespace(changes, as_json):
             return
-        _require_namespace(store, namespace)
+        require_namespace(store, namespace)
     if not as_json:
         place = "" if namespace is None else f" in namespace {namespace!r}"
         say(f"No difference{place} between seq {first.seq} and seq {second.seq}.")
@@ -150,7 +149,7 @@ def replay(path: str, namespace: str | None, at: str | None, valid_at: str | Non
         entries = chain.from_iterable(sorted(view.entries(valid_at=valid_at), key=_facts_first) for view in views)
         shown = _print_by_namespace(entries, as_json)
         if not shown:
-            _require_namespace(store, namespace)
+            require_namespace(store, namespace)
     if not as_json:
         place = "" if namespace is None else f" in namespace {namespace!r}"
         when = f" ({show_time(point.time)})" if point.time_us > EARLIEST_US else ""
@@ -162,13 +161,6 @@ def _just_before(store: EventStore, since: str) -> Point:
     if since_us > store.point().time_us:
         store.point(since)  # It refuses the future, in the user's own words.
     return store.point(from_us(since_us - 1) if since_us > EARLIEST_US else 0)
-
-
-def _require_namespace(store: EventStore, namespace: str | None) -> None:
-    """An empty answer for a namespace that never had an event is more likely a slip than an answer."""
-    if namespace is not None and namespace not in (found := store.namespaces(namespace)):
-        below = f" Under it: {', '.join(found[:5])}{' and more' if len(found) > 5 else ''}." if found else ""
-        raise click.ClickException(escape(f"Nothing was ever written in namespace {namespace!r}.{below}"))
 
 
 def _memories(store: EventStore, namespace: str | None, point: Point) -> Iterator[Memory]:
@@ -188,14 +180,8 @@ def _print_by_namespace(items: Iterable[Entry] | Iterable[Change], as_json: bool
             continue
         if item.namespace != namespace:
             say(namespace := item.namespace)
-        say("  " + (_change_line(item) if isinstance(item, Change) else _entry_line(item)))
+        say("  " + (_change_line(item) if isinstance(item, Change) else show_entry(item)))
     return shown
-
-
-def _entry_line(entry: Entry) -> str:
-    if entry.message is None:
-        return f"{entry.key} = {show_value(entry)}{show_validity(entry)}"
-    return f"{entry.key}  {f'[{entry.conversation}] ' if entry.conversation else ''}{show_value(entry)}"
 
 
 def _change_line(change: Change) -> str:
@@ -203,19 +189,20 @@ def _change_line(change: Change) -> str:
     origin = f"  at seq {write.seq}{show_origin(write)}" if write else ""
     if change.after is None:
         assert change.before is not None
-        return f"- {_entry_line(change.before)}{origin}"
+        return f"- {show_entry(change.before)}{origin}"
     if change.before is None:
-        return f"+ {_entry_line(change.after)}{origin}"
+        return f"+ {show_entry(change.after)}{origin}"
     return f"~ {change.key} = {show_value(change.before)} -> {show_value(change.after)}{origin}"
 
 
 def _event_line(event: Event) -> str:
     if event.type in TYPES and event.version == VERSION:
         entry = entry_of(event)
-        what = "" if entry.deleted else brief(show_value(entry)) + show_validity(entry)
+        what = "" if event.data is None else show_version(entry, brief)
     elif event.type == TAG_TYPE:
         what = f"seq {event.data['seq']}"
     else:
         what = "" if event.data is None else brief(to_json(event.data))
-    columns = (f"{event.seq:>6}", show_time(event.time), event.type, event.namespace, event.key, what)
+    key = None if event.type in MARKS else event.key
+    columns = (f"{event.seq:>6}", show_time(event.time), event.type, event.namespace, key, what)
     return "  ".join(column for column in columns if column) + show_origin(event)

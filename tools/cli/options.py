@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from eventstore.names import DEFAULT_NAMESPACE
+from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS
+from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
 from eventstore.usage import Progress
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -18,6 +20,7 @@ any_namespace = click.option("-n", "--namespace", help="Only this namespace's me
 at = click.option("--at", metavar="POINT", help="As it was at this seq, time or tag. By default, now.")
 valid_at = click.option("--valid-at", metavar="TIME", help="What was true at this time, as far as was known then.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+from_json = click.option("--from-json", is_flag=True, help="VALUE is JSON, not text.")
 cause = click.option("--cause", "causes", metavar="SEQ", type=int, multiple=True, help="An event that led to this.")
 expect = click.option("--expect", metavar="SEQ", type=int, help="Only if the entry's seq is this, or 0 for no entry.")
 idempotency_key = click.option("--idempotency-key", help="A retry with the same key writes nothing more.")
@@ -27,6 +30,52 @@ def who_and_why(command: Command) -> Command:
     command = click.option("--reason", help="Why.")(command)
     command = click.option("--run", help="The run that this is part of.")(command)
     return click.option("--actor", help="Who writes.")(command)
+
+
+def viewing(command: Command) -> Command:
+    """The flags of a command that reads one memory."""
+    return _with(command, namespace, at, as_json)
+
+
+def writing(command: Command) -> Command:
+    """The flags of a command that writes to one memory."""
+    return _with(command, namespace, who_and_why, cause, idempotency_key, as_json)
+
+
+def traits(command: Command) -> Command:
+    return _with(
+        command,
+        click.option("--kind", type=click.Choice(KINDS), help="By default, fact."),
+        click.option("--stratum", type=click.Choice(STRATA), help="By default, learning."),
+        click.option("--grade", type=click.Choice(GRADES), help="By default, stated."),
+        click.option("--weight", type=float, help="What its retention score is multiplied by."),
+        click.option("--ttl", metavar="SECONDS", type=float, help="When it expires. By default, as its stratum does."),
+    )
+
+
+def budget(command: Command) -> Command:
+    return _with(
+        command,
+        click.option(
+            "--budget-tokens",
+            metavar="N",
+            type=int,
+            default=DEFAULT_BUDGET_TOKENS,
+            show_default=True,
+            help="The context's size.",
+        ),
+        click.option("--conversation", metavar="NAME", help="Take the recent messages from this one alone."),
+    )
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _with(command: Command, *flags: Callable[[Command], Command]) -> Command:
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
 
 
 @contextmanager

@@ -1,23 +1,23 @@
 """Stored data on its way to a terminal or a program. Text is data: nothing in it may act on a terminal."""
 
-import json
-import math
 import re
-from binascii import b2a_base64
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 import click
 import msgspec
 
-from eventstore import Change, Entry, Event, Head, Point
+from eventstore import Change, Comparison, Context, Counts, Entry, Event, Piece, Point
+from eventstore.projections.memory.texts import text_of
+from eventstore.projections.memory.traits import FACT, LEARNING, STATED
+from eventstore.tools.json_values import ACTIVE_CHARACTERS, dump_json
 
-# Control codes, line separators, and the marks that reorder text.
-_ACTIVE = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
-_UNSAFE_IN_A_LINE = re.compile(f"[\x00-\x1f{_ACTIVE}]")
-_UNSAFE_IN_A_BLOCK = re.compile(f"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f{_ACTIVE}]")
+_UNSAFE_IN_A_LINE = re.compile(f"[\x00-\x1f{ACTIVE_CHARACTERS}]")
+_UNSAFE_IN_A_BLOCK = re.compile(f"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f{ACTIVE_CHARACTERS}]")
 _BRIEF_CHARACTERS = 100
 
+_HASHES = ("hash", "prev_hash", "digest")
 _WRITTEN = ("actor", "run", "reason", "causes")
 _JSON_FIELDS: dict[type, tuple[str, ...]] = {
     Event: (
@@ -25,11 +25,16 @@ _JSON_FIELDS: dict[type, tuple[str, ...]] = {
         *("valid_from", "idempotency_key", "ends_batch", "hash", "prev_hash"),
     ),
     Entry: (
-        *("namespace", "key", "value", "seq", "time", "kind", "deleted", *_WRITTEN),
+        *("namespace", "key", "value", "seq", "time", "kind", "stratum", "grade", "weight", *_WRITTEN),
+        *("expires_at", "expired", "probe", "sources", "origin", "deleted", "deleted_as"),
         *("valid_from", "valid_until", "stated_from", "conversation", "role", "author", "message"),
     ),
     Change: ("namespace", "key", "action", "before", "after", "deletion"),
     Point: ("seq", "time"),
+    Piece: ("seq", "section", "text", "tokens", "entry"),
+    Context: ("namespace", "point", "budget_tokens", "tokens", "text", "messages", "pieces", "left_out"),
+    Counts: ("kept", "changed", "added", "dropped", "kept_share"),
+    Comparison: ("start", "end", "total", "strata", "identity_changed"),
 }
 
 
@@ -48,8 +53,7 @@ def print_json(value: Any) -> None:
 
 
 def to_json(value: Any) -> str:
-    text = json.dumps(_plain(value), ensure_ascii=False, allow_nan=False)
-    return _UNSAFE_IN_A_LINE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return dump_json(value, _convert)
 
 
 def brief(text: str) -> str:
@@ -63,19 +67,37 @@ def show_time(moment: datetime) -> str:
 def show_value(entry: Entry) -> str:
     """Return a fact's value as JSON, or a message as `who: what`."""
     if entry.message is None:
-        return to_json(entry.value)
+        return text_of(entry) if entry.probe else to_json(entry.value)
     who = f"{entry.author} ({entry.role})" if entry.author and entry.role else entry.author or entry.role
     rest = {name: value for name, value in entry.message.items() if name not in ("role", "name", "content")}
     parts = [] if entry.value is None else [entry.value if isinstance(entry.value, str) else to_json(entry.value)]
     return " ".join(([f"{who}:"] if who else []) + parts + ([to_json(rest)] if rest else []))
 
 
-def show_validity(entry: Entry) -> str:
+def show_traits(entry: Entry) -> str:
+    """Return what sets an entry apart from a plain fact, if anything does."""
     if entry.message is not None:
         return f"  (sent {show_time(entry.stated_from)})" if entry.stated_from else ""
     start = f" from {show_time(entry.stated_from)}" if entry.stated_from else ""
     end = f" until {show_time(entry.valid_until)}" if entry.valid_until else ""
-    return f"  (valid{start}{end})" if start or end else ""
+    traits = (
+        *(trait for trait in (entry.kind, entry.stratum, entry.grade) if trait not in (FACT, LEARNING, STATED)),
+        entry.weight is not None and f"weight {entry.weight:g}",
+        entry.expires_at and f"{'expired' if entry.expired else 'expires'} {show_time(entry.expires_at)}",
+        (start or end) and f"valid{start}{end}",
+    )
+    said = ", ".join(trait for trait in traits if isinstance(trait, str) and trait)
+    return f"  ({said})" if said else ""
+
+
+def show_version(entry: Entry, shorten: Callable[[str], str] = str) -> str:
+    return f"({entry.deleted_as or 'deleted'})" if entry.deleted else shorten(show_value(entry)) + show_traits(entry)
+
+
+def show_entry(entry: Entry, shorten: Callable[[str], str] = str) -> str:
+    if entry.message is None:
+        return f"{entry.key} {' ' if entry.deleted else '= '}{show_version(entry, shorten)}"
+    return f"{entry.key}  {f'[{entry.conversation}] ' if entry.conversation else ''}{shorten(show_value(entry))}"
 
 
 def show_origin(write: Event | Entry) -> str:
@@ -90,26 +112,12 @@ def show_origin(write: Event | Entry) -> str:
     return f"  [{said}]" if said else ""
 
 
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def fields_of(value: msgspec.Struct) -> dict[str, Any]:
+    fields = {name: getattr(value, name) for name in _JSON_FIELDS.get(type(value), value.__struct_fields__)}
+    return fields | {name: fields[name].hex() for name in _HASHES if fields.get(name)}
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no bytes and no NaN. They are spelled out, so that they cannot pass for text or null."""
-    if isinstance(value, dict):
-        fields = {key: _plain(item) for key, item in value.items()}
-        return {"$dict": fields} if len(fields) == 1 and fields.keys() <= {"$base64", "$float", "$dict"} else fields
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+def _convert(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        fields = {name: getattr(value, name) for name in _JSON_FIELDS.get(type(value), value.__struct_fields__)}
-        if isinstance(value, Event | Head):
-            fields |= {name: fields[name].hex() for name in ("hash", "prev_hash") if name in fields}
-        return _plain(fields)
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, bytes):
-        return {"$base64": b2a_base64(value, newline=False).decode()}
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"$float": repr(value)}
-    return value
+        return fields_of(value)
+    return value.isoformat() if isinstance(value, datetime) else value

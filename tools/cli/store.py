@@ -6,7 +6,8 @@ import click
 
 from eventstore import EventStore, HealthReport, Point, check_health
 from eventstore.tools.cli import options
-from eventstore.tools.cli.output import count, print_json, say, show_time
+from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.wording import count
 from eventstore.usage import Usage
 
 _ROWS_SHOWN = 20

@@ -1,5 +1,5 @@
-"""Bringing other systems' files into a memory."""
+"""Bringing files into a memory."""
 
-from eventstore.tools.importers.chat import ImportResult, import_chat
+from eventstore.tools.importers.importing import ImportResult, import_file
 
-__all__ = ["ImportResult", "import_chat"]
+__all__ = ["ImportResult", "import_file"]

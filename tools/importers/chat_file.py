@@ -1,9 +1,8 @@
 """A chat file, read and checked to its end before anything is appended."""
 
-import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 import msgspec
 
@@ -12,8 +11,6 @@ from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
 from eventstore.tools.importers.chat_matching import Piece, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage, ChatShapes
-from eventstore.tools.json_input import read_documents
-from eventstore.usage import Progress
 
 BATCH_MESSAGES = 1000
 BATCH_BYTES = 4 * 1024 * 1024
@@ -25,13 +22,13 @@ Placed = tuple[int, int, ChatMessage]  # a message's piece, its position there, 
 
 
 class ChatFile:
-    """The file's messages wait in a spool, so a pipe works, and a file that changes meanwhile does no harm.
+    """The file's messages wait in a spool, so a file that changes meanwhile does no harm.
 
-    `conversation` names the file's one unnamed conversation. No `path` means standard input.
+    `conversation` names the file's one unnamed conversation.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, *, conversation: str | None = None, progress: Progress | None = None
+        self, documents: Iterable[tuple[int | None, Any]], conversation: str | None, on_chunk: Callable[[], None] | None
     ) -> None:
         self.message_count = 0
         self.pieces: list[Piece] = []
@@ -40,7 +37,7 @@ class ChatFile:
         self._chunk_sizes: list[int] = []
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES)  # noqa: SIM115 (closed with this object)
         try:
-            self.fields_left_out = self._read(path, progress)
+            self.fields_left_out = self._read(documents, on_chunk)
         except BaseException:
             self.close()
             raise
@@ -60,27 +57,19 @@ class ChatFile:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self, path: str | os.PathLike[str] | None, progress: Progress | None) -> list[str]:
+    def _read(self, documents: Iterable[tuple[int | None, Any]], on_chunk: Callable[[], None] | None) -> list[str]:
         shapes = ChatShapes()
-        source, name = (0, "standard input") if path is None else (path, path)
-        try:
-            with refusals(f"read {name}"), open(source, encoding="utf-8-sig", closefd=source != 0) as file:
-                file_size = os.fstat(file.fileno()).st_size
-                for chunk in _in_chunks(self._place(shapes.messages(read_documents(file)))):
-                    with refusals(f"write to a temporary file in {tempfile.gettempdir()}"):
-                        self._chunk_sizes.append(self._spool.write(chunk))
-                    if progress and file.seekable():
-                        progress(os.lseek(file.fileno(), 0, os.SEEK_CUR), file_size)
-        except UnicodeDecodeError:
-            raise InvalidInputError(f"Cannot import {name}. It is not UTF-8 text: save it as UTF-8.") from None
-        except InvalidInputError as error:
-            raise InvalidInputError(f"Cannot import {name}. {error}") from None
+        for chunk in _in_chunks(self._place(shapes.messages(documents))):
+            with refusals(f"write to a temporary file in {tempfile.gettempdir()}"):
+                self._chunk_sizes.append(self._spool.write(chunk))
+            if on_chunk:
+                on_chunk()
         if not self.message_count:
-            raise InvalidInputError(f"Cannot import {name}. It holds no messages.")
+            raise InvalidInputError("It holds no messages.")
         unnamed = sum(isinstance(conversation, int) for conversation in self.conversations)
         if self._name and unnamed != 1:
             raise InvalidInputError(
-                f"Cannot import {name} as {self._name!r}. It has {unnamed} unnamed conversations, not exactly one."
+                f"It has {unnamed} unnamed conversations, not exactly one that could be named {self._name!r}."
             )
         return sorted(shapes.fields_left_out)
 

@@ -1,0 +1,258 @@
+"""Keeping memory true: confirming and refuting entries, writing only on surprise, merging, and reviewing.
+
+These are puts and deletes like any other, so `history` shows them with their evidence.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise, takewhile
+from typing import Any, Literal
+
+import msgspec
+
+from eventstore.drafts import check_causes
+from eventstore.errors import ConflictError, InvalidInputError
+from eventstore.events import Causes, Event
+from eventstore.names import check_name
+from eventstore.projections.memory.committing import decide, still
+from eventstore.projections.memory.entries import DELETE, PUT, Entry, entry_of, says_the_same
+from eventstore.projections.memory.memory import writer_of
+from eventstore.projections.memory.models import to_plain
+from eventstore.projections.memory.reading import Reading, can_expire
+from eventstore.projections.memory.settings import Settings
+from eventstore.projections.memory.traits import (
+    ANCHOR,
+    CONFIRMED,
+    FACT,
+    GRADES,
+    GUESS,
+    STATED,
+    STRATA,
+    SUMMARY,
+    Traits,
+    Ttl,
+    is_long_term,
+)
+from eventstore.projections.memory.view import MemoryView, check_view, reading_of
+from eventstore.projections.memory.writes import Write, Writer, with_ttl
+from eventstore.values import canonical
+
+_VERSIONS_LOOKED_AT_A_FLIP = 10
+
+
+class Doubt(msgspec.Struct, frozen=True):
+    entry: Entry
+    why: Literal["unchecked", "stale", "flipping"]
+
+
+class Beliefs:
+    """Over a view from `at()`, it can only review."""
+
+    def __init__(self, memory: MemoryView) -> None:
+        self._memory = check_view(memory)
+
+    def confirm(
+        self,
+        key: str,
+        evidence: Causes,
+        *,
+        expect: int | None = None,
+        reason: str | None = None,
+        causes: Causes = (),
+        idempotency_key: str | None = None,
+    ) -> Entry:
+        """Write the key's entry again, graded confirmed and citing the evidence. It keeps its time of expiry."""
+        log, writer = writer_of(self._memory, reason, (*_check_evidence(evidence), *check_causes(causes)))
+
+        def plan(reading: Reading) -> list[Write]:
+            return [_confirmation(writer, _belief(reading, key), expect)]
+
+        def is_repeat(events: list[Event]) -> bool:
+            return (events[0].type, events[0].key) == (PUT, key) and _cites(events[0], writer)
+
+        return entry_of(decide(log, writer, plan, idempotency_key, is_repeat)[0])
+
+    def refute(
+        self,
+        key: str,
+        evidence: Causes,
+        *,
+        expect: int | None = None,
+        reason: str | None = None,
+        causes: Causes = (),
+        idempotency_key: str | None = None,
+    ) -> Entry:
+        """Delete the key's entry as refuted, citing the evidence, and return the deletion."""
+        log, writer = writer_of(self._memory, reason, (*_check_evidence(evidence), *check_causes(causes)))
+
+        def plan(reading: Reading) -> list[Write]:
+            unchanged = still(reading.namespace, key, _belief(reading, key))
+            return [writer.delete(key, expect, deleted_as="refuted").only_if(unchanged)]
+
+        def is_repeat(events: list[Event]) -> bool:
+            return (events[0].type, events[0].key) == (DELETE, key) and _cites(events[0], writer)
+
+        return entry_of(decide(log, writer, plan, idempotency_key, is_repeat)[0])
+
+    def observe(
+        self,
+        key: str,
+        value: Any,
+        *,
+        grade: str = STATED,
+        kind: str | None = None,
+        stratum: str | None = None,
+        weight: float | None = None,
+        ttl: Ttl | None = None,
+        reason: str | None = None,
+        causes: Causes = (),
+        idempotency_key: str | None = None,
+    ) -> Entry | None:
+        """Write only on surprise, and return what was written, or None.
+
+        A new or other value is a new version, with the kind, stratum and weight of the one before unless they are
+        given. The same value confirms a guess, and otherwise appends nothing.
+        """
+        log, writer = writer_of(self._memory, reason, causes)
+        plain, given = to_plain(value), _given(grade=grade, kind=kind, stratum=stratum, weight=weight)
+        writer.put(key, plain, with_ttl(Traits(**given), ttl, log, writer.namespace))  # A repeat is checked too.
+
+        def plan(reading: Reading) -> list[Write]:
+            old = _belief(reading, key) if reading.get(key) else None
+            if old and canonical(old.value) == canonical(plain):
+                return [_confirmation(writer, old, None)] if old.grade == GUESS else []
+            kept = _given(kind=old.kind, stratum=old.stratum, weight=old.weight) if old else {}
+            traits = with_ttl(Traits(**kept | given), ttl, log, writer.namespace)
+            return [writer.put(key, plain, traits).only_if(still(reading.namespace, key, old))]
+
+        events = decide(log, writer, plan, idempotency_key, lambda events: _has_put(events[0], key, plain))
+        return entry_of(events[0]) if events else None
+
+    def merge(
+        self,
+        keys: Sequence[str],
+        into: str,
+        value: Any,
+        *,
+        reason: str | None = None,
+        causes: Causes = (),
+        idempotency_key: str | None = None,
+    ) -> Entry:
+        """Replace entries with one that cites them. `into` is one of the keys, or a free one.
+
+        It gets their weakest grade, and otherwise lasts as long as the most lasting of them.
+        """
+        log, writer = writer_of(self._memory, reason, causes)
+        if not isinstance(keys, list | tuple) or len({check_name(key, "key") for key in keys}) < 2:
+            raise InvalidInputError(f"merge takes a list of two or more different keys, not {keys!r:.60}.")
+        check_name(into, "key")
+        keys, plain = list(dict.fromkeys(keys)), to_plain(value)
+
+        def plan(reading: Reading) -> list[Write]:
+            entries = {key: _belief(reading, key) for key in keys}
+            if into not in entries and reading.get(into):
+                raise ConflictError(f"{into!r} has a value already. To merge that too, name it among the keys.")
+            unchanged = (still(reading.namespace, key, entries.get(key)) for key in {*keys, into})
+            sources = [entry.seq for entry in entries.values()]
+            merged = writer.put(into, plain, _merged_traits(list(entries.values())), sources=sources)
+            others = enumerate((key for key in keys if key != into), 1)
+            deletes = (writer.explained(None, [-back]).delete(key, deleted_as="merged") for back, key in others)
+            return [merged.only_if(*unchanged), *deletes]
+
+        def is_repeat(events: list[Event]) -> bool:
+            return _has_put(events[0], into, plain) and {event.key for event in events} == {*keys, into}
+
+        return entry_of(decide(log, writer, plan, idempotency_key, is_repeat)[0])
+
+    def review(self) -> list[Doubt]:
+        """Return, by key, the guesses that nothing has checked, and the facts that are stale or keep flipping."""
+        reading = reading_of(self._memory)
+        rules = reading.settings()
+        doubts = (doubt for entry in reading.entries() for doubt in _doubts(reading, rules, entry))
+        return sorted(doubts, key=lambda doubt: doubt.entry.key)
+
+
+def _doubts(reading: Reading, rules: Settings, entry: Entry) -> Iterator[Doubt]:
+    if entry.grade == GUESS:
+        yield Doubt(entry, "unchecked")
+    if entry.probe or not is_long_term(entry.kind, entry.stratum):
+        return
+    fresh_since_us = reading.point.time_us - rules.stale_after_seconds * 1_000_000
+    if entry.time_us <= fresh_since_us:
+        if entry.kind != ANCHOR:
+            yield Doubt(entry, "stale")
+    elif _flips(reading, entry.key, fresh_since_us, rules.flips_to_review) >= rules.flips_to_review:
+        yield Doubt(entry, "flipping")
+
+
+def _flips(reading: Reading, key: str, since_us: float, enough: int) -> int:
+    """Count the recent changes of value that no confirmation has settled."""
+    versions = (entry for entry in reading.history(key, reverse=True) if not entry.deleted)
+    steps = pairwise(islice(versions, _VERSIONS_LOOKED_AT_A_FLIP * enough))
+    unsettled = takewhile(lambda step: step[0].time_us > since_us and not _is_confirmation(*step), steps)
+    return sum(not says_the_same(newer, older) for newer, older in unsettled)
+
+
+def _is_confirmation(newer: Entry, older: Entry) -> bool:
+    return newer.grade == CONFIRMED and says_the_same(newer, older)
+
+
+def _belief(reading: Reading, key: str) -> Entry:
+    entry = reading.require(check_name(key, "key"))
+    if entry.message is not None:
+        raise InvalidInputError(f"{key!r} is a message, which is no belief. Put what it says under a key of its own.")
+    if entry.probe:
+        raise InvalidInputError(f"{key!r} is live state: the probe {entry.probe!r} gives its value at each read.")
+    return entry
+
+
+def _confirmation(writer: Writer, entry: Entry, expect: int | None) -> Write:
+    traits = Traits(
+        entry.kind,
+        str(entry.stratum),
+        CONFIRMED,
+        entry.weight,
+        expires_at=entry.expires_at,
+        conversation=entry.conversation,
+    )
+    write = writer.put(
+        entry.key,
+        entry.value,
+        traits,
+        expect=expect,
+        valid_from=entry.stated_from,
+        valid_until=entry.valid_until,
+        sources=(entry.seq, *entry.sources) if entry.kind == SUMMARY else (entry.seq,),
+    )
+    return write.only_if(still(entry.namespace, entry.key, entry))
+
+
+def _merged_traits(entries: list[Entry]) -> Traits:
+    kinds = {entry.kind for entry in entries}
+    ends = [entry.expires_at for entry in entries if entry.expires_at]
+    lasting = [entry for entry in entries if not can_expire(entry)] or entries
+    return Traits(
+        ANCHOR if ANCHOR in kinds else kinds.pop() if len(kinds) == 1 else FACT,
+        min((str(entry.stratum) for entry in lasting), key=STRATA.index),
+        min((str(entry.grade) for entry in entries), key=GRADES.index),
+        max(entries, key=lambda entry: 1 if entry.weight is None else entry.weight).weight,
+        expires_at=max(ends) if len(ends) == len(entries) else None,
+    )
+
+
+def _check_evidence(evidence: Causes) -> tuple[int, ...]:
+    seqs = check_causes([evidence] if isinstance(evidence, int | Entry | Event) else evidence)
+    if not seqs:
+        raise InvalidInputError("Cite some evidence: the seq of a message, an entry or any other earlier event.")
+    return seqs
+
+
+def _cites(event: Event, writer: Writer) -> bool:
+    return set(writer.causes) <= set(event.causes)
+
+
+def _has_put(event: Event, key: str, value: Any) -> bool:
+    return (event.type, event.key) == (PUT, key) and canonical(event.data["value"]) == canonical(value)
+
+
+def _given(**traits: Any) -> dict[str, Any]:
+    return {name: trait for name, trait in traits.items() if trait is not None}

@@ -1,0 +1,33 @@
+"""A namespace's changes as they come, or those of one stratum."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from eventstore.events import Event
+from eventstore.log import Log
+from eventstore.points import Point
+from eventstore.projections.memory import marks
+from eventstore.projections.memory.entries import Entry, entry_of, is_memory_event
+from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.traits import WORKING_TASK
+
+
+def changes(log: Log, namespace: str, events: Iterable[Event], stratum: str | None) -> Iterator[Entry]:
+    """A stratum also changes when a key leaves it: by a delete, for another stratum, or when its task is done."""
+    for event in events:
+        if event.namespace != namespace:
+            continue
+        before = Reading(log, namespace, Point(event.seq - 1, event.time_us))
+        if event.type == marks.COMPLETION and stratum in (None, WORKING_TASK):
+            for task in before.tail(WORKING_TASK):
+                yield msgspec.structs.replace(task, expires_at=event.time, expired=True)
+        elif is_memory_event(event):
+            entry = entry_of(event)
+            if stratum in (None, entry.stratum) or _stratum_of(before, entry.key) == stratum:
+                yield entry
+
+
+def _stratum_of(reading: Reading, key: str) -> str | None:
+    entry = reading.get(key, include_expired=True)
+    return entry.stratum if entry else None

@@ -1,0 +1,82 @@
+"""The default summariser, which needs no model: it picks the sentences that say most, and keeps their order.
+
+A word counts for more the rarer it is among the messages, and for more still if it is a number or a name. Once a
+word is in the summary it counts no more, so a repeated point is made once.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from eventstore.projections.memory.entries import Entry
+from eventstore.projections.memory.texts import as_text, prose_of
+
+MAX_SUMMARY_CHARACTERS = 800
+
+_LONGEST_SENTENCE = 280
+_LONGEST_NAME = 40
+_CHARACTERS_READ_A_MESSAGE = 20_000
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\W\u3040-\u30ff\u3400-\u9fff]+")  # no spaces there: pairs
+_FILLER = frozenset(
+    """
+    about absolutely actually after again all also always amazing and any anything are awesome back because been before
+    being but can congrats cool could definitely did didn does doesn doing don else even ever everything for from get
+    glad going good got great had has have having hear hello her here hey him his hope how into isn its just keep know
+    let like look looks lot lots make makes more much must need nice not now okay one only other our out over please
+    pretty really right see she should some something sorry sound sounds still stuff such super sure than thank thanks
+    that the their them then there these they thing things think this those too totally very want was way well were what
+    when where which while who why will with would wow yeah yep yes you your yours
+    """.split()  # noqa: SIM905 (as a list, it would take a line a word)
+)
+
+
+class _Sentence(msgspec.Struct):
+    position: int
+    line: str
+    words: dict[str, float]
+    is_question: bool
+
+
+def summarise(messages: Sequence[Entry]) -> str:
+    sentences = _sentences(messages)
+    uses = Counter(word for sentence in sentences for word in sentence.words)
+    rarity = {word: math.log(1 + len(sentences) / count) for word, count in uses.items()}
+
+    def worth(sentence: _Sentence) -> float:
+        said = sum(weight * rarity[word] for word, weight in sentence.words.items())
+        return said / math.sqrt(len(sentence.line)) / (3 if sentence.is_question else 1)
+
+    chosen, room = [], MAX_SUMMARY_CHARACTERS + 1
+    while sentences := [sentence for sentence in sentences if len(sentence.line) < room and worth(sentence)]:
+        chosen.append(best := max(sentences, key=worth))
+        room -= len(best.line) + 1
+        rarity.update(dict.fromkeys(best.words, 0))
+    lines = (sentence.line for sentence in sorted(chosen, key=lambda sentence: sentence.position))
+    return "\n".join(lines) or f"({len(messages)} messages with nothing of note)"
+
+
+def _sentences(messages: Sequence[Entry]) -> list[_Sentence]:
+    speakers = {word.casefold() for entry in messages for word in _WORD.findall(as_text(entry.author or ""))}
+    sentences: list[_Sentence] = []
+    for entry in messages:
+        speaker = " ".join(as_text(entry.author or entry.role or "").split())[:_LONGEST_NAME]
+        for part in _SENTENCE_END.split(prose_of(entry)[:_CHARACTERS_READ_A_MESSAGE]):
+            text = " ".join(part.split())
+            if len(text) > _LONGEST_SENTENCE:
+                text = text[: _LONGEST_SENTENCE - 3] + "..."
+            line = f"{speaker}: {text}" if speaker else text
+            sentences.append(_Sentence(len(sentences), line, _weigh(text, speakers), text.endswith(("?", "\uff1f"))))
+    return sentences
+
+
+def _weigh(text: str, speakers: set[str]) -> dict[str, float]:
+    weights = {}
+    for position, word in enumerate(_WORD.findall(text)):
+        folded, is_number = word.casefold(), any(map(str.isdigit, word))
+        if is_number or (len(word.encode()) > 2 and folded not in _FILLER and folded not in speakers):
+            weights[folded] = 2.0 if is_number or (position and word[0].isupper()) else 1.0
+    return weights

@@ -1,0 +1,198 @@
+"""Commands on an agent through time: snapshot, continuity, handover, handover-due and resume."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from eventstore import Comparison, Continuity
+from eventstore.projections.continuity.continuity import DEFAULT_DRIFT_SNAPSHOTS
+from eventstore.projections.continuity.snapshots import FIGURES, LEVELS
+from eventstore.projections.memory.texts import as_text
+from eventstore.tools.cli import options
+from eventstore.tools.cli.opening import reading, write
+from eventstore.tools.cli.output import brief, print_json, say, show_entry, show_time
+from eventstore.tools.cli.recall import print_context
+from eventstore.tools.cli.sparklines import sparkline
+from eventstore.tools.cli.upkeep import show_maintenance
+from eventstore.tools.cli.values import value_of
+from eventstore.tools.wording import count
+
+_STEPS_SHOWN = 10
+_FATES = ("kept", "changed", "added", "dropped")
+_DUE = {"gap": "the work has paused for too long", "messages": "there have been too many messages"}
+
+
+def _figures(command: options.Command) -> options.Command:
+    for name in reversed(FIGURES):
+        text = "From {} to {}.".format(*LEVELS[name]) if name in LEVELS else "A figure of the agent's."
+        command = click.option(f"--{name.replace('_', '-')}", type=int if name in LEVELS else float, help=text)(command)
+    return command
+
+
+@click.command()
+@options.store
+@_figures
+@options.writing
+def snapshot(path: str, as_json: bool, **flags: Any) -> None:
+    """Record this point, the memory's digest, and any figures.
+
+    \b
+      eventstore snapshot agent.mem -n users/alice --prior-drift 0.12 --valence 40
+    """
+    taken = write(path, flags, lambda memory: Continuity(memory).snapshot(**flags))
+    print_json(taken) if as_json else say(f"Took a snapshot at seq {taken.seq}. Digest: {(taken.digest or b'').hex()}")
+
+
+@click.command()
+@options.store
+@click.argument("start", metavar="[POINT]", required=False)
+@click.argument("end", metavar="[POINT]", required=False)
+@click.option("--last", metavar="N", type=click.IntRange(1), help="Only the last snapshots.")
+@options.viewing
+def continuity(
+    path: str, start: str | None, end: str | None, last: int | None, namespace: str, at: str | None, as_json: bool
+) -> None:
+    """Show how memory carried on, along its snapshots or between two points.
+
+    With one POINT, the second is now.
+
+    \b
+      eventstore continuity agent.mem -n users/alice --last 50
+    """
+    if start is not None and last is not None:
+        raise click.UsageError("--last does not go with a POINT.")
+    with reading(path, namespace, at) as view:
+        through_time = Continuity(view.at(None))
+        if start is None:
+            _print_report(through_time, last, as_json)
+        else:
+            comparison = through_time.compare(start, end)
+            print_json(comparison) if as_json else _print_comparison(comparison)
+
+
+@click.command()
+@options.store
+@click.argument("notes")
+@click.option("--from-json", is_flag=True, help="NOTES is JSON, not text.")
+@_figures
+@options.writing
+def handover(path: str, notes: str, from_json: bool, as_json: bool, **flags: Any) -> None:
+    """End a working period: notes, maintenance and a snapshot.
+
+    \b
+      eventstore handover agent.mem "Flights are booked. The hotel is next." -n users/alice
+    """
+    data = value_of(notes, from_json)
+    done = write(path, flags, lambda memory: Continuity(memory).handover(data, **flags))
+    print_json(done) if as_json else say(f"Handed over at seq {done.seq}. {show_maintenance(done.maintenance)}")
+
+
+@click.command("handover-due")
+@options.store
+@options.viewing
+def handover_due(path: str, namespace: str, at: str | None, as_json: bool) -> None:
+    """Say whether it is time for a handover.
+
+    Exits with 0 either way.
+
+    \b
+      eventstore handover-due agent.mem -n users/alice
+    """
+    with reading(path, namespace, at) as view:
+        due = Continuity(view).handover_due()
+    print_json({"due": due}) if as_json else say(f"A handover is due: {_DUE[due]}." if due else "No handover is due.")
+
+
+@click.command()
+@options.store
+@options.budget
+@options.viewing
+def resume(
+    path: str, budget_tokens: int, conversation: str | None, namespace: str, at: str | None, as_json: bool
+) -> None:
+    """Show what a successor needs.
+
+    \b
+      eventstore resume agent.mem -n users/alice
+    """
+    with reading(path, namespace, at) as view:
+        found = Continuity(view).resume(budget_tokens, conversation=conversation)
+    if as_json:
+        print_json(found)
+        return
+    if taken := found.snapshot:
+        actor = f" by {taken.actor}" if taken.actor else ""
+        say(f"Handed over at {show_time(taken.time)}{actor}, with {count(found.writes_since, 'write')} since.")
+    else:
+        say(f"No handover yet, after {count(found.writes_since, 'write')}.")
+    _print_section("Notes", [] if found.notes is None else as_text(found.notes).splitlines())
+    _print_section("Task", [show_entry(entry, brief) for entry in found.task])
+    _print_section("Guesses to check", [show_entry(entry, brief) for entry in found.guesses])
+    say("Context")
+    print_context(found.context)
+
+
+def _print_section(title: str, lines: list[str]) -> None:
+    for line in [title, *(f"  {line}" for line in lines)] if lines else ():
+        say(line)
+
+
+def _print_comparison(comparison: Comparison) -> None:
+    say(f"Long-term memory from seq {comparison.start.seq} to seq {comparison.end.seq}")
+    say(f"{'':<10}{''.join(f'{fate:>9}' for fate in _FATES)}")
+    for name, counts in (*comparison.strata.items(), ("total", comparison.total)):
+        say(f"{name:<10}{''.join(f'{getattr(counts, fate):>9,}' for fate in _FATES)}")
+    say("Identity changed." if comparison.identity_changed else "Identity did not change.")
+
+
+def _print_report(through_time: Continuity, last: int | None, as_json: bool) -> None:
+    snapshots, steps, trajectories = (
+        through_time.snapshots(last),
+        through_time.steps(last),
+        through_time.trajectories(last),
+    )
+    among = last or DEFAULT_DRIFT_SNAPSHOTS
+    drift = through_time.largest_drift(among)
+    if as_json:
+        print_json({"snapshots": snapshots, "steps": steps, "trajectories": trajectories, "largest_drift": drift})
+        return
+    if not snapshots:
+        say("No snapshots yet. Take one, or give two points to compare.")
+        return
+    say(f"{count(len(snapshots), 'snapshot')}, from {show_time(snapshots[0].time)} to {show_time(snapshots[-1].time)}")
+    series = {name: [value for _, value in trajectory] for name, trajectory in trajectories.items()}
+    if steps:
+        series |= {fate: [getattr(step.total, fate) for step in steps] for fate in _FATES}
+    _print_series(series)
+    if drift is not None:
+        say(f"Largest prior_drift among the last {min(among, len(snapshots)):,}: {drift:.4g}")
+    _print_steps(steps)
+
+
+def _print_series(series: dict[str, list[float]]) -> None:
+    if series:
+        say(f"{'':<12} {'least':>9} {'most':>9} {'last':>9}")
+    for name, values in series.items():
+        say(f"{name:<12} {min(values):>9.5g} {max(values):>9.5g} {values[-1]:>9.5g}  {sparkline(values)}")
+
+
+def _print_steps(steps: Sequence[Comparison]) -> None:
+    if not steps:
+        return
+    changes = [step.end.seq for step in steps if step.identity_changed]
+    say(
+        f"Identity changed in {len(changes):,} of {count(len(steps), 'step')}"
+        + (f", last by seq {changes[-1]}." if changes else ".")
+    )
+    say(
+        f"{'From':>6} {'To':>6}  Long-term memory"
+        + (f", in the last {_STEPS_SHOWN} steps" if len(steps) > _STEPS_SHOWN else "")
+    )
+    for step in steps[-_STEPS_SHOWN:]:
+        told = {
+            stratum: ", ".join(f"{number:,} {fate}" for fate in _FATES if (number := getattr(counts, fate)))
+            for stratum, counts in step.strata.items()
+        }
+        summary = "; ".join(f"{stratum}: {fates}" for stratum, fates in told.items() if fates)
+        say(f"{step.start.seq:>6} {step.end.seq:>6}  {summary or 'empty'}")

@@ -1,0 +1,52 @@
+"""From a command's flags to the memory that it works on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+import click
+
+from eventstore import EventStore, Memory, MemoryView, NotAStoreError
+from eventstore.tools.cli.output import escape
+
+T = TypeVar("T")
+
+
+@contextmanager
+def reading(path: str, namespace: str, at: str | None, *, must_exist: bool = True) -> Iterator[MemoryView]:
+    with EventStore(path, readonly=True) as store:
+        memory = Memory(store, namespace)
+        if must_exist:
+            require_namespace(store, namespace)
+        yield memory if at is None else memory.at(at)
+
+
+def write(path: str, flags: dict[str, Any], work: Callable[[Memory], T], *, create: bool = False) -> T:
+    """Take the namespace, the actor and the run out of `flags`, and do the work as that memory."""
+    namespace, actor, run = flags.pop("namespace"), flags.pop("actor"), flags.pop("run")
+    try:
+        store = EventStore(path, create=False)
+    except NotAStoreError:
+        if not create:
+            raise
+        # A write that is refused should not leave an empty store behind.
+        work(Memory(EventStore.in_memory(), namespace, actor=actor, run=run))
+        store = EventStore(path)
+    with store:
+        return work(Memory(store, namespace, actor=actor, run=run))
+
+
+def require_namespace(store: EventStore, namespace: str | None) -> None:
+    """An empty answer for a namespace that never had an event is more likely a slip than an answer."""
+    if namespace is None or any(event.namespace == namespace for event in islice(store.read(0, None, namespace), 1)):
+        return
+    if namespace not in (found := store.namespaces(namespace)):
+        below = f" Under it: {', '.join(found[:5])}{' and more' if len(found) > 5 else ''}." if found else ""
+        raise click.ClickException(escape(f"Nothing was ever written in namespace {namespace!r}.{below}"))
+
+
+def miss(key: str | None, namespace: str, at: str | None = None, valid_at: str | None = None) -> click.ClickException:
+    what = "Nothing" if key is None else f"No {key!r}"
+    when = (f" at {at}" if at else "") + (f" that is valid at {valid_at}" if valid_at else "")
+    return click.ClickException(escape(f"{what} in namespace {namespace!r}{when}."))

@@ -1,0 +1,184 @@
+"""Commands that show what an agent has at hand, and what it no longer has."""
+
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import click
+
+from eventstore import Context, Departure, Memory, MemoryView
+from eventstore.projections.memory.traits import STRATA
+from eventstore.tools.cli import options
+from eventstore.tools.cli.opening import miss, reading, write
+from eventstore.tools.cli.output import (
+    brief,
+    escape,
+    fields_of,
+    print_json,
+    say,
+    show_entry,
+    show_time,
+)
+from eventstore.tools.wording import count, entries
+
+_WHY = {
+    "evicted": "the window was full, and it ranked lowest",
+    "summarised": "it had faded, and a summary stands for it",
+    "promoted": "it kept being used, and moved to long-term memory",
+    "replaced": "another version took over",
+    "deleted": "it was deleted",
+    "refuted": "it was refuted",
+    "merged": "it was merged into another entry",
+    "expired": "it expired",
+    "completed": "its task was completed",
+    "ended": "its valid time ended",
+}
+
+
+@click.command()
+@options.store
+@options.budget
+@click.option("--record", is_flag=True, help="Append a receipt of it.")
+@options.at
+@options.writing
+def context(
+    path: str, budget_tokens: int, conversation: str | None, record: bool, at: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Show what an agent puts in its prompt.
+
+    \b
+      eventstore context agent.mem -n users/alice --budget-tokens 2000
+    """
+    with reading(path, flags["namespace"], at) as view:
+        shown = view.context(budget_tokens, conversation=conversation)
+    receipt = write(path, flags, lambda memory: memory.record(shown, **flags)).seq if record else None
+    if as_json:
+        print_json(fields_of(shown) | {"receipt": receipt})
+        return
+    print_context(shown)
+    if receipt:
+        say(f"Recorded the receipt at seq {receipt}.")
+
+
+@click.command("short-term")
+@options.store
+@options.viewing
+def short_term(path: str, namespace: str, at: str | None, as_json: bool) -> None:
+    """List short-term memory, with retention scores.
+
+    \b
+      eventstore short-term agent.mem -n users/alice
+    """
+    with reading(path, namespace, at) as view:
+        _print_window(view.at(None), "short_term", as_json)
+
+
+@click.command("long-term")
+@options.store
+@options.viewing
+def long_term(path: str, namespace: str, at: str | None, as_json: bool) -> None:
+    """List long-term memory, with retention scores.
+
+    \b
+      eventstore long-term agent.mem -n users/alice --at 2026-03-01
+    """
+    with reading(path, namespace, at) as view:
+        _print_window(view.at(None), "long_term", as_json)
+
+
+@click.command()
+@options.store
+@click.argument("stratum", metavar="STRATUM", type=click.Choice(STRATA))
+@click.option("--limit", metavar="N", type=click.IntRange(0), help="Only the last ones.")
+@click.option("-f", "--follow", is_flag=True, help="Then wait for its changes, until Ctrl-C.")
+@options.viewing
+def tail(
+    path: str, stratum: str, limit: int | None, follow: bool, namespace: str, at: str | None, as_json: bool
+) -> None:
+    """List the live entries of one stratum.
+
+    STRATUM is identity, preference, learning, working_task or navigation.
+
+    \b
+      eventstore tail agent.mem working_task -n users/alice --follow
+    """
+    if follow and at is not None:
+        raise click.UsageError("--follow does not go with --at.")
+    with reading(path, namespace, at, must_exist=not follow) as view, suppress(*([KeyboardInterrupt] * follow)):
+        pinned = view.at(None)
+        listed = pinned.tail(stratum, limit=limit)
+        if not listed and not as_json:
+            click.echo(escape(f"Nothing is live in {stratum} of namespace {namespace!r}."), err=True)
+        changes = view.follow(pinned.point, stratum=stratum) if follow and isinstance(view, Memory) else ()
+        for entry in chain(listed, changes):
+            print_json(entry) if as_json else say(f"{entry.seq:>6}  {show_time(entry.time)}  {show_entry(entry)}")
+
+
+@click.command()
+@options.store
+@options.viewing
+def conversations(path: str, namespace: str, at: str | None, as_json: bool) -> None:
+    """Count each conversation's messages, turns and tokens.
+
+    \b
+      eventstore conversations agent.mem -n users/alice
+    """
+    with reading(path, namespace, at) as view:
+        found = view.conversations()
+    if not as_json:
+        say(f"{'Messages':>8}  {'Turns':>6}  {'Tokens':>9}  {'Last':<20}  Conversation" if found else "No messages.")
+    for each in found:
+        counts = f"{each.messages:>8,}  {each.turns:>6,}  {each.tokens:>9,}"
+        print_json(each) if as_json else say(f"{counts}  {show_time(each.last_time)}  {each.name or '(none)'}")
+
+
+@click.command()
+@options.store
+@click.argument("key", required=False)
+@options.viewing
+def departures(path: str, key: str | None, namespace: str, at: str | None, as_json: bool) -> None:
+    """Tell when and why entries left a window, or the memory.
+
+    \b
+      eventstore departures agent.mem home -n users/alice
+    """
+    with reading(path, namespace, at) as view:
+        found = view.departures(key)
+        if not found and key is not None and not view.history(key):
+            raise miss(key, namespace, at)
+    for departure in found:
+        print_json(departure) if as_json else say(_departure_line(departure))
+    if not found and not as_json:
+        say(f"{'Nothing' if key is None else f'No version of {key!r}'} has left a window or the memory.")
+
+
+def print_context(shown: Context) -> None:
+    for piece in shown.pieces:
+        first, *rest = piece.text.splitlines()
+        say(f"{piece.seq:>6}  {first}")
+        for line in rest:
+            say(f"{'':>6}  {line}")
+    left_out = f" Left out: {entries(len(shown.left_out))}." if shown.left_out else ""
+    say(f"{count(len(shown.pieces), 'piece')}, about {shown.tokens:,} of {shown.budget_tokens:,} tokens.{left_out}")
+
+
+def _print_window(view: MemoryView, window: str, as_json: bool) -> None:
+    held, scores = getattr(view, window)(), view.scores()
+    if held and not as_json:
+        say(f"{'Seq':>6}  Score  Uses  Entry")
+    for entry in held:
+        score = scores[entry.key]
+        if as_json:
+            print_json(fields_of(entry) | fields_of(score))
+        else:
+            say(f"{entry.seq:>6}  {score.score:5.3f}  {score.uses:>4}  {show_entry(entry, brief)}")
+    if not as_json:
+        capacity = getattr(view.settings(), f"{window}_capacity")
+        overfull = " It is overfull, since anchors never leave." if len(held) > capacity else ""
+        say(f"{entries(len(held))} of {capacity:,} in {window.replace('_', '-')} memory.{overfull}")
+
+
+def _departure_line(departure: Departure) -> str:
+    entry, cause = departure.entry, f" at seq {departure.cause}" if departure.cause else ""
+    left = "the memory" if departure.left == "memory" else f"{departure.left.replace('_', '-')} memory"
+    return f"{show_time(departure.time)}  {entry.key} (seq {entry.seq}) left {left}{cause}: {_WHY[departure.why]}"

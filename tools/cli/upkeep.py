@@ -1,0 +1,116 @@
+"""Commands that look after a memory: touch, maintain, complete-task and settings."""
+
+from typing import Any
+
+import click
+import msgspec
+
+from eventstore import Maintenance, Settings
+from eventstore.tools.cli import options
+from eventstore.tools.cli.opening import reading, write
+from eventstore.tools.cli.output import print_json, say
+from eventstore.tools.wording import count, entries
+
+
+@click.command()
+@options.store
+@click.argument("key")
+@options.writing
+def touch(path: str, key: str, as_json: bool, **flags: Any) -> None:
+    """Count a use of an entry.
+
+    \b
+      eventstore touch agent.mem home -n users/alice
+    """
+    event = write(path, flags, lambda memory: memory.touch(key, **flags))
+    print_json(event) if as_json else say(f"Counted a use of {key} in {event.namespace} at seq {event.seq}.")
+
+
+@click.command()
+@options.store
+@options.writing
+def maintain(path: str, as_json: bool, **flags: Any) -> None:
+    """Decay, promote and summarise short-term memory.
+
+    \b
+      eventstore maintain agent.mem -n users/alice
+    """
+    done = write(path, flags, lambda memory: memory.maintain(**flags))
+    print_json(done) if as_json else say(show_maintenance(done))
+
+
+@click.command("complete-task")
+@options.store
+@options.writing
+def complete_task(path: str, as_json: bool, **flags: Any) -> None:
+    """Let the entries in working_task expire now.
+
+    \b
+      eventstore complete-task agent.mem -n users/alice
+    """
+    event = write(path, flags, lambda memory: memory.complete_task(**flags))
+    print_json(event) if as_json else say(f"Completed the task in {event.namespace} at seq {event.seq}.")
+
+
+@click.command()
+@options.store
+@click.argument("changes", metavar="[NAME=NUMBER]...", nargs=-1)
+@click.option("--writer", "writers", metavar="ACTOR", multiple=True, help="Only these may write. Repeat it for more.")
+@click.option("--any-writer", is_flag=True, help="Anyone may write again.")
+@options.at
+@options.writing
+def settings(
+    path: str,
+    changes: tuple[str, ...],
+    writers: tuple[str, ...],
+    any_writer: bool,
+    at: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Show a namespace's settings, or change them from now on.
+
+    A change creates the store if there is none.
+
+    \b
+      eventstore settings agent.mem -n users/alice short_term_capacity=64 --writer chief
+    """
+    if writers and any_writer:
+        raise click.UsageError("Give --writer or --any-writer, not both.")
+    changed = dict(map(_parse_change, changes))
+    if writers or any_writer:
+        changed["writers"] = writers or None
+    if changed and at is not None:
+        raise click.UsageError("Settings can only change from now on, so a change does not go with --at.")
+    if changed:
+        current = write(path, flags, lambda memory: memory.configure(**flags | changed), create=True)
+    else:
+        with reading(path, flags["namespace"], at, must_exist=False) as view:
+            current = view.settings()
+    if as_json:
+        print_json(current)
+        return
+    for name, value in msgspec.structs.asdict(current).items():
+        say(f"{name:<25} {', '.join(value or ['(anyone)']) if name == 'writers' else format(value, '.15g')}")
+
+
+def show_maintenance(done: Maintenance) -> str:
+    folded = count(sum(len(summary.sources) for summary in done.summaries), "message")
+    return (
+        f"Decayed short-term memory at seq {done.seq}, promoted {entries(len(done.promoted))}, and folded {folded} "
+        f"into {count(len(done.summaries), 'summary', 'summaries')}."
+    )
+
+
+def _parse_change(change: str) -> tuple[str, Any]:
+    name, _, text = change.partition("=")
+    name = name.strip().replace("-", "_")
+    if name == "writers":
+        raise click.UsageError("Name the writers with --writer.")
+    if name not in Settings.__struct_fields__:
+        raise click.UsageError(f"There is no setting {name!r}. Run the command without changes to list them.")
+    try:
+        number = float(text)
+    except ValueError:
+        raise click.UsageError(f"Write a change as NAME=NUMBER, not {change!r}.") from None
+    return name, int(number) if number.is_integer() else number

@@ -1,0 +1,76 @@
+"""What an importer is, and the part that is common to those which append a file as one batch."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+import msgspec
+from blake3 import blake3
+
+from eventstore import lookups
+from eventstore.log import Log
+from eventstore.projections.memory import marks
+from eventstore.projections.memory.committing import decide, no_new
+from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.writes import Write, Writer
+from eventstore.tools.formats.headers import has_header
+from eventstore.usage import Progress
+from eventstore.values import canonical
+
+
+class Source(Protocol):
+    """A file that has been read and checked."""
+
+    @property
+    def format(self) -> str: ...
+
+    def add(self, log: Log, writer: Writer, dry_run: bool, progress: Progress | None) -> tuple[int, int, list[str]]:
+        """Append what the namespace lacks. Return how much that is, how much it had already, and any notes."""
+
+
+class Plan(msgspec.Struct):
+    """`preamble` goes before the `items`, and is not counted."""
+
+    header: dict[str, Any]
+    preamble: list[Write] = []
+    items: list[Write] = []
+    already_present: int = 0
+    notes: list[str] = []
+
+
+class WholeSource(ABC):
+    """Its batch begins with the file's header, by which two imports at once notice each other."""
+
+    @abstractmethod
+    def plan(self, reading: Reading, writer: Writer) -> Plan: ...
+
+    def add(self, log: Log, writer: Writer, dry_run: bool, progress: Progress | None) -> tuple[int, int, list[str]]:
+        plans = []
+
+        def writes(reading: Reading) -> list[Write]:
+            plans.append(plan := self.plan(reading, writer))
+            if not plan.items and not plan.preamble and has_header(reading, plan.header):
+                return []
+            header = writer.mark(marks.HEADER, plan.header).only_if(no_new(marks.HEADER, reading))
+            return [header, *plan.preamble, *plan.items]
+
+        if dry_run:
+            writes(Reading(log, writer.namespace, log.point(None)))
+        else:
+            decide(log, writer, writes, None, lambda _: False)
+        return len(plans[-1].items), plans[-1].already_present, plans[-1].notes
+
+
+def names_for(contents: Iterable[Any]) -> Iterator[str]:
+    """Yield a name for each content that is the same in any file, and tells its repeats in one file apart."""
+    seen = Counter[str]()
+    for content in contents:
+        digest = blake3(canonical(content)).hexdigest(8)
+        seen[digest] += 1
+        yield digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
+
+
+def imported_as(reading: Reading, idempotency_key: str) -> int:
+    """Return the seq under which an earlier import appended the item, or 0. So what was deleted stays deleted."""
+    return reading.log.read(lookups.seq_of_idempotency_key, reading.namespace, idempotency_key)
