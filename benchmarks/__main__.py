@@ -16,11 +16,13 @@ from contextlib import ExitStack, closing
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 
+from benchmarks.agent import CALLS, SHORT_HISTORY, first_call_milliseconds, live_through
 from benchmarks.contenders import BareLoop, Eventsourcing, LangGraph, Log, Memories
 from benchmarks.workload import NAMESPACE, Write, batches, make_writes
 
@@ -112,6 +114,20 @@ def one_round(root: Path, writes: list[Write]) -> Iterator[Measurement]:
         yield "eventstore get, whole process", " ms", {"eventstore": ours, "imports alone": theirs}
 
 
+def first_calls(root: Path, writes: list[Write]) -> Iterator[Measurement]:
+    """Time an agent's first call in a new process, after a long history and after a short one."""
+    histories = {"eventstore": writes, f"after {SHORT_HISTORY:,} events": writes[:SHORT_HISTORY]}
+    for name, history in histories.items():
+        live_through(root / name, history)
+    for call in CALLS:
+        runs = [{name: first_call_milliseconds(root / name, call) for name in histories} for _ in range(5)]
+        yield (
+            f"{call}(), first in a process",
+            " ms",
+            {name: statistics.median(run[name] for run in runs) for name in histories},
+        )
+
+
 def print_table(results: dict[tuple[str, str], list[dict[str, float]]]) -> None:
     click.echo("| Work | eventstore | Compared with | Ratio | Its range |\n|---|---|---|---|---|")
     for (work, unit), rounds in results.items():
@@ -140,7 +156,7 @@ def main(events: int, rounds: int, folder: str, raw: Path | None) -> None:
     for number in range(rounds):
         click.echo(f"Round {number + 1} of {rounds}", err=True)
         with tempfile.TemporaryDirectory(dir=folder, suffix=".mem") as root:
-            for work, unit, figures in one_round(Path(root), writes):
+            for work, unit, figures in chain(one_round(Path(root), writes), first_calls(Path(root), writes)):
                 results[work, unit].append({name: round(figure, 1) for name, figure in figures.items()})
     print_table(results)
     if raw:

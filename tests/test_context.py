@@ -51,7 +51,7 @@ def test_a_context_has_every_section_with_its_seqs(store, varied):
         '[learning] home (a guess): {"city": "Oslo"}',
         "[navigation] page: /cart",
         "[context] mood: calm",
-        "[summary] They met.",
+        "[summary] earlier: They met.",
         "[message] Alice (user): Hello",
     ]
     assert (seqs(context.pieces), context.left_out, store.head.seq) == (list(range(9, 0, -1)), [], 9)

@@ -159,5 +159,5 @@ def test_a_handover_is_due_after_a_gap_of_twelve_hours_in_the_work(memory, conti
         ([0] + [5] * 479, "▁" + "█" * 47),
     ],
 )
-def test_a_sparkline_is_short_and_loses_no_spike(series, line):
+def test_a_sparkline_is_short_and_uses_its_whole_height(series, line):
     assert sparkline(series) == line

@@ -9,8 +9,10 @@ import sys
 import pytest
 from blake3 import blake3
 
-from eventstore import EventStore, Head, IntegrityError, Memory, check_health, records
+from eventstore import Beliefs, Continuity, EventStore, Head, IntegrityError, Memory, check_health, records
 from eventstore.backends.headfile import encode_head
+from eventstore.tools.exporters import export_file
+from eventstore.tools.importers import import_file
 from support import ROOT, START, note, raw_rows, record_key
 
 VERIFIER = ROOT / "tests" / "independent_verifier.py"
@@ -23,7 +25,7 @@ def fixed_salts(monkeypatch):
 
 @pytest.fixture
 def varied(path, clock, fixed_salts):
-    """A store with every event type, body field, kind of value and kind of index row."""
+    """A store with every body field, kind of value and kind of index row."""
     with EventStore(path, clock=clock) as store:
         memory = Memory(store, "users/alice", actor="assistant", run="r1")
         said = memory.add_message("Hei på deg", author="Alice", conversation="c1", timestamp="2023-05-08T13:56Z")
@@ -64,6 +66,29 @@ def test_every_stored_byte_is_pinned(varied):
     assert (
         encode_head("11" * 16, Head(2, b"\x33" * 32)).hex() == "11" * 16 + f"{2:016x}" + "33" * 32 + "7542c8dca365e2b3"
     )
+
+
+def test_the_events_of_an_agent_are_pinned_and_documented(store, fixed_salts, tmp_path):
+    memory = Memory(store)
+    memory.configure(decay=0.1, promote_after_touches=1)
+    memory.put("a", 1, kind="context", stratum="identity", grade="guess", weight=2, ttl=60)
+    memory.put("b", None, probe="p")
+    for text in "abcd":
+        said = memory.add_message(text, conversation="c")
+    memory.touch(said.key)
+    memory.record(memory.context())
+    Beliefs(memory).confirm("a", [said])
+    Beliefs(memory).refute("a", [said])
+    memory.complete_task()
+    Continuity(memory).handover("notes", lambda _: "abc", phi_cc=0.5, valence=-1)
+    for name in ("file.trmm", "file.smd"):
+        export_file(memory, tmp_path / name)
+        import_file(store, tmp_path / name, "copy", run="import")
+    assert store.head.hash.hex() == "8678f6dcb8e612eddecbbbe8c18c481f818b5d86e46d8a3dcdf2d39879ee8be4"
+    rows = dict(re.findall(r"^\| `(memory\.\w+)` \| (.*)", (ROOT / "docs" / "format.md").read_text(), re.MULTILINE))
+    assert {event.type for event in store.read()} == rows.keys()
+    for event in store.read(type="memory.put"):
+        assert [field for field in event.data if f"`{field}`" not in rows[event.type]] == []
 
 
 def test_a_verifier_written_from_the_docs_accepts_a_store(varied):

@@ -14,7 +14,7 @@ from eventstore.projections.memory.exchanges import exchanges
 from eventstore.projections.memory.holdings import held
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import Retention
-from eventstore.projections.memory.texts import TokenCounter, check_counter, speaker_of, text_of
+from eventstore.projections.memory.texts import TokenCounter, check_counter, is_nameless, speaker_of, text_of
 from eventstore.projections.memory.traits import (
     ANCHOR,
     CONTEXT,
@@ -168,7 +168,7 @@ def _section_of(entry: Entry) -> str:
 
 
 def _line(section: str, entry: Entry) -> str:
-    name = speaker_of(entry) if entry.message is not None else "" if section == SUMMARY else entry.key
+    name = speaker_of(entry) if entry.message is not None else "" if is_nameless(entry) else entry.key
     line = f"[{section}] {name}{' (a guess)' if entry.grade == GUESS else ''}".rstrip()
     return "\n  ".join(f"{line}{':' if name else ''} {text_of(entry)}".splitlines()) + "\n"
 

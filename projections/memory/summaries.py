@@ -18,6 +18,7 @@ MAX_SUMMARY_CHARACTERS = 800
 
 _LONGEST_SENTENCE = 280
 _LONGEST_NAME = 40
+_LINE_COST = 80  # in characters. Without it, a fragment with one rare word would beat a whole statement.
 _CHARACTERS_READ_A_MESSAGE = 20_000
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\W\u3040-\u30ff\u3400-\u9fff]+")  # no spaces there: pairs
@@ -48,7 +49,7 @@ def summarise(messages: Sequence[Entry]) -> str:
 
     def worth(sentence: _Sentence) -> float:
         said = sum(weight * rarity[word] for word, weight in sentence.words.items())
-        return said / math.sqrt(len(sentence.line)) / (3 if sentence.is_question else 1)
+        return said / math.sqrt(len(sentence.line) + _LINE_COST) / (3 if sentence.is_question else 1)
 
     chosen, room = [], MAX_SUMMARY_CHARACTERS + 1
     while sentences := [sentence for sentence in sentences if len(sentence.line) < room and worth(sentence)]:

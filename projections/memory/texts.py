@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from eventstore.errors import InvalidInputError
-from eventstore.projections.memory.entries import Entry
+from eventstore.projections.memory.entries import SUMMARY_PREFIX, Entry
 
 TokenCounter = Callable[[str], int]
 
@@ -45,6 +45,11 @@ def text_of(entry: Entry) -> str:
 def prose_of(entry: Entry) -> str:
     """Return only the words of a message, without its tool calls and other fields."""
     return "\n".join(text for part in _parts(entry) if (text := _prose_of_part(part)))
+
+
+def is_nameless(entry: Entry) -> bool:
+    """Say whether the entry's key was made up for it, and so tells a reader nothing."""
+    return entry.message is not None or entry.origin is not None or entry.key.startswith(SUMMARY_PREFIX)
 
 
 def speaker_of(entry: Entry) -> str:

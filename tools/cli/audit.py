@@ -10,6 +10,7 @@ from eventstore import Change, Entry, Event, EventStore, Memory, Point
 from eventstore.points import TAG_TYPE
 from eventstore.projections.memory.entries import TYPES, VERSION, entry_of
 from eventstore.projections.memory.marks import MARKS
+from eventstore.projections.memory.settings import DEFAULTS
 from eventstore.times import EARLIEST_US, from_us, start_us
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import miss, reading, require_namespace
@@ -195,12 +196,20 @@ def _change_line(change: Change) -> str:
     return f"~ {change.key} = {show_value(change.before)} -> {show_value(change.after)}{origin}"
 
 
+def _is_telling(field: str, value: object) -> bool:
+    """Leave out what is for machines, and the settings that are as by default."""
+    return field not in ("point", "digest", "sources") and value != getattr(DEFAULTS, field, [])
+
+
 def _event_line(event: Event) -> str:
     if event.type in TYPES and event.version == VERSION:
         entry = entry_of(event)
         what = "" if event.data is None else show_version(entry, brief)
     elif event.type == TAG_TYPE:
         what = f"seq {event.data['seq']}"
+    elif event.type in MARKS and event.version == VERSION:
+        told = {name: value for name, value in event.data.items() if _is_telling(name, value)}
+        what = brief(to_json(told)) if told else ""
     else:
         what = "" if event.data is None else brief(to_json(event.data))
     key = None if event.type in MARKS else event.key

@@ -104,7 +104,9 @@ def _as_it_is(path: str) -> EventStore:
 def _outcome(result: ImportResult) -> str:
     if not result.added:
         has = f"has the file's {_items(result.already_present, result.format)} already"
-        return f"Nothing to add: {f'{result.namespace} {has}' if result.already_present else 'the file is empty'}."
+        return (
+            f"Nothing to add: {f'{result.namespace} {has}' if result.already_present else 'the file holds no records'}."
+        )
     added = f"{_items(result.added, result.format)} to {result.namespace}"
     present = f" {result.already_present:,} more were there already." if result.already_present else ""
     return f"Would add {added}.{present}" if result.dry_run else f"Added {added}, as run {result.run}.{present}"

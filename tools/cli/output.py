@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 import click
@@ -106,7 +107,7 @@ def show_origin(write: Event | Entry) -> str:
         write.actor and f"by {write.actor}",
         write.run and f"in run {write.run}",
         write.reason and f"reason: {write.reason}",
-        write.causes and f"caused by {', '.join(map(str, write.causes))}",
+        write.causes and f"caused by {_show_seqs(write.causes)}",
     )
     said = "; ".join(part for part in parts if isinstance(part, str) and part)
     return f"  [{said}]" if said else ""
@@ -115,6 +116,12 @@ def show_origin(write: Event | Entry) -> str:
 def fields_of(value: msgspec.Struct) -> dict[str, Any]:
     fields = {name: getattr(value, name) for name in _JSON_FIELDS.get(type(value), value.__struct_fields__)}
     return fields | {name: fields[name].hex() for name in _HASHES if fields.get(name)}
+
+
+def _show_seqs(seqs: tuple[int, ...]) -> str:
+    """A summary or a receipt has many causes, mostly in runs."""
+    runs = ([seq for _, seq in run] for _, run in groupby(enumerate(seqs), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
 def _convert(value: Any) -> Any:

@@ -8,8 +8,8 @@ from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.holdings import held, retention_of
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import SHORT_TERM
-from eventstore.projections.memory.texts import text_of
-from eventstore.projections.memory.traits import ANCHOR, CONTEXT, FACT, LEARNING, LONG_TERM_KINDS, STATED, SUMMARY
+from eventstore.projections.memory.texts import is_nameless, text_of
+from eventstore.projections.memory.traits import ANCHOR, CONTEXT, FACT, LEARNING, LONG_TERM_KINDS, STATED
 from eventstore.projections.memory.windows import Place, Window
 from eventstore.tools.formats import TRMM, trmm
 from eventstore.tools.formats.headers import last_header
@@ -54,7 +54,7 @@ def _records(reading: Reading, window: Window, lost: Counter[str]) -> list[trmm.
 def _record(place: Place, entry: Entry, is_short_term: bool, lost: Counter[str]) -> trmm.Record:
     origin = entry.origin or {}
     kind = entry.kind if is_short_term != (entry.kind in LONG_TERM_KINDS) else CONTEXT if is_short_term else FACT
-    has_key = not origin and entry.message is None and entry.kind != SUMMARY
+    has_key = not is_nameless(entry)
     text = f"{entry.key}: {text_of(entry)}" if has_key else text_of(entry)
     content = origin.get("content", b"")
     if content.decode(errors="replace") != text:
