@@ -23,13 +23,14 @@ from eventstore.projections.continuity.handovers import Handover, Resumption
 from eventstore.projections.continuity.snapshots import Snapshot
 from eventstore.projections.health import HealthReport, check_health
 from eventstore.projections.memory.batch import MemoryBatch
-from eventstore.projections.memory.context import Context, Piece
+from eventstore.projections.memory.context import Context
 from eventstore.projections.memory.conversations import Conversation
 from eventstore.projections.memory.departures import Departure
 from eventstore.projections.memory.entries import Change, Entry
 from eventstore.projections.memory.holdings import Score
 from eventstore.projections.memory.maintenance import Maintenance
 from eventstore.projections.memory.memory import Memory
+from eventstore.projections.memory.packing import Piece
 from eventstore.projections.memory.settings import Settings
 from eventstore.projections.memory.view import MemoryView
 from eventstore.projections.projection import Projection, project

@@ -72,6 +72,8 @@ def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
     version = event.version
     if type(version) is not int or not 0 < version < 2**32:
         raise InvalidInputError(f"The version must be a whole number from 1, not {version!r:.40}.")
+    causes = () if event.causes == () else check_causes(event.causes)
+    sources = () if event.sources == () else tuple(dict.fromkeys(check_causes(event.sources)))
     body = Body(
         event.type,
         event.namespace,
@@ -81,9 +83,10 @@ def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
         None if event.actor is None else check_name(event.actor, "actor"),
         None if event.run is None else check_name(event.run, "run"),
         None if event.reason is None else check_text(event.reason, "reason"),
-        () if event.causes == () else check_causes(event.causes),
+        tuple(dict.fromkeys(sources + causes)) if sources else causes,
         None,
         None if event.valid_from is None else from_us(start_us(event.valid_from)),
+        len(sources),
     )
     return draft_body(body, numbered=numbered)
 

@@ -27,7 +27,8 @@ class NewEvent(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     `version` is that of the shape of `data`. `causes` names earlier events, by seq or as events or entries;
     a negative number counts back within the batch, so -1 is the event just before this one. `valid_from` is
-    when what the event says became true, if that is not the time of the append.
+    when what the event says became true, if that is not the time of the append. `sources` are further causes,
+    whose content the event copies or sums up.
     """
 
     type: str
@@ -40,6 +41,7 @@ class NewEvent(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     reason: str | None = None
     causes: Causes = ()
     valid_from: When | None = None
+    sources: Causes = ()
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
@@ -61,6 +63,12 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     causes: tuple[int, ...]
     idempotency_key: str | None
     valid_from: datetime | None
+    source_count: int
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """The causes whose content it copies. They come first."""
+        return self.causes[: self.source_count]
 
     @property
     def time(self) -> datetime:

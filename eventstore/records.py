@@ -56,6 +56,7 @@ class Body(msgspec.Struct, array_like=True, gc=False):
     causes: tuple[int, ...] = ()  # a negative one is relative to the event's own seq
     idempotency_key: str | None = None
     valid_from: datetime | None = None
+    source_count: int = 0  # how many of the first causes it copies content from
 
 
 encode_body = msgspec.msgpack.Encoder().encode
@@ -140,6 +141,7 @@ def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flag
         causes,
         body.idempotency_key,
         body.valid_from,
+        body.source_count,
     )
 
 

@@ -12,12 +12,16 @@ import msgspec
 from eventstore.drafts import check_causes
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.events import Causes, Event
+from eventstore.indexes import slot_of
+from eventstore.lookups import event_at
 from eventstore.names import check_name
+from eventstore.projections.memory import marks
 from eventstore.projections.memory.committing import decide, still
 from eventstore.projections.memory.entries import DELETE, PUT, Entry, entry_of, says_the_same
 from eventstore.projections.memory.memory import writer_of
 from eventstore.projections.memory.models import to_plain
 from eventstore.projections.memory.reading import Reading, can_expire
+from eventstore.projections.memory.resolution import has_value_to_come
 from eventstore.projections.memory.settings import Settings
 from eventstore.projections.memory.traits import (
     ANCHOR,
@@ -34,9 +38,10 @@ from eventstore.projections.memory.traits import (
 )
 from eventstore.projections.memory.view import MemoryView, check_view, reading_of
 from eventstore.projections.memory.writes import Write, Writer, with_ttl
+from eventstore.times import to_us
 from eventstore.values import canonical
 
-_VERSIONS_LOOKED_AT_A_FLIP = 10
+_VERSIONS_LOOKED_AT = 30
 
 
 class Doubt(msgspec.Struct, frozen=True):
@@ -67,7 +72,8 @@ class Beliefs:
             return [_confirmation(writer, _belief(reading, key), expect)]
 
         def is_repeat(events: list[Event]) -> bool:
-            return (events[0].type, events[0].key) == (PUT, key) and _cites(events[0], writer)
+            is_put = (events[0].type, events[0].key) == (PUT, key)
+            return is_put and events[0].data.get("grade") == CONFIRMED and _cites(events[0], writer)
 
         return entry_of(decide(log, writer, plan, idempotency_key, is_repeat)[0])
 
@@ -109,8 +115,9 @@ class Beliefs:
     ) -> Entry | None:
         """Write only on surprise, and return what was written, or None.
 
-        A new or other value is a new version, with the kind, stratum and weight of the one before unless they are
-        given. The same value confirms a guess, and otherwise appends nothing.
+        A new or other value is a new version, with the kind, stratum, weight and TTL of the one before unless they
+        are given. The same value confirms a guess that was never refuted, and otherwise appends nothing. With an
+        idempotency key it appends a mark even then, so that a late retry cannot overwrite a newer value.
         """
         log, writer = writer_of(self._memory, reason, causes)
         plain, given = to_plain(value), _given(grade=grade, kind=kind, stratum=stratum, weight=weight)
@@ -118,14 +125,20 @@ class Beliefs:
 
         def plan(reading: Reading) -> list[Write]:
             old = _belief(reading, key) if reading.get(key) else None
+            unchanged = still(reading.namespace, key, old)
             if old and canonical(old.value) == canonical(plain):
-                return [_confirmation(writer, old, None)] if old.grade == GUESS else []
-            kept = _given(kind=old.kind, stratum=old.stratum, weight=old.weight) if old else {}
-            traits = with_ttl(Traits(**kept | given), ttl, log, writer.namespace)
-            return [writer.put(key, plain, traits).only_if(still(reading.namespace, key, old))]
+                if old.grade == GUESS and not _was_refuted(reading, old):
+                    return [_confirmation(writer, old, None)]
+                return [writer.mark(marks.REPEAT, {"seq": old.seq}).only_if(unchanged)] if idempotency_key else []
+            traits = _traits_after(reading, key, old, given, ttl)
+            return [writer.put(key, plain, traits, sources=_summed_up([old] if old else [])).only_if(unchanged)]
 
-        events = decide(log, writer, plan, idempotency_key, lambda events: _has_put(events[0], key, plain))
-        return entry_of(events[0]) if events else None
+        def is_repeat(events: list[Event]) -> bool:
+            event = events[0]
+            return _has_put(log.read(event_at, event.data["seq"]) if event.type == marks.REPEAT else event, key, plain)
+
+        events = decide(log, writer, plan, idempotency_key, is_repeat)
+        return entry_of(events[0]) if events and events[0].type == PUT else None
 
     def merge(
         self,
@@ -152,22 +165,20 @@ class Beliefs:
             if into not in entries and reading.get(into):
                 raise ConflictError(f"{into!r} has a value already. To merge that too, name it among the keys.")
             unchanged = (still(reading.namespace, key, entries.get(key)) for key in {*keys, into})
-            sources = [entry.seq for entry in entries.values()]
-            merged = writer.put(into, plain, _merged_traits(list(entries.values())), sources=sources)
-            others = enumerate((key for key in keys if key != into), 1)
-            deletes = (writer.explained(None, [-back]).delete(key, deleted_as="merged") for back, key in others)
-            return [merged.only_if(*unchanged), *deletes]
+            deletes = [writer.delete(key, deleted_as="merged") for key in keys if key != into]  # First, to make room.
+            citing = writer.explained(None, range(-len(deletes), 0))
+            return [*deletes, _merger(reading, citing, list(entries.values()), into, plain).only_if(*unchanged)]
 
         def is_repeat(events: list[Event]) -> bool:
-            return _has_put(events[0], into, plain) and {event.key for event in events} == {*keys, into}
+            return _has_put(events[-1], into, plain) and {event.key for event in events} == {*keys, into}
 
-        return entry_of(decide(log, writer, plan, idempotency_key, is_repeat)[0])
+        return entry_of(decide(log, writer, plan, idempotency_key, is_repeat)[-1])
 
     def review(self) -> list[Doubt]:
         """Return, by key, the guesses that nothing has checked, and the facts that are stale or keep flipping."""
         reading = reading_of(self._memory)
         rules = reading.settings()
-        doubts = (doubt for entry in reading.entries() for doubt in _doubts(reading, rules, entry))
+        doubts = (doubt for entry in reading.keyed_entries() for doubt in _doubts(reading, rules, entry))
         return sorted(doubts, key=lambda doubt: doubt.entry.key)
 
 
@@ -187,7 +198,7 @@ def _doubts(reading: Reading, rules: Settings, entry: Entry) -> Iterator[Doubt]:
 def _flips(reading: Reading, key: str, since_us: float, enough: int) -> int:
     """Count the recent changes of value that no confirmation has settled."""
     versions = (entry for entry in reading.history(key, reverse=True) if not entry.deleted)
-    steps = pairwise(islice(versions, _VERSIONS_LOOKED_AT_A_FLIP * enough))
+    steps = pairwise(islice(versions, max(_VERSIONS_LOOKED_AT, 2 * enough)))
     unsettled = takewhile(lambda step: step[0].time_us > since_us and not _is_confirmation(*step), steps)
     return sum(not says_the_same(newer, older) for newer, older in unsettled)
 
@@ -213,6 +224,7 @@ def _confirmation(writer: Writer, entry: Entry, expect: int | None) -> Write:
         entry.weight,
         expires_at=entry.expires_at,
         conversation=entry.conversation,
+        origin=entry.origin,
     )
     write = writer.put(
         entry.key,
@@ -221,9 +233,43 @@ def _confirmation(writer: Writer, entry: Entry, expect: int | None) -> Write:
         expect=expect,
         valid_from=entry.stated_from,
         valid_until=entry.valid_until,
-        sources=(entry.seq, *entry.sources) if entry.kind == SUMMARY else (entry.seq,),
+        sources=(entry.seq, *_summed_up([entry])),
     )
     return write.only_if(still(entry.namespace, entry.key, entry))
+
+
+def _was_refuted(reading: Reading, guess: Entry) -> bool:
+    steps = pairwise(islice(reading.history(guess.key, reverse=True), _VERSIONS_LOOKED_AT))
+    return any(newer.deleted_as == "refuted" and says_the_same(older, guess) for newer, older in steps)
+
+
+def _traits_after(reading: Reading, key: str, old: Entry | None, given: dict[str, Any], ttl: Ttl | None) -> Traits:
+    """Take over from the version before, also if that has expired or was deleted. A copy has no TTL of its own."""
+    versions = [entry for entry in islice(reading.history(key, reverse=True), _VERSIONS_LOOKED_AT) if not entry.deleted]
+    old = old or next(iter(versions), None)
+    if old is None:
+        return with_ttl(Traits(**given), ttl, reading.log, reading.namespace)
+    kept = _given(kind=old.kind, stratum=old.stratum, weight=old.weight, conversation=old.conversation)
+    traits = Traits(**kept | given)
+    if ttl is None and old.expires_at and traits.stratum == old.stratum and traits.kind != ANCHOR:
+        first = [entry for entry in (old, *versions) if entry.expires_at == old.expires_at][-1]
+        return traits.changed(ttl_us=max(1, to_us(old.expires_at) - first.time_us))
+    return with_ttl(traits, ttl, reading.log, reading.namespace)
+
+
+def _summed_up(entries: list[Entry]) -> list[int]:
+    """What takes a summary's place stands for the same messages."""
+    return [seq for entry in entries if entry.kind == SUMMARY for seq in entry.sources]
+
+
+def _merger(reading: Reading, writer: Writer, entries: list[Entry], into: str, value: Any) -> Write:
+    for entry in entries:
+        if reading.log.read(has_value_to_come, slot_of(entry.namespace, entry.key), reading.point):
+            raise ConflictError(f"{entry.key!r} has a value that is still to come, which a merge would end.")
+    ends = [entry.valid_until for entry in entries if entry.valid_until]
+    sources = [*(entry.seq for entry in entries), *_summed_up(entries)]
+    valid_until = max(ends) if len(ends) == len(entries) else None
+    return writer.put(into, value, _merged_traits(entries), valid_until=valid_until, sources=sources)
 
 
 def _merged_traits(entries: list[Entry]) -> Traits:

@@ -86,6 +86,50 @@ def test_observing_compares_values_as_they_are_stored(beliefs, clock):
     assert beliefs.observe("k", True)
 
 
+def test_what_is_observed_anew_keeps_the_lifetime_and_stratum_of_what_it_follows(memory, beliefs, clock):
+    memory.put("code", 1, ttl=60, grade="guess")
+    memory.put("page", "/", stratum="navigation")
+    clock.move(seconds=20)
+    beliefs.observe("code", 1)
+    assert beliefs.observe("code", 2).expires_at == clock.now + timedelta(seconds=60)
+    clock.move(days=1)
+    page = beliefs.observe("page", "/cart")
+    assert (page.stratum, page.expires_at) == ("navigation", clock.now + timedelta(hours=1))
+    assert beliefs.observe("page", "/pay", stratum="learning").expires_at is None
+
+
+def test_guessing_a_refuted_value_again_does_not_confirm_it(memory, beliefs):
+    memory.put("home", "Paris", grade="guess", stratum="preference")
+    beliefs.refute("home", memory.add_message("No"))
+    again, repeat = (beliefs.observe("home", "Paris", grade="guess") for _ in range(2))
+    assert (again.stratum, repeat, doubts(memory)) == ("preference", None, [("home", "unchecked")])
+
+
+def test_a_late_retry_of_a_repeat_overwrites_nothing(memory, beliefs):
+    memory.put("home", "Paris")
+    assert beliefs.observe("home", "Paris", idempotency_key="once") is None
+    memory.put("home", "Oslo")
+    assert (beliefs.observe("home", "Paris", idempotency_key="once"), memory.get("home").value) == (None, "Oslo")
+
+
+def test_a_merge_keeps_an_end_of_validity_and_ends_no_value_to_come(memory, beliefs):
+    for key, day in (("a", 2), ("b", 3)):
+        memory.put(key, 1, valid_until=f"2026-03-0{day}")
+    assert beliefs.merge(["a", "b"], "a", 1).valid_until.day == 3
+    memory.put("c", 1)
+    memory.put("c", 2, valid_from="2030-01-01")
+    with pytest.raises(ConflictError, match="'c' has a value that is still to come"):
+        beliefs.merge(["a", "c"], "a", 1)
+
+
+def test_a_summary_that_is_corrected_or_merged_stands_for_the_same_messages(memory, beliefs):
+    memory.configure(decay=0.1)
+    said = {memory.add_message("hi", conversation=name).seq for name in "aab"}
+    first, second = memory.maintain().summaries
+    assert beliefs.observe(first.key, "better").sources == first.sources
+    assert said < set(beliefs.merge([first.key, second.key], "all", "both").sources)
+
+
 def test_many_observers_at_once_write_one_guess_and_one_confirmation(memory, beliefs):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: beliefs.observe("k", 1, grade="guess"), range(32)))
@@ -97,12 +141,15 @@ def test_merging_replaces_entries_with_one_that_cites_them(memory, beliefs):
     memory.put("other", 0)
     city = memory.put("city", "Oslo", stratum="identity", grade="confirmed")
     town = memory.put("town", "oslo", grade="guess")
-    memory.touch("town")
     home = beliefs.merge(["city", "town"], "home", "Oslo, Norway")
-    assert (home.sources, home.causes, home.stratum, home.grade) == ((city.seq, town.seq), (3, 4), "identity", "guess")
-    assert (keys(memory.long_term()), memory.scores()["home"].uses) == (["other", "home"], 1)
+    assert (home.sources, home.causes, home.stratum, home.grade) == (
+        (city.seq, town.seq),
+        (3, 4, 5, 6),
+        "identity",
+        "guess",
+    )
+    assert keys(memory.long_term()) == ["other", "home"]
     assert [(gone.entry, gone.why) for gone in memory.departures()] == [(city, "merged"), (town, "merged")]
-    assert [memory.history(key)[-1].causes for key in ("city", "town")] == [(home.seq,)] * 2
     assert values([beliefs.merge(("home", "other"), "home", "both")]) == values(memory.entries()) == ["both"]
 
 
@@ -168,11 +215,13 @@ def test_a_probe_is_asked_at_each_live_read_and_never_for_the_past(store):
     assert not any("branch-" in str(event.data) for event in store.read())
 
 
-def test_a_probe_that_fails_is_named(store):
+def test_a_probe_that_fails_is_named_and_leaves_the_agent_its_prompt(store, caplog):
     memory = Memory(store, probes={"disk": lambda: 1 / 0})
     memory.put("free", None, probe="disk")
     with pytest.raises(ZeroDivisionError, match="The probe 'disk' raised this, when 'free' was read"):
         memory.get("free")
+    assert Continuity(memory).resume().context.text == "[learning] free: (live: ask the probe disk)\n"
+    assert "The probe 'disk' failed" in caplog.text
     with pytest.raises(InvalidInputError, match="names to functions"):
         Memory(store, probes={"disk": 5})
 

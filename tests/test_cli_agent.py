@@ -91,7 +91,8 @@ def test_only_the_commands_that_can_begin_a_memory_create_a_store(path, words):
 
 
 def test_a_miss_names_the_namespace_and_an_expiry_its_time(agent):
-    assert "namespace 'nobody'" in cli("context", agent, "-n", "nobody", exit_code=1).stderr
+    for command in ("context", "maintain"):
+        assert "namespace 'nobody'" in cli(command, agent, "-n", "nobody", exit_code=1).stderr
     assert "No 'b' in namespace 'default'" in cli("departures", agent, "b", exit_code=1).stderr
     cli("put", agent, "goal", "book", "--stratum", "working_task")
     cli("complete-task", agent)

@@ -95,15 +95,59 @@ def test_recent_messages_have_no_gap_except_for_one_that_could_never_fit(memory)
     assert shown(memory.context(80, count_tokens=len)) == ["c", "e"]
 
 
-def test_a_summary_stands_in_for_its_messages_until_it_is_deleted(memory):
-    for text in "abc":
+def test_a_summary_stands_in_for_all_but_the_last_ten_messages_until_it_is_deleted(memory):
+    for text in "abcdefghijkl":
         memory.add_message(text)
     memory.configure(decay=0.1)
-    [summary] = memory.maintain(lambda _: "abc").summaries
-    memory.add_message("d")
-    assert shown(memory.context()) == ["abc", "d"]
+    [summary] = memory.maintain(lambda _: "a to l").summaries
+    memory.add_message("m")
+    assert shown(memory.context()) == ["a to l", *"defghijklm"]
     memory.delete(summary.key)
-    assert shown(memory.context()) == list("abcd")
+    assert shown(memory.context()) == list("abcdefghijklm")
+
+
+def test_summaries_name_their_conversation_and_its_own_come_first(memory):
+    memory.configure(decay=0.1)
+    for name in ("work", "home", "home"):
+        memory.add_message("hi", conversation=name)
+    memory.maintain(lambda _: "Greetings")
+    assert (
+        memory.context(2, conversation="work", count_tokens=one_each).pieces[0].text == "[summary] of work: Greetings\n"
+    )
+
+
+def test_the_users_request_stays_through_a_long_tool_loop(memory):
+    memory.add_message("An old request")
+    memory.add_message("Refactor X, never touch Y")
+    for _ in range(30):
+        memory.add_message(CALLS["anthropic"]("x"))
+        memory.add_message([{"type": "tool_result", "tool_use_id": "x", "content": "line of code " * 50}])
+    first, second, *_ = memory.context().messages
+    assert (first["content"], second["role"]) == ("Refactor X, never touch Y", "assistant")
+
+
+def test_the_newest_message_is_cut_rather_than_left_out(memory):
+    question = memory.add_message("Read the file")
+    memory.add_message(CALLS["chat"]("x"))
+    result = memory.add_message("x " * 9000, role="tool", tool_call_id="x")
+    for budget in (200, 4000):
+        context = memory.context(budget)
+        assert [(piece.seq, piece.is_cut) for piece in context.pieces] == [(1, False), (2, False), (3, True)]
+        assert budget / 4 < context.tokens <= budget
+        assert (context.messages[0], context.messages[2]["tool_call_id"]) == (question.message, "x")
+        assert "(cut: entry 3 has " in context.messages[2]["content"]
+    assert memory.context(5000).pieces[2].entry == result
+
+
+def test_results_directly_follow_their_call(memory):
+    for message in (CALLS["chat"]("x"), {"role": "user", "content": "Hurry"}, RESULTS["chat"]("x")):
+        memory.add_message(message)
+    assert [message["role"] for message in memory.context().messages] == ["assistant", "tool", "user"]
+
+
+def test_an_anchor_that_does_not_fit_is_named(memory):
+    memory.put("rule", "Never pay. " * 200, kind="anchor")
+    assert (memory.context(200).missing_anchors, memory.context().missing_anchors) == (["rule"], [])
 
 
 def test_recent_messages_outlast_a_flood_of_notes_or_of_other_talk(memory):
@@ -156,7 +200,9 @@ def test_tool_arguments_are_counted_and_the_bytes_of_an_image_are_not(memory):
     memory.add_message([{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": "x" * 99_999}}])
     memory.add_message(None, role="assistant", tool_calls=[{"id": "1", "arguments": "y" * 400}])
     memory.add_message("ok", role="tool", tool_call_id="1")
-    image, call, _ = memory.context().pieces
+    memory.add_message([{"type": "document", "source": {"type": "text", "data": "z" * 400}}])
+    image, call, _, document = memory.context().pieces
+    assert document.tokens > 100
     assert (image.text, call.tokens > 100) == ("[message] user: See (image_url)\n", True)
 
 
@@ -164,7 +210,7 @@ def test_a_receipt_holds_no_values_counts_as_use_and_can_be_cited(store, varied)
     context = varied.context(3, count_tokens=one_each)
     receipt = varied.record(context, causes=[1])
     assert receipt.causes == (9, 8, 6, 1)
-    assert receipt.data == {"of": "context", "point": {"seq": 9, "time": START}, "sources": 3}
+    assert receipt.data == {"of": "context", "point": {"seq": 9, "time": START}, "shown": 3}
     assert [key for key, score in varied.scores().items() if score.uses] == ["goal", "name", "rule"]
     assert varied.put("answer", 1, causes=[receipt]).causes == (receipt.seq,)
     assert varied.at(context.point).context(3, count_tokens=one_each) == context
@@ -192,6 +238,7 @@ def test_conversations_count_their_turns_and_tokens(memory, clock):
     memory.add_message("one two", conversation="b", timestamp="2020-01-01")
     memory.add_message("three", conversation="a")
     memory.add_message("loose")
+    memory.add_message(RESULTS["anthropic"]("x"))
     clock.move(hours=1)
     memory.add_message("four five six", role="assistant", conversation="b")
     memory.delete(memory.add_message("gone", conversation="b").key)
@@ -199,7 +246,7 @@ def test_conversations_count_their_turns_and_tokens(memory, clock):
     assert [(each.name, each.messages, each.turns, each.tokens) for each in counted] == [
         ("b", 2, 1, 5),
         ("a", 1, 1, 1),
-        (None, 1, 1, 1),
+        (None, 2, 1, 5),
     ]
     assert (counted[0].first_time.year, counted[0].last_time) == (2020, clock.now)
     assert [each.tokens for each in memory.at(2).conversations()] == [2, 2]

@@ -123,6 +123,34 @@ def test_resuming_gives_the_successor_what_it_needs_and_appends_nothing(store, m
     assert (Continuity(memory.at(6)).resume(0).notes, store.head) == ("First notes", head)
 
 
+def test_a_handover_does_not_cover_what_was_written_while_it_was_prepared(memory, continuity):
+    memory.configure(decay=0.1)
+    for text in "abc":
+        memory.add_message(text)
+    continuity.handover("notes", lambda _: memory.put("meanwhile", 1).key)
+    assert continuity.resume().writes_since == 1
+
+
+def test_the_successor_learns_of_a_task_that_expired_uncompleted(memory, continuity, clock):
+    memory.put("done", 1, stratum="working_task")
+    memory.complete_task()
+    memory.put("goal", "Book a trip", stratum="working_task")
+    continuity.handover("Go on")
+    clock.move(hours=60)
+    for _ in range(2):
+        found = continuity.resume()
+        assert (found.task, keys(found.expired_task)) == ([], ["goal"])
+        memory.add_message("Back again")
+    continuity.handover("Seen")
+    assert continuity.resume().expired_task == []
+
+
+def test_a_change_of_identity_shows_whatever_its_kind(memory, continuity):
+    for name in ("Ada", "Eve"):
+        memory.put("name", name, kind="context", stratum="identity")
+    assert continuity.compare(1).identity_changed
+
+
 def test_a_handover_is_due_after_twenty_messages(memory, continuity):
     for limit in (20, 2):
         memory.configure(handover_messages=limit)

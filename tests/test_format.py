@@ -62,7 +62,7 @@ def test_the_example_in_the_docs_is_what_is_stored(path, clock, fixed_salts):
 def test_every_stored_byte_is_pinned(varied):
     with raw_rows(varied) as rows:
         content = b"".join(key + value for key, value in rows.cursor() if key != b"mlog_id")
-    assert blake3(content).hexdigest() == "960bb51437a613bbd145292f147bf18a6d042202b4b16ca3a04a530bbd477884"
+    assert blake3(content).hexdigest() == "a59ee32630693213a262d8dbd8123b7a3741729d84c0b8dbc4ac122b8c65216a"
     assert (
         encode_head("11" * 16, Head(2, b"\x33" * 32)).hex() == "11" * 16 + f"{2:016x}" + "33" * 32 + "7542c8dca365e2b3"
     )
@@ -79,12 +79,14 @@ def test_the_events_of_an_agent_are_pinned_and_documented(store, fixed_salts, tm
     memory.record(memory.context())
     Beliefs(memory).confirm("a", [said])
     Beliefs(memory).refute("a", [said])
+    Beliefs(memory).observe("c", 1)
+    Beliefs(memory).observe("c", 1, idempotency_key="again")
     memory.complete_task()
     Continuity(memory).handover("notes", lambda _: "abc", phi_cc=0.5, valence=-1)
     for name in ("file.trmm", "file.smd"):
         export_file(memory, tmp_path / name)
         import_file(store, tmp_path / name, "copy", run="import")
-    assert store.head.hash.hex() == "8678f6dcb8e612eddecbbbe8c18c481f818b5d86e46d8a3dcdf2d39879ee8be4"
+    assert store.head.hash.hex() == "62ac0e7114f6066dd936160822ee1784d1cf4bc9a6b5b3ac45edc9088245c134"
     rows = dict(re.findall(r"^\| `(memory\.\w+)` \| (.*)", (ROOT / "docs" / "format.md").read_text(), re.MULTILINE))
     assert {event.type for event in store.read()} == rows.keys()
     for event in store.read(type="memory.put"):
@@ -125,7 +127,7 @@ def test_a_record_has_room_for_a_seal_and_for_more_fields_but_for_no_unknown_fla
         record = rows.get(record_key(2))
     event = records.decode_record(2, record)
     assert records.decode_record(2, b"\x24" + b"s" * 36 + record[1:]) == event
-    longer = rehashed(record, body=b"\x9c" + record[101:] + b"\xa3new")
+    longer = rehashed(record, body=b"\x9d" + record[101:] + b"\xa3new")
     assert records.decode_record(2, longer).data == event.data
     assert records.decode_record(2, rehashed(record, flags=0b11)).flags == 0b11
     with pytest.raises(IntegrityError, match="unknown flags"):

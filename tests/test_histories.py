@@ -112,6 +112,10 @@ def test_whatever_left_a_view_has_a_departure_and_the_steps_are_the_comparisons(
                     for gone in between
                 )
                 assert entry in after[view] or explained, (view, entry)
+    for gone in departures:
+        if gone.why == "evicted":  # Each key takes one place at most.
+            then = memory.at(gone.cause)
+            assert len({entry.key for entry in then.history()}) > getattr(then.settings(), f"{gone.left}_capacity")
     for key in {gone.entry.key for gone in departures}:
         drop_caches(store)
         assert memory.departures(key) == [gone for gone in departures if gone.entry.key == key]

@@ -65,6 +65,38 @@ def test_a_tool_call_is_folded_only_with_its_result(memory):
     assert memory.short_term()[:2] == [call, result]
 
 
+def test_a_call_is_not_folded_while_its_result_is_awaited(memory):
+    memory.configure(decay=0.1)
+    say(memory, "a", "b", "c")
+    call = memory.add_message(None, role="assistant", tool_calls=[{"id": "1"}])
+    assert call.seq not in memory.maintain().summaries[0].sources
+
+
+def test_messages_that_were_evicted_before_they_faded_are_summarised_too(memory):
+    memory.configure(short_term_capacity=4)
+    said = say(memory, *"abcdefghij")
+    memory.delete(said[1].key)
+    memory.touch(said[2].key)
+    assert values(memory.maintain(lambda entries: "".join(values(entries))).summaries) == ["adefg"]
+    assert memory.maintain().summaries == []
+
+
+def test_a_promoted_entry_stays_promoted_when_it_is_corrected(memory):
+    memory.configure(promote_after_touches=1)
+    memory.put("note", 1, kind="context")
+    memory.touch("note")
+    memory.maintain()
+    assert [memory.put("note", 2, kind="context")] == memory.long_term()
+    assert [memory.put("note", 3, kind="context", ttl=5)] == memory.short_term()
+
+
+def test_the_default_summary_prefers_people_to_tools(memory):
+    said = say(
+        memory, *(f'{{"id": "a8f{n}", "status": 20{n}, "sku": "X{n}", "rows": 1{n}}}' for n in range(40)), role="tool"
+    )
+    assert "I am vegan" in summarise(said + say(memory, "I am vegan."))
+
+
 def test_what_keeps_being_touched_is_promoted_unless_it_is_meant_to_expire(memory):
     often, seldom = say(memory, "My allergy is nuts", "ok")
     result = memory.add_message("42", role="tool", tool_call_id="1")

@@ -80,8 +80,36 @@ def test_importing_it_where_it_came_from_adds_only_what_was_edited_and_spares_ne
     file.write_text(file.read_text().replace('"Åse"', '"Ada"'))
     rich.put("goal", "newer")
     result = import_file(store, file, "users/alice")
-    assert (result.added, rich.get("name").value, rich.get("goal").value) == (2, "Ada", "newer")
-    assert result.notes == ["Kept the namespace's newer value for 1 entry. The file's is in the history."]
+    assert (result.added, rich.get("name").value, rich.get("goal").value) == (1, "Ada", "newer")
+    assert result.notes == ["Left out 1 entry that the namespace has changed or deleted since."]
+
+
+def test_an_older_export_revives_nothing(store, rich, file):
+    export_file(rich, file)
+    rich.delete("name")
+    rich.delete(rich.messages()[0].key)
+    rich.complete_task()
+    before = contents(rich.entries())
+    assert (import_file(store, file, "users/alice").added, contents(rich.entries())) == (0, before)
+
+
+def test_an_edited_expiry_or_summary_takes_the_place_of_the_original(store, rich, file):
+    export_file(rich, file)
+    file.write_text(file.read_text().replace('"2026-03-02T12:00:00Z"', "null").replace("Letters.", "Edited."))
+    assert (import_file(store, file, "users/alice").added, rich.get("goal").expires_at) == (2, None)
+    assert [entry.value for entry in rich.entries() if entry.kind == "summary"] == ["Edited."]
+
+
+def test_a_file_without_times_sets_its_values_but_undoes_no_other_write(store, file):
+    def load(value):
+        said = [{"message": {"role": "user", "content": text}} for text in (f"{value}?", "yes")]
+        file.write_text(json.dumps(document(strata={"learning": [{"key": "k", "value": value}]}, messages=said)))
+        import_file(store, file)
+        return Memory(store).get("k").value
+
+    assert [load(value) for value in ("on", "off", "on")] == ["on", "off", "on"]
+    Memory(store).put("k", "mine")
+    assert (load("on"), values(Memory(store).messages())) == ("mine", ["on?", "yes", "off?", "yes"])
 
 
 def test_a_later_export_adds_its_summary_with_the_messages_of_an_earlier_one(store, memory, file):

@@ -98,5 +98,5 @@ def test_info_counts_events_and_bytes_by_namespace_and_type(store):
     info = store.info()
     assert (info.head, info.log_id, info.role, info.format) == (store.head, store.log_id, "primary", 1)
     assert {name: usage.events for name, usage in info.by_namespace.items()} == {"a": 1, "b": 2}
-    assert info.by_type["other"].bytes == 100 + len(b"\x9b\xa5other\xa1b") + 9  # fields left at their defaults
+    assert info.by_type["other"].bytes == 100 + len(b"\x9c\xa5other\xa1b") + 10  # fields left at their defaults
     assert 5100 < info.by_namespace["a"].bytes < 5130

@@ -145,7 +145,7 @@ def test_oddities_that_trinity_accepts_are_imported_with_a_note(memory, load):
         (edited(pack(), 32, b"\2"), "version 2"),
         (edited(pack(), 40 + 532 + 16, b"\5"), "Record 2 has the type 5"),
         (edited(pack(), 40 + 12, b"\1\2"), "Record 1 claims 513 bytes"),
-        (edited(pack(), 8, b"TRMX"), "no TRMM file"),
+        (edited(pack(), 8, b"TRMX"), "not UTF-8 text, a TRMM file or"),
         (pack() + bytes(6_000_000), "more than 5,320,040 bytes"),
     ],
     ids=lambda case: case if type(case) is str else "",
@@ -188,3 +188,18 @@ def test_trinitys_own_files_import_and_export_with_their_values(file):
         assert as_records(Memory(store)) == windows
         assert export_file(Memory(store), file, "trmm").losses == []
         assert unpack(file.read_bytes()) == (*windows, tuple(expected[name] for name in COUNTERS))
+
+
+def test_a_short_answer_is_not_taken_for_that_of_another_file(memory, load):
+    for question in (b"Book it?", b"Delete it?"):
+        load(pack([("message", text, 1000000, 0, 0) for text in (question, b"yes")], []))
+    assert values(memory.messages()) == ["Book it?", "yes", "Delete it?", "yes"]
+    assert [message["role"] for message in memory.context().messages] == ["system"]
+
+
+def test_an_import_says_if_it_overfills_a_window(memory, load):
+    memory.configure(long_term_capacity=3)
+    memory.put("mine", 1)
+    assert load(pack([], LONG)).notes == [
+        "The long-term window is over its capacity by 1. What leaves can still be read."
+    ]

@@ -1,4 +1,5 @@
 import random
+from datetime import timedelta
 
 import pytest
 
@@ -147,7 +148,7 @@ def test_versions_that_take_turns_by_valid_time_each_show_in_their_time(memory, 
     for _ in range(2):
         clock.move(days=2)
         seen.append((values(memory.short_term()), values(memory.long_term())))
-    assert seen == [(["hotel"], []), ([], ["Paris"]), ([], ["Oslo"])]
+    assert seen == [([], ["hotel"]), ([], ["Paris"]), ([], ["Oslo"])]
     assert [(gone.entry.value, gone.why, gone.cause, gone.time.day) for gone in memory.departures("home")] == [
         ("Paris", "replaced", 2, 1),
         ("hotel", "ended", None, 2),
@@ -161,6 +162,17 @@ def test_an_imported_history_takes_one_place_a_key(memory):
     for year in (2020, 2022, 2021, 2019):
         memory.put("home", year, valid_from=f"{year}-01-01")
     assert values(memory.long_term()) == [1, 2022]
+
+
+@pytest.mark.parametrize("kind", ["fact", "anchor"])
+@pytest.mark.parametrize("bound", ["valid_from", "valid_until"])
+def test_scheduled_and_renewed_versions_share_their_keys_place(memory, clock, kind, bound):
+    memory.configure(long_term_capacity=2)
+    memory.put("other", "kept")
+    for day in range(1, 9):
+        memory.put("price", day, kind=kind, **{bound: START + timedelta(days=day)})
+    clock.move(days=5)
+    assert values(memory.long_term()) == ["kept", 5 if bound == "valid_from" else 8]
 
 
 def test_departures_name_a_delete_and_its_time(memory, clock):

@@ -11,7 +11,9 @@ from eventstore.points import Point
 from eventstore.projections.memory.entries import Entry, says_the_same
 from eventstore.projections.memory.holdings import held, retention_of
 from eventstore.projections.memory.reading import Reading, can_expire
+from eventstore.projections.memory.retention import Retention
 from eventstore.projections.memory.traits import IDENTITY, LEARNING, PREFERENCE
+from eventstore.projections.memory.windows import Place
 
 _STRATA = (IDENTITY, PREFERENCE, LEARNING)
 
@@ -47,7 +49,7 @@ class Comparison(msgspec.Struct, frozen=True):
 
 def compare(first: Reading, second: Reading) -> Comparison:
     before, after = (
-        _by_stratum([entry for _, entry in held(reading, retention_of(reading).long.places.values())])
+        _by_stratum([entry for _, entry in held(reading, _lasting(retention_of(reading)).values())])
         for reading in (first, second)
     )
     return _count((first.point, before), (second.point, after))
@@ -67,11 +69,16 @@ def _holdings(reading: Reading, points: Sequence[Point]) -> Iterator[tuple[Point
         for event in streams.in_namespace(log, reading.namespace, seq, point.seq, below=False):
             state.apply(log, event)
             settled.pop(event.key or "", None)
-        seq, places = point.seq, state.long.places
-        settled = {key: entry for key, entry in settled.items() if entry.seq in places}
+        seq, places = point.seq, _lasting(state)
+        settled = {key: entry for key, entry in settled.items() if key in places}
         fresh = [entry for _, entry in held(reading.at(point), (p for p in places.values() if p.key not in settled))]
         yield point, _by_stratum([*settled.values(), *fresh])
         settled |= {entry.key: entry for entry in fresh if _is_settled(reading, entry)}
+
+
+def _lasting(state: Retention) -> dict[str, Place]:
+    """Identity counts whatever its kind, so that no change of it goes unnoticed."""
+    return {key: place for key, place in state.places.items() if place.is_long_term or place.stratum == IDENTITY}
 
 
 def _is_settled(reading: Reading, entry: Entry) -> bool:

@@ -38,6 +38,7 @@ class Resumption(msgspec.Struct, frozen=True):
     snapshot: Snapshot | None
     writes_since: int
     task: list[Entry]
+    expired_task: list[Entry]
     guesses: list[Entry]
     context: Context
 
@@ -46,11 +47,13 @@ def plan_handover(
     reading: Reading, writer: Writer, notes: Any, maintain: Planner, figures: dict[str, Any]
 ) -> list[Write]:
     """The notes are an entry, so that they have a history and reach the context like any other."""
+    period, (decay, *summaries) = retention_of(reading).beside.period, maintain(reading, NOTES_KEY)
     return [
         writer.put(NOTES_KEY, notes, Traits(kind=CONTEXT)),
-        *maintain(reading),
+        decay,
+        *summaries,
         writer.mark(marks.SNAPSHOT, snapshot_data(reading, figures)),
-        writer.mark(marks.HANDOVER, {}),
+        writer.mark(marks.HANDOVER, {"writes": period.writes + 1 + len(summaries), "messages": period.messages}),
     ]
 
 
@@ -63,22 +66,25 @@ def resumption(
 ) -> Resumption:
     state = retention_of(reading)
     context = build_context(reading, state, budget_tokens, conversation, count_tokens)
-    places = (*state.short.places.values(), *state.long.places.values())
-    at_hand = [entry for _, entry in held(reading, (place for place in places if place.kind != "message"))]
+    places = [place for place in state.places.values() if place.kind != "message"]
+    at_hand = [entry for _, entry in held(reading, places)]
+    task_keys = dict.fromkeys((*state.beside.lapsed, *(place.key for place in places if place.stratum == WORKING_TASK)))
+    task = filter(None, (reading.at(reading.point).get(key, include_expired=True) for key in task_keys))
     handover, notes = reading.last_mark(marks.HANDOVER), reading.get(NOTES_KEY)
     snapshot = handover and reading.log.read(marks.last, reading.namespace, marks.SNAPSHOT, handover.seq)
     return Resumption(
         notes.value if notes else None,
         snapshot_of(snapshot) if snapshot else None,
-        state.period.writes,
-        reading.probed(entry for entry in at_hand if entry.stratum == WORKING_TASK),
-        reading.probed(entry for entry in at_hand if entry.grade == GUESS),
+        state.beside.period.writes,
+        list(reading.probed_if_possible(entry for entry in at_hand if entry.stratum == WORKING_TASK)),
+        [entry for entry in task if entry.expired and entry.stratum == WORKING_TASK],
+        list(reading.probed_if_possible(entry for entry in at_hand if entry.grade == GUESS)),
         context,
     )
 
 
 def due(state: Retention, now_us: int) -> Due | None:
-    period, rules = state.period, state.settings
+    period, rules = state.beside.period, state.beside.settings
     gap_us = max(period.longest_gap_us, now_us - period.last_write_us)
     if period.writes and gap_us >= rules.handover_gap_seconds * 1_000_000:
         return "gap"

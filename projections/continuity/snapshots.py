@@ -63,11 +63,10 @@ def snapshot_data(reading: Reading, figures: dict[str, Any]) -> dict[str, Any]:
 
 
 def digest_of(reading: Reading) -> bytes:
-    state = retention_of(reading)
-    places = held(reading, (*state.short.places.values(), *state.long.places.values()))
+    places = held(reading, retention_of(reading).places.values())
 
     def digest(reader: Reader) -> bytes:
-        return blake3(b"S" + b"".join(lookups.event_at(reader, place.seq).hash for place, _ in places)).digest()
+        return blake3(b"S" + b"".join(lookups.event_at(reader, entry.seq).hash for _, entry in places)).digest()
 
     return reading.log.read(digest)
 

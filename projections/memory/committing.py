@@ -132,5 +132,5 @@ def _keep_caches_near(log: Log, events: list[Event]) -> None:
     last, most_events = events[-1], max(_MOST_EVENTS_A_CATCH_UP, 2 * len(events))
     with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
         state = fold(log, RetentionFold(log), last.namespace, last.seq, below=False, most_events=most_events)
-        if state.has_conversations:
+        if state.beside.has_conversations:
             fold(log, Membership(), last.namespace, last.seq, below=False, most_events=most_events)

@@ -1,6 +1,5 @@
 """What an agent puts in its prompt: the memories that matter most, within a budget."""
 
-from collections import deque
 from itertools import islice
 from typing import Any
 
@@ -12,13 +11,13 @@ from eventstore.points import Point
 from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.exchanges import exchanges
 from eventstore.projections.memory.holdings import held
+from eventstore.projections.memory.packing import MESSAGE, Packer, Piece
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import Retention
-from eventstore.projections.memory.texts import TokenCounter, check_counter, is_nameless, speaker_of, text_of
+from eventstore.projections.memory.texts import TokenCounter, check_counter
 from eventstore.projections.memory.traits import (
     ANCHOR,
     CONTEXT,
-    GUESS,
     IDENTITY,
     LEARNING,
     NAVIGATION,
@@ -26,25 +25,11 @@ from eventstore.projections.memory.traits import (
     SUMMARY,
     WORKING_TASK,
 )
+from eventstore.projections.memory.windows import Place
 
 DEFAULT_BUDGET_TOKENS = 4000
 
-_MESSAGE = "message"
-SECTIONS = (ANCHOR, IDENTITY, PREFERENCE, WORKING_TASK, LEARNING, NAVIGATION, CONTEXT, SUMMARY, _MESSAGE)
-_SHARERS = (_MESSAGE, CONTEXT, SUMMARY, LEARNING, NAVIGATION)
-
-
-class Piece(msgspec.Struct, frozen=True):
-    """One entry as a line, with its newline. Further lines are indented, so stored text cannot pose as a piece."""
-
-    section: str
-    entry: Entry
-    text: str
-    tokens: int
-
-    @property
-    def seq(self) -> int:
-        return self.entry.seq
+_ALWAYS_RECENT = 10  # The talk needs its last few messages word for word, even if a summary stands for them.
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -56,6 +41,7 @@ class Context(msgspec.Struct, frozen=True):
     budget_tokens: int
     pieces: list[Piece]
     left_out: list[int]
+    missing_anchors: list[str]
 
     @property
     def tokens(self) -> int:
@@ -68,8 +54,8 @@ class Context(msgspec.Struct, frozen=True):
     @property
     def messages(self) -> list[dict[str, Any]]:
         """The same for a chat API: a system message with all the rest, and then the messages verbatim."""
-        system = "".join(piece.text for piece in self.pieces if piece.section != _MESSAGE)
-        chat = [piece.entry.message or {} for piece in self.pieces if piece.section == _MESSAGE]
+        system = "".join(piece.text for piece in self.pieces if not _is_for_chat(piece))
+        chat = [piece.entry.message or {} for piece in self.pieces if _is_for_chat(piece)]
         return [{"role": "system", "content": system}, *chat] if system else chat
 
     def __str__(self) -> str:
@@ -83,79 +69,44 @@ def build_context(
         raise InvalidInputError(f"budget_tokens must be a whole number from 0, not {budget_tokens!r:.40}.")
     if conversation is not None:
         check_name(conversation, "conversation")
-    packer = _Packer(budget_tokens, check_counter(count_tokens))
-    notes = (place for place in state.short.places.values() if place.kind != _MESSAGE)
-    candidates = held(reading, (*state.long.places.values(), *notes))
-    # Being shown counts as a use, so ranking by uses would show the same entries for ever.
-    candidates.sort(key=lambda pair: (pair[0].score(pair[0].touches), pair[0].seq), reverse=True)
-    entries = reading.probed(entry for _, entry in candidates)
+    packer = Packer(budget_tokens, check_counter(count_tokens))
+    candidates = held(
+        reading, (place for place in state.places.values() if place.is_long_term or place.kind != MESSAGE)
+    )
+
+    def rank(pair: tuple[Place, Entry]) -> tuple[bool, float, int]:
+        """Being shown counts as a use, so ranking by uses would show the same entries for ever."""
+        place, entry = pair
+        return conversation is None or entry.conversation in (conversation, None), place.score(place.touches), entry.seq
+
+    entries = list(reading.probed_if_possible(entry for _, entry in sorted(candidates, key=rank, reverse=True)))
     recent = _recent_messages(reading, state, conversation, entries)
-    for exchange in sorted(exchanges(recent), key=lambda exchange: -exchange.messages[-1].seq):
+    for exchange in reversed(exchanges(recent)):
         if exchange.is_whole:
-            packer.offer(_MESSAGE, exchange.messages)
+            packer.offer(MESSAGE, exchange.messages)
     recent_seqs = {entry.seq for entry in recent}
     for entry in entries:
         if entry.seq not in recent_seqs:
             packer.offer(_section_of(entry), [entry])
-    pieces = sorted(packer.pack(), key=lambda piece: (SECTIONS.index(piece.section), piece.seq))
-    left_out = sorted({entry.seq for entry in (*entries, *recent)} - {piece.seq for piece in pieces})
-    return Context(reading.log.backend.log_id, reading.namespace, reading.point, budget_tokens, pieces, left_out)
-
-
-class _Packer:
-    """Shares the budget out among the sections. What is offered together goes in together, or not at all."""
-
-    def __init__(self, budget_tokens: int, count_tokens: TokenCounter) -> None:
-        self._left = budget_tokens
-        self._count_tokens = count_tokens
-        self._offers: dict[str, deque[list[Piece]]] = {section: deque() for section in SECTIONS}
-        self._taken: list[Piece] = []
-
-    def offer(self, section: str, entries: list[Entry]) -> None:
-        """Offer a section's entries best first."""
-        lines = ((entry, _line(section, entry)) for entry in entries)
-        self._offers[section].append([Piece(section, entry, text, self._count_tokens(text)) for entry, text in lines])
-
-    def pack(self) -> list[Piece]:
-        self._take(ANCHOR, self._left)
-        if newest := self._offers[_MESSAGE] and _cost(self._offers[_MESSAGE][0]):
-            self._take(_MESSAGE, min(newest, self._left // 4))  # A long list of preferences must not crowd it out.
-        for section in (IDENTITY, WORKING_TASK, PREFERENCE):
-            self._take(section, self._left)
-        self._offers[_MESSAGE] = deque(offer for offer in self._offers[_MESSAGE] if _cost(offer) <= self._left)
-        if self._offers[_MESSAGE] and not any(piece.section == _MESSAGE for piece in self._taken):
-            self._take(_MESSAGE, _cost(self._offers[_MESSAGE][0]))
-        for divisor in (2, 1):
-            for section in _SHARERS:
-                self._take(section, self._left // divisor)
-        return self._taken
-
-    def _take(self, section: str, most_tokens: int) -> None:
-        """Take each offer that fits. Messages stop at the first that does not, so as to leave no gap in the talk."""
-        offers, passed_over = self._offers[section], []
-        while offers:
-            if (cost := _cost(offers[0])) <= most_tokens:
-                most_tokens, self._left = most_tokens - cost, self._left - cost
-                self._taken += offers.popleft()
-            elif section == _MESSAGE:
-                return
-            else:
-                passed_over.append(offers.popleft())
-        offers.extend(passed_over)
+    pieces = packer.pack()
+    left_out = {entry.seq for entry in (*entries, *recent)} - {piece.seq for piece in pieces}
+    anchors = sorted(entry.key for entry in entries if entry.kind == ANCHOR and entry.seq in left_out)
+    log_id = reading.log.backend.log_id
+    return Context(log_id, reading.namespace, reading.point, budget_tokens, pieces, sorted(left_out), anchors)
 
 
 def _recent_messages(reading: Reading, state: Retention, conversation: str | None, entries: list[Entry]) -> list[Entry]:
-    """Return the last messages that no summary stands for, oldest first.
+    """Return the last messages, back to those that a summary stands for, oldest first.
 
     They come from the log, since the window may have lost some to a flood of notes or to other conversations.
     """
     summarised = {seq for entry in entries if entry.kind == SUMMARY for seq in entry.sources}
+    newest_first = islice(reading.newest_messages(conversation), state.beside.settings.short_term_capacity)
     recent, past_summary = [], False
-    for entry in filter(None, islice(reading.newest_messages(conversation), state.settings.short_term_capacity)):
-        if entry.seq in state.short.places or not (past_summary or entry.seq in summarised):
+    for position, entry in enumerate(filter(None, newest_first)):
+        past_summary |= entry.seq in summarised and entry.seq not in state.short.places
+        if position < _ALWAYS_RECENT or entry.seq in state.short.places or not past_summary:
             recent.append(entry)
-        else:
-            past_summary = True
     return recent[::-1]
 
 
@@ -167,11 +118,6 @@ def _section_of(entry: Entry) -> str:
     return entry.kind if entry.kind in (CONTEXT, SUMMARY) else LEARNING
 
 
-def _line(section: str, entry: Entry) -> str:
-    name = speaker_of(entry) if entry.message is not None else "" if is_nameless(entry) else entry.key
-    line = f"[{section}] {name}{' (a guess)' if entry.grade == GUESS else ''}".rstrip()
-    return "\n  ".join(f"{line}{':' if name else ''} {text_of(entry)}".splitlines()) + "\n"
-
-
-def _cost(offer: list[Piece]) -> int:
-    return sum(piece.tokens for piece in offer)
+def _is_for_chat(piece: Piece) -> bool:
+    """A chat API refuses a message that has neither a role nor a type, such as one from a TRMM file."""
+    return piece.section == MESSAGE and not (piece.entry.message or {}).keys().isdisjoint(("role", "type"))

@@ -9,6 +9,7 @@ import msgspec
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.projections.memory.entries import MESSAGE, Entry, is_memory_event
+from eventstore.projections.memory.exchanges import is_turn
 from eventstore.projections.memory.texts import TokenCounter, text_of
 from eventstore.projections.projection import fold
 
@@ -72,6 +73,6 @@ def tally(newest_first: Iterable[Entry], count_tokens: TokenCounter) -> list[Con
     for entry in newest_first:
         name, sent = entry.conversation, entry.valid_from
         later = found.pop(name, None) or Conversation(name, 0, 0, 0, sent, sent)
-        turns, tokens = later.turns + (entry.role == "user"), later.tokens + count_tokens(text_of(entry))
+        turns, tokens = later.turns + is_turn(entry), later.tokens + count_tokens(text_of(entry))
         found[name] = Conversation(name, later.messages + 1, turns, tokens, sent, later.last_time)
     return list(reversed(found.values()))

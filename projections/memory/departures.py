@@ -13,7 +13,6 @@ from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import retention_at
 from eventstore.projections.memory.traits import WORKING_TASK
-from eventstore.projections.memory.windows import Place
 from eventstore.times import to_us
 
 
@@ -44,13 +43,13 @@ def departures(reading: Reading, key: str | None) -> list[Departure]:
 def _from_windows(reading: Reading, key: str | None, first_seq: int) -> Iterator[Departure]:
     log, namespace = reading.log, reading.namespace
     state = retention_at(log, namespace, first_seq - 1)
-    left: list[tuple[Place, str, str]] = []
+    left: list[tuple[str, str, str]] = []
     state.listener = lambda *leaving: left.append(leaving)
     for event in streams.in_namespace(log, namespace, first_seq - 1, reading.point.seq, below=False):
         state.apply(log, event)
-        for place, window, why in left:
-            if key in (None, place.key):
-                yield Departure(reading.written(place.seq), window, why, event.time, event.seq)
+        for gone, window, why in left:
+            if key in (None, gone) and (entry := reading.at(Point(event.seq - 1, event.time_us)).get(gone)):
+                yield Departure(entry, window, why, event.time, event.seq)
         left.clear()
 
 

@@ -20,6 +20,7 @@ MESSAGE_PREFIX = "message/"
 SUMMARY_PREFIX = "summary/"
 
 _MESSAGE_KEY = re.compile(rf"{MESSAGE_PREFIX}[0-9]{{{SEQ_DIGITS}}}")
+_SUMMARY_KEY = re.compile(rf"{SUMMARY_PREFIX}[0-9]{{{SEQ_DIGITS}}}")
 
 
 class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
@@ -95,6 +96,10 @@ def is_message_key(key: str) -> bool:
     return key.startswith(MESSAGE_PREFIX) and _MESSAGE_KEY.fullmatch(key) is not None
 
 
+def is_summary_key(key: str) -> bool:
+    return _SUMMARY_KEY.fullmatch(key) is not None
+
+
 def is_memory_event(event: Event) -> bool:
     """Users' own events may share a namespace and even a key with memory, which leaves them out."""
     if event.type not in TYPES:
@@ -120,7 +125,7 @@ def entry_of(event: Event) -> Entry:
     key, data = event.key or "", event.data
     written = event.seq, event.time_us, event.actor, event.run, event.reason, event.causes
     if event.type == PUT:
-        if len(data) == 1:
+        if len(data) == 1 and not event.source_count:
             return Entry(event.namespace, key, data["value"], *written, event.valid_from)
         return Entry(
             event.namespace,
@@ -135,7 +140,7 @@ def entry_of(event: Event) -> Entry:
             data.get("weight"),
             _expiry_of(event),
             probe=data.get("probe"),
-            sources=event.causes[: data.get("sources", 0)],
+            sources=event.sources,
             origin=data.get("origin"),
             conversation=data.get("conversation"),
         )

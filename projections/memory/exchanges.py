@@ -52,6 +52,11 @@ def is_tool_message(entry: Entry) -> bool:
     return any(_ids(entry.message or {}))
 
 
+def is_turn(entry: Entry) -> bool:
+    """Say whether the user spoke. Anthropic gives tool results the user's role too."""
+    return entry.role == "user" and not is_tool_message(entry)
+
+
 def _ids(message: dict[str, Any]) -> tuple[set[str], set[str]]:
     """Return the ids of the calls that a message makes, and of those that it answers."""
     calls = [call.get("id") for call in _objects(message.get("tool_calls"))]

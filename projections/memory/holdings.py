@@ -1,4 +1,4 @@
-"""What a window holds at a point: its places, less those whose version is not the one that counts there."""
+"""What a window holds at a point: the entries that its keys have there."""
 
 from collections.abc import Iterable
 
@@ -30,9 +30,9 @@ def retention_of(reading: Reading) -> Retention:
 
 def held(reading: Reading, places: Iterable[Place]) -> Held:
     """Return the live places with their entries, oldest first. Probes are left unasked."""
-    ordered = sorted(places, key=lambda place: place.seq)
-    entries = reading.get_many(place.key for place in ordered)
-    return [(place, entry) for place, entry in zip(ordered, entries, strict=True) if entry and entry.seq == place.seq]
+    places = list(places)
+    pairs = zip(places, reading.get_many(place.key for place in places), strict=True)
+    return sorted(((place, entry) for place, entry in pairs if entry), key=lambda pair: pair[1].seq)
 
 
 def entries_in(reading: Reading, places: Iterable[Place]) -> list[Entry]:
@@ -43,8 +43,8 @@ def scores(reading: Reading) -> dict[str, Score]:
     state = retention_of(reading)
     return {
         place.key: Score(
-            place.key, place.seq, window.name, place.score(place.uses), place.relevance, place.uses, place.touches
+            place.key, entry.seq, window.name, place.score(place.uses), place.relevance, place.uses, place.touches
         )
         for window in (state.short, state.long)
-        for place, _ in held(reading, window.places.values())
+        for place, entry in held(reading, window.places.values())
     }

@@ -3,7 +3,7 @@
 The events record each decision and each summary, so a replay makes none of them again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
@@ -23,6 +23,7 @@ from eventstore.projections.memory.writes import Write, Writer
 Summariser = Callable[[list[Entry]], str]
 
 FEWEST_TO_SUMMARISE = 3
+MOST_TO_A_SUMMARY = 256
 
 
 class Maintenance(msgspec.Struct, frozen=True):
@@ -41,19 +42,21 @@ class Planner:
         self._summariser = summariser or summarise
         self._texts: dict[tuple[int, ...], str] = {}
 
-    def __call__(self, reading: Reading) -> list[Write]:
+    def __call__(self, reading: Reading, about_to_change: str | None = None) -> list[Write]:
         state = retention_of(reading)
-        rules, short_term = state.settings, held(reading, state.short.places.values())
-        promoted = [
-            entry.seq
+        rules, short_term = state.beside.settings, held(reading, state.short.places.values())
+        promoted = {
+            entry.key: place.seq
             for place, entry in short_term
-            if place.touches >= rules.promote_after_touches and not can_expire(entry) and not is_tool_message(entry)
-        ]
-        messages = [entry for _, entry in short_term if entry.message is not None and entry.seq not in promoted]
+            if place.touches >= rules.promote_after_touches
+            and not (can_expire(entry) or is_tool_message(entry) or entry.key == about_to_change)
+        }
+        evicted = list(filter(None, reading.get_many(state.beside.unsummarised)))
+        staying = [entry for _, entry in short_term if entry.message is not None and entry.key not in promoted]
         fading = {place.seq for place, _ in short_term if decayed(place.relevance, rules.decay) < rules.fade_below}
-        decay = self._writer.mark(marks.MAINTENANCE, {"promoted": promoted})
+        decay = self._writer.mark(marks.MAINTENANCE, {"promoted": list(promoted.values())})
         unchanged = no_new(marks.MAINTENANCE, reading), no_new(marks.SETTINGS, reading)
-        return [decay.only_if(*unchanged), *map(self._summary, _faded_by_conversation(messages, fading))]
+        return [decay.only_if(*unchanged), *map(self._summary, _to_summarise(evicted, staying, fading))]
 
     def _summary(self, messages: list[Entry]) -> Write:
         seqs = tuple(entry.seq for entry in messages)
@@ -74,11 +77,15 @@ def maintenance_of(reading: Reading, events: Sequence[Event]) -> Maintenance:
     return Maintenance(decay.seq, [reading.written(seq) for seq in decay.data["promoted"]], summaries)
 
 
-def _faded_by_conversation(messages: list[Entry], fading: set[int]) -> list[list[Entry]]:
-    """A faded tool call waits for its results to fade too."""
-    together = (exchange.messages for exchange in exchanges(messages))
-    faded = [entry for group in together if all(entry.seq in fading for entry in group) for entry in group]
+def _to_summarise(evicted: list[Entry], staying: list[Entry], fading: set[int]) -> Iterator[list[Entry]]:
+    """Yield the messages for each summary. A tool call waits for its results to come, and to fade too."""
+    gone, faded = {entry.seq for entry in evicted}, []
+    for exchange in exchanges(sorted(evicted + staying, key=lambda entry: entry.seq)):
+        seqs = {entry.seq for entry in exchange.messages} - gone
+        if not seqs or (seqs <= fading and not exchange.unanswered):
+            faded += exchange.messages
     groups: dict[str | None, list[Entry]] = {}
     for entry in sorted(faded, key=lambda entry: entry.seq) if len(faded) >= FEWEST_TO_SUMMARISE else ():
         groups.setdefault(entry.conversation, []).append(entry)
-    return list(groups.values())
+    for group in groups.values():
+        yield from (group[start : start + MOST_TO_A_SUMMARY] for start in range(0, len(group), MOST_TO_A_SUMMARY))

@@ -19,7 +19,8 @@ COMPLETION = "memory.completion"
 HANDOVER = "memory.handover"
 SNAPSHOT = "memory.snapshot"
 HEADER = "memory.header"
-MARKS = frozenset({SETTINGS, TOUCH, RECEIPT, MAINTENANCE, COMPLETION, HANDOVER, SNAPSHOT, HEADER})
+REPEAT = "memory.repeat"
+MARKS = frozenset({SETTINGS, TOUCH, RECEIPT, MAINTENANCE, COMPLETION, HANDOVER, SNAPSHOT, HEADER, REPEAT})
 
 RESERVED_KEY_PREFIX = "eventstore."
 

@@ -150,7 +150,8 @@ class Memory(MemoryView):
         if shown.log_id != self._log.backend.log_id:
             raise InvalidInputError("That context is from another store, where its seqs mean other events.")
         writer, seqs = self._writer.explained(reason, causes), [piece.seq for piece in shown.pieces]
-        write = writer.mark(marks.RECEIPT, {"of": "context", "point": point_data(shown.point)}, seqs)
+        writer = msgspec.structs.replace(writer, causes=tuple(dict.fromkeys((*seqs, *writer.causes))))
+        write = writer.mark(marks.RECEIPT, {"of": "context", "point": point_data(shown.point), "shown": len(seqs)})
         return self._commit(write, idempotency_key)[0]
 
     def maintain(

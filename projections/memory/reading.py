@@ -14,7 +14,7 @@ from eventstore.log import Log
 from eventstore.points import Point
 from eventstore.projections.memory import marks, resolution
 from eventstore.projections.memory.conversations import spans_of
-from eventstore.projections.memory.entries import MESSAGE_PREFIX, Entry, entry_of, is_memory_event
+from eventstore.projections.memory.entries import MESSAGE_PREFIX, Entry, entry_of, is_memory_event, is_message_key
 from eventstore.projections.memory.settings import Settings, settings_at
 from eventstore.projections.memory.traits import WORKING_TASK
 from eventstore.times import When, end_us, to_us
@@ -59,13 +59,34 @@ class Reading(msgspec.Struct, frozen=True):
     def probed(self, entries: Iterable[Entry]) -> list[Entry]:
         return [self._probed(entry) for entry in entries]
 
+    def probed_if_possible(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        """A probe that fails must not leave an agent without a prompt: its entry shows the probe's name instead."""
+        for entry in entries:
+            try:
+                entry = self._probed(entry)
+            except Exception:
+                import logging  # slow to import, and seldom needed
+
+                logging.getLogger("eventstore").warning("The probe %r failed.", entry.probe, exc_info=True)
+            yield entry
+
+    def keyed_entries(self) -> Iterator[Entry]:
+        """Yield the entries that are no messages. Passing over a message takes one seek."""
+        resolve, low = self._resolver(None), indexes.slots_in(self.namespace)
+
+        def unless_message(reader: Reader, slot: bytes) -> Entry | None:
+            return None if is_message_key(slot[len(low) : -1].decode(errors="replace")) else resolve(reader, slot)
+
+        return filter(None, self._walk(unless_message, low, low + b"\xff", reverse=False))
+
     def entries(self, valid_at: When | None = None, *, include_expired: bool = False) -> Iterator[Entry]:
         """Yield the entries in the index's order, leaving their probes unasked. It takes a few seeks a key."""
         low = indexes.slots_in(self.namespace)
         return filter(None, self._walk(self._resolver(valid_at, include_expired), low, low + b"\xff", reverse=False))
 
     def tail(self, stratum: str) -> list[Entry]:
-        return sorted((entry for entry in self.entries() if entry.stratum == stratum), key=lambda entry: entry.seq)
+        found = (entry for entry in self.keyed_entries() if entry.stratum == stratum)
+        return sorted(found, key=lambda entry: entry.seq)
 
     def newest_messages(self, conversation: str | None) -> Iterator[Entry | None]:
         """Yield the messages, newest first, with None in the place of each that was deleted."""

@@ -1,7 +1,8 @@
 """The default summariser, which needs no model: it picks the sentences that say most, and keeps their order.
 
 A word counts for more the rarer it is among the messages, and for more still if it is a number or a name. Once a
-word is in the summary it counts no more, so a repeated point is made once.
+word is in the summary it counts no more, so a repeated point is made once. Questions count less, and the output of
+tools, which is full of rare words, much less.
 """
 
 import math
@@ -39,7 +40,7 @@ class _Sentence(msgspec.Struct):
     position: int
     line: str
     words: dict[str, float]
-    is_question: bool
+    discount: int
 
 
 def summarise(messages: Sequence[Entry]) -> str:
@@ -49,7 +50,7 @@ def summarise(messages: Sequence[Entry]) -> str:
 
     def worth(sentence: _Sentence) -> float:
         said = sum(weight * rarity[word] for word, weight in sentence.words.items())
-        return said / math.sqrt(len(sentence.line) + _LINE_COST) / (3 if sentence.is_question else 1)
+        return said / math.sqrt(len(sentence.line) + _LINE_COST) / sentence.discount
 
     chosen, room = [], MAX_SUMMARY_CHARACTERS + 1
     while sentences := [sentence for sentence in sentences if len(sentence.line) < room and worth(sentence)]:
@@ -65,12 +66,14 @@ def _sentences(messages: Sequence[Entry]) -> list[_Sentence]:
     sentences: list[_Sentence] = []
     for entry in messages:
         speaker = " ".join(as_text(entry.author or entry.role or "").split())[:_LONGEST_NAME]
+        is_tool_output = entry.role in ("tool", "function")
         for part in _SENTENCE_END.split(prose_of(entry)[:_CHARACTERS_READ_A_MESSAGE]):
             text = " ".join(part.split())
             if len(text) > _LONGEST_SENTENCE:
                 text = text[: _LONGEST_SENTENCE - 3] + "..."
             line = f"{speaker}: {text}" if speaker else text
-            sentences.append(_Sentence(len(sentences), line, _weigh(text, speakers), text.endswith(("?", "\uff1f"))))
+            discount = 10 if is_tool_output else 3 if text.endswith(("?", "\uff1f")) else 1
+            sentences.append(_Sentence(len(sentences), line, _weigh(text, speakers), discount))
     return sentences
 
 

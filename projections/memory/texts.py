@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from eventstore.errors import InvalidInputError
-from eventstore.projections.memory.entries import SUMMARY_PREFIX, Entry
+from eventstore.projections.memory.entries import Entry, is_summary_key
 
 TokenCounter = Callable[[str], int]
 
@@ -49,7 +49,7 @@ def prose_of(entry: Entry) -> str:
 
 def is_nameless(entry: Entry) -> bool:
     """Say whether the entry's key was made up for it, and so tells a reader nothing."""
-    return entry.message is not None or entry.origin is not None or entry.key.startswith(SUMMARY_PREFIX)
+    return entry.message is not None or entry.origin is not None or is_summary_key(entry.key)
 
 
 def speaker_of(entry: Entry) -> str:
@@ -59,6 +59,12 @@ def speaker_of(entry: Entry) -> str:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def is_media(part: Any) -> bool:
+    if type(part) is not dict or part.get("type") not in _MEDIA:
+        return False
+    return type(part.get("source")) is not dict or part["source"].get("type") not in ("text", "content")
 
 
 def _parts(entry: Entry) -> list[Any]:
@@ -71,7 +77,7 @@ def _prose_of_part(part: Any) -> str | None:
 
 
 def _text_of_part(part: Any) -> str:
-    if type(part) is dict and part.get("type") in _MEDIA:
+    if is_media(part):
         return f"({part['type']})"
     prose = _prose_of_part(part)
     return as_text(part) if prose is None else prose

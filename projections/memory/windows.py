@@ -12,7 +12,16 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from eventstore.projections.memory.settings import GOLDEN
-from eventstore.projections.memory.traits import ANCHOR, CONTEXT, FACT, IDENTITY, PREFERENCE, SUMMARY, WORKING_TASK
+from eventstore.projections.memory.traits import (
+    ANCHOR,
+    CONTEXT,
+    FACT,
+    IDENTITY,
+    PREFERENCE,
+    SUMMARY,
+    WORKING_TASK,
+    is_long_term,
+)
 from eventstore.times import LATEST_US
 
 NEVER_US = LATEST_US + 1
@@ -27,7 +36,11 @@ _Rank = tuple[int, float, int]
 
 
 class Place(msgspec.Struct, array_like=True, gc=False):
-    """One version's place in a window. It holds no content. No view shows the version from `ends_us` on."""
+    """A key's place in a window. It holds no content, only the traits of the version `seq`.
+
+    If valid time has several versions take turns, the place is theirs together: `starts_us` is the latest time at
+    which one of them begins, and from `ends_us` on, no view shows any.
+    """
 
     seq: int
     key: str
@@ -36,14 +49,23 @@ class Place(msgspec.Struct, array_like=True, gc=False):
     weight: float
     starts_us: int
     ends_us: int
-    is_open_ended: bool  # It has no valid_until, so earlier versions never count again.
     relevance: float = 1.0
     uses: int = 0
     touches: int = 0
+    is_promoted: bool = False
     is_new: bool = False
 
+    @property
+    def is_long_term(self) -> bool:
+        return self.is_promoted or is_long_term(self.kind, self.stratum)
+
+    @property
+    def firmness(self) -> tuple[bool, bool, int]:
+        return self.kind == ANCHOR, self.is_long_term, _TIERS.get(self.stratum, 0)
+
     def score(self, uses: int) -> float:
-        return _WEIGHTS[self.kind] * self.weight * self.relevance * (1 + 0.1 * min(uses, _MOST_USES))
+        kind = FACT if self.is_promoted else self.kind
+        return _WEIGHTS[kind] * self.weight * self.relevance * (1 + 0.1 * min(uses, _MOST_USES))
 
 
 class Window:
@@ -77,12 +99,12 @@ class Window:
             del self._ends[bisect_left(self._ends, (place.ends_us, place.seq))]
         self._unlist(place)
 
-    def end_by(self, place: Place, ends_us: int) -> None:
-        if ends_us < place.ends_us:
-            if place.ends_us != NEVER_US:
-                self._ends.remove((place.ends_us, place.seq))
+    def extend(self, place: Place, ends_us: int) -> None:
+        if ends_us > place.ends_us:
+            self._ends.remove((place.ends_us, place.seq))
             place.ends_us = ends_us
-            insort(self._ends, (ends_us, place.seq))
+            if ends_us != NEVER_US:
+                insort(self._ends, (ends_us, place.seq))
 
     def use(self, place: Place, *, touched: bool) -> None:
         self._unlist(place)

@@ -39,11 +39,7 @@ class Write(msgspec.Struct, frozen=True):
 
 
 class Writer(msgspec.Struct, frozen=True):
-    """Who writes where, and what goes with each of their writes.
-
-    `sources` are the events whose content a write copies or lists. They become its first causes, and its data says
-    how many they are.
-    """
+    """Who writes where, and what goes with each of their writes."""
 
     namespace: str
     actor: str | None = None
@@ -116,8 +112,8 @@ class Writer(msgspec.Struct, frozen=True):
             data["origin"] = origin
         return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data, numbered=True))
 
-    def mark(self, mark: str, data: dict[str, Any], sources: Sequence[int] = ()) -> Write:
-        return Write(self._draft(mark, marks.key_of(mark), data, sources=sources))
+    def mark(self, mark: str, data: dict[str, Any]) -> Write:
+        return Write(self._draft(mark, marks.key_of(mark), data))
 
     def _draft(
         self,
@@ -128,10 +124,6 @@ class Writer(msgspec.Struct, frozen=True):
         sources: Sequence[int] = (),
         numbered: bool = False,
     ) -> Draft:
-        causes = self.causes
-        if sources:
-            data = {**data, "sources": len(set(sources))}
-            causes = tuple(dict.fromkeys((*sources, *causes)))
         event = NewEvent(
             type=event_type,
             namespace=self.namespace,
@@ -140,8 +132,9 @@ class Writer(msgspec.Struct, frozen=True):
             actor=self.actor,
             run=self.run,
             reason=self.reason,
-            causes=causes,
+            causes=self.causes,
             valid_from=valid_from,
+            sources=sources,
         )
         return draft_event(event, numbered=numbered)
 

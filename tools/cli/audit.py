@@ -198,7 +198,7 @@ def _change_line(change: Change) -> str:
 
 def _is_telling(field: str, value: object) -> bool:
     """Leave out what is for machines, and the settings that are as by default."""
-    return field not in ("point", "digest", "sources") and value != getattr(DEFAULTS, field, [])
+    return field not in ("point", "digest") and value != getattr(DEFAULTS, field, [])
 
 
 def _event_line(event: Event) -> str:

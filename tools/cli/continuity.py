@@ -128,6 +128,7 @@ def resume(
         say(f"No handover yet, after {count(found.writes_since, 'write')}.")
     _print_section("Notes", [] if found.notes is None else as_text(found.notes).splitlines())
     _print_section("Task", [show_entry(entry, brief) for entry in found.task])
+    _print_section("Expired before it was completed", [show_entry(entry, brief) for entry in found.expired_task])
     _print_section("Guesses to check", [show_entry(entry, brief) for entry in found.guesses])
     say("Context")
     print_context(found.context)

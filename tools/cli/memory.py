@@ -95,6 +95,7 @@ def delete(path: str, key: str, as_json: bool, **flags: Any) -> None:
 @click.option("--role", help="By default, user.")
 @click.option("--author", help="The speaker's name.")
 @click.option("--conversation", metavar="NAME", help="The conversation that it is part of.")
+@click.option("--tool-call-id", metavar="ID", help="The call that a tool's result answers.")
 @click.option("--timestamp", metavar="TIME", help="When it was sent. By default, now.")
 @options.writing
 def add_message(path: str, value: str, from_json: bool, as_json: bool, **flags: Any) -> None:

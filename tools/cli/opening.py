@@ -34,6 +34,8 @@ def write(path: str, flags: dict[str, Any], work: Callable[[Memory], T], *, crea
         work(Memory(EventStore.in_memory(), namespace, actor=actor, run=run))
         store = EventStore(path)
     with store:
+        if not create:
+            require_namespace(store, namespace)
         return work(Memory(store, namespace, actor=actor, run=run))
 
 

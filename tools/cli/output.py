@@ -23,7 +23,7 @@ _WRITTEN = ("actor", "run", "reason", "causes")
 _JSON_FIELDS: dict[type, tuple[str, ...]] = {
     Event: (
         *("seq", "time", "type", "version", "namespace", "key", "data", *_WRITTEN),
-        *("valid_from", "idempotency_key", "ends_batch", "hash", "prev_hash"),
+        *("sources", "valid_from", "idempotency_key", "ends_batch", "hash", "prev_hash"),
     ),
     Entry: (
         *("namespace", "key", "value", "seq", "time", "kind", "stratum", "grade", "weight", *_WRITTEN),
@@ -32,8 +32,18 @@ _JSON_FIELDS: dict[type, tuple[str, ...]] = {
     ),
     Change: ("namespace", "key", "action", "before", "after", "deletion"),
     Point: ("seq", "time"),
-    Piece: ("seq", "section", "text", "tokens", "entry"),
-    Context: ("namespace", "point", "budget_tokens", "tokens", "text", "messages", "pieces", "left_out"),
+    Piece: ("seq", "section", "text", "tokens", "is_cut", "entry"),
+    Context: (
+        "namespace",
+        "point",
+        "budget_tokens",
+        "tokens",
+        "text",
+        "messages",
+        "pieces",
+        "left_out",
+        "missing_anchors",
+    ),
     Counts: ("kept", "changed", "added", "dropped", "kept_share"),
     Comparison: ("start", "end", "total", "strata", "identity_changed"),
 }

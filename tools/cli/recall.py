@@ -160,6 +160,8 @@ def print_context(shown: Context) -> None:
             say(f"{'':>6}  {line}")
     left_out = f" Left out: {entries(len(shown.left_out))}." if shown.left_out else ""
     say(f"{count(len(shown.pieces), 'piece')}, about {shown.tokens:,} of {shown.budget_tokens:,} tokens.{left_out}")
+    if shown.missing_anchors:
+        say(f"These anchors do not fit: {', '.join(shown.missing_anchors)}. Raise --budget-tokens.")
 
 
 def _print_window(view: MemoryView, window: str, as_json: bool) -> None:

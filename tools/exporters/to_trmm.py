@@ -5,6 +5,7 @@ from collections import Counter
 import msgspec
 
 from eventstore.projections.memory.entries import Entry
+from eventstore.projections.memory.exchanges import is_turn
 from eventstore.projections.memory.holdings import held, retention_of
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import SHORT_TERM
@@ -46,7 +47,7 @@ def to_trmm(reading: Reading) -> tuple[bytes, int, list[str]]:
 def _records(reading: Reading, window: Window, lost: Counter[str]) -> list[trmm.Record]:
     pairs = held(reading, window.places.values())
     pairs.sort(key=lambda pair: (pair[0].kind == ANCHOR, pair[0].score(pair[0].uses), pair[0].seq))
-    kept = sorted(pairs[-trmm.WINDOW_RECORDS :], key=lambda pair: pair[0].seq)
+    kept = sorted(pairs[-trmm.WINDOW_RECORDS :], key=lambda pair: pair[1].seq)
     lost["surplus"] += len(pairs) - len(kept)
     return [_record(place, entry, window.name == SHORT_TERM, lost) for place, entry in kept]
 
@@ -87,7 +88,7 @@ def _counters(reading: Reading) -> trmm.Counters:
         if not (header and entry.origin):
             if previous and entry.conversation != previous.conversation:
                 counters.conversation_id, counters.turn_count = (counters.conversation_id + 1) % 2**64, 0
-            counters.turn_count += entry.role == "user"
+            counters.turn_count += is_turn(entry)
             counters.total_tokens += len(text_of(entry).encode()) if entry.role in ("user", "assistant") else 0
         previous = entry
     return counters

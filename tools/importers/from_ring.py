@@ -54,6 +54,7 @@ def _data(number: int, record: ring.Record) -> dict[str, Any]:
         if not 0 <= time_ms * 1000 <= LATEST_US:
             raise InvalidInputError(f"its time, {time_ms} ms, is outside the years 1970 to 9999.")
         figures = {name: value for name, value in zip(FIGURES, values, strict=True) if not math.isnan(value)}
-        return {"timestamp": from_us(time_ms * 1000)} | check_figures(figures)
+        check_figures(figures | {"phi_cc": abs(figures.get("phi_cc", 0))})  # Spector does not enforce its range.
+        return {"timestamp": from_us(time_ms * 1000)} | figures
     except InvalidInputError as error:
         raise InvalidInputError(f"Snapshot {number} is damaged: {error}") from None

@@ -4,11 +4,12 @@ from typing import Any
 
 import msgspec
 
+from eventstore.projections.memory.holdings import held, retention_of
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.traits import LONG_TERM_KINDS, Traits
 from eventstore.projections.memory.writes import Write, Writer
 from eventstore.tools.formats import TRMM, trmm
-from eventstore.tools.importers.sources import Plan, WholeSource, imported_as, names_for
+from eventstore.tools.importers.sources import Plan, WholeSource, imported_as, in_context, names_for
 from eventstore.tools.wording import count
 
 
@@ -21,12 +22,22 @@ class TrmmSource(WholeSource):
 
     def plan(self, reading: Reading, writer: Writer) -> Plan:
         plan = Plan({"format": TRMM} | msgspec.structs.asdict(self._file.counters), notes=self._notes())
-        names = names_for((record.kind, record.content) for record in self._records)
+        said = in_context(record.content for record in self._records if record.kind == "message")
+        names = names_for((each.kind, next(said) if each.kind == "message" else each.content) for each in self._records)
+        long_term = 0
         for name, record in zip(names, self._records, strict=True):
             if imported_as(reading, f"trmm:{name}"):
                 plan.already_present += 1
             else:
+                long_term += record.kind in LONG_TERM_KINDS
                 plan.items.append(self._write(writer, f"trmm/{name}", record).once(f"trmm:{name}"))
+        state = retention_of(reading)
+        for window, number in (state.short, len(plan.items) - long_term), (state.long, long_term):
+            if number and (surplus := len(held(reading, window.places.values())) + number - window.capacity) > 0:
+                name = window.name.replace("_", "-")
+                plan.notes.append(
+                    f"The {name} window is over its capacity by {surplus:,}. What leaves can still be read."
+                )
         return plan
 
     def _write(self, writer: Writer, key: str, record: trmm.Record) -> Write:

@@ -92,8 +92,10 @@ def read_source(
             if conversation is not None and source.format != CHAT:
                 raise InvalidInputError(f"Its format is {source.format}, and only a chat's conversation can be named.")
         except UnicodeDecodeError:
-            others = "" if format else " It is no TRMM file or continuity region either."
-            raise InvalidInputError(f"Cannot import {name}. It is not UTF-8 text: save it as UTF-8.{others}") from None
+            what = "UTF-8 text" if format else "UTF-8 text, a TRMM file or a continuity region"
+            raise InvalidInputError(
+                f"Cannot import {name}. It is not {what}. If it is text, save it as UTF-8."
+            ) from None
         except InvalidInputError as error:
             raise InvalidInputError(f"Cannot import {name}. {error}") from None
         yield source

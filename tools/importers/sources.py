@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import Any, Protocol
 
 import msgspec
@@ -69,6 +70,11 @@ def names_for(contents: Iterable[Any]) -> Iterator[str]:
         digest = blake3(canonical(content)).hexdigest(8)
         seen[digest] += 1
         yield digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
+
+
+def in_context(contents: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Pair each message with the one before. By itself, a "yes" would pass for that of another conversation."""
+    return pairwise(chain([None], contents))
 
 
 def imported_as(reading: Reading, idempotency_key: str) -> int:
