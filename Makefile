@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check bench
+.PHONY: demo test lint wheel-check bench faults
 
 demo: .venv/has-base
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
@@ -21,6 +21,9 @@ wheel-check: .venv/has-lint
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks --raw benchmarks/results.json
+
+faults: .venv/has-base
+	$(BIN)/python -m benchmarks.faults
 
 .venv/has-base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

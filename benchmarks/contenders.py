@@ -37,7 +37,7 @@ class Log:
 
     def verify(self) -> int:
         report = check_health(self.store)
-        return report.events if report.ok else 0
+        return report.healthy if report.ok else 0
 
     def close(self) -> None:
         self.store.close()

@@ -1,5 +1,8 @@
 """Memory for AI agents that can be replayed, audited and trusted."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from eventstore.errors import (
     ClosedError,
     ConflictError,
@@ -16,12 +19,6 @@ from eventstore.errors import (
 )
 from eventstore.events import Event, Head, NewEvent
 from eventstore.points import Point
-from eventstore.projections.beliefs import Beliefs, Doubt
-from eventstore.projections.continuity.comparisons import Comparison, Counts
-from eventstore.projections.continuity.continuity import Continuity
-from eventstore.projections.continuity.handovers import Handover, Resumption
-from eventstore.projections.continuity.snapshots import Snapshot
-from eventstore.projections.health import HealthReport, check_health
 from eventstore.projections.memory.batch import MemoryBatch
 from eventstore.projections.memory.context import Context
 from eventstore.projections.memory.conversations import Conversation
@@ -36,11 +33,54 @@ from eventstore.projections.memory.view import MemoryView
 from eventstore.projections.projection import Projection, project
 from eventstore.store import EventStore
 
+if TYPE_CHECKING:
+    from eventstore.copies.backups import Backup
+    from eventstore.copies.repair import Repair
+    from eventstore.erasure import Erasure
+    from eventstore.projections.audit.aging import erase_before
+    from eventstore.projections.audit.provenance import Cause, impact, why
+    from eventstore.projections.audit.reverts import Conflict, Reversion, revert
+    from eventstore.projections.beliefs import Beliefs, Doubt
+    from eventstore.projections.continuity.comparisons import Comparison, Counts
+    from eventstore.projections.continuity.continuity import Continuity
+    from eventstore.projections.continuity.handovers import Handover, Resumption
+    from eventstore.projections.continuity.snapshots import Snapshot
+    from eventstore.projections.health.generations import Generation, health_history, record_health
+    from eventstore.projections.health.mending import promote, repair
+    from eventstore.projections.health.report import HealthReport, check_health
+    from eventstore.projections.traces import Step, TraceCheck, Traces
+    from eventstore.proofs.notes import keygen
+    from eventstore.proofs.proofs import Proven, check_proof
+
+# These are loaded when first asked for, so that a program which only reads and writes starts fast.
+_LATER = {
+    "copies.backups": ("Backup",),
+    "copies.repair": ("Repair",),
+    "erasure": ("Erasure",),
+    "projections.audit.aging": ("erase_before",),
+    "projections.audit.provenance": ("Cause", "impact", "why"),
+    "projections.audit.reverts": ("Conflict", "Reversion", "revert"),
+    "projections.beliefs": ("Beliefs", "Doubt"),
+    "projections.continuity.comparisons": ("Comparison", "Counts"),
+    "projections.continuity.continuity": ("Continuity",),
+    "projections.continuity.handovers": ("Handover", "Resumption"),
+    "projections.continuity.snapshots": ("Snapshot",),
+    "projections.health.generations": ("Generation", "health_history", "record_health"),
+    "projections.health.mending": ("promote", "repair"),
+    "projections.health.report": ("HealthReport", "check_health"),
+    "projections.traces": ("Step", "TraceCheck", "Traces"),
+    "proofs.notes": ("keygen",),
+    "proofs.proofs": ("Proven", "check_proof"),
+}
+
 __all__ = [
+    "Backup",
     "Beliefs",
+    "Cause",
     "Change",
     "ClosedError",
     "Comparison",
+    "Conflict",
     "ConflictError",
     "Context",
     "Continuity",
@@ -49,9 +89,11 @@ __all__ = [
     "Departure",
     "Doubt",
     "Entry",
+    "Erasure",
     "Event",
     "EventStore",
     "EventStoreError",
+    "Generation",
     "Handover",
     "Head",
     "HealthReport",
@@ -70,12 +112,39 @@ __all__ = [
     "Piece",
     "Point",
     "Projection",
+    "Proven",
     "ReadOnlyError",
+    "Repair",
     "Resumption",
+    "Reversion",
     "Score",
     "Settings",
     "Snapshot",
+    "Step",
     "StorageError",
+    "TraceCheck",
+    "Traces",
     "check_health",
+    "check_proof",
+    "erase_before",
+    "health_history",
+    "impact",
+    "keygen",
     "project",
+    "promote",
+    "record_health",
+    "repair",
+    "revert",
+    "why",
 ]
+
+if not TYPE_CHECKING:  # Else a type checker would take any misspelt name for one of ours.
+
+    def __getattr__(name):
+        for module, names in _LATER.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"{__name__}.{module}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -94,6 +94,13 @@ def write_events(writer: Writer, events: Sequence[Event], rows: Sequence[Row]) -
     writer.put(indexes.rows_for(writer, events))
 
 
+def append_within(writer: Writer, drafts: Sequence[Draft], clock: Clock) -> list[Event]:
+    """Append a batch in a transaction that does more than that."""
+    events, rows = Batch(drafts, None, None).prepare(writer, lookups.last_event(writer), clock)
+    write_events(writer, events, rows)
+    return events
+
+
 def _require_last_seq(reader: Reader, namespace: str, key: str | None, expected: int) -> None:
     actual = lookups.last_seq_of(reader, namespace, key)
     if actual != expected:

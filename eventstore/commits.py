@@ -7,15 +7,22 @@ thread removes it, so a leader that fails or is interrupted takes nobody's write
 
 import threading
 import time
+import weakref
+from collections.abc import Callable
+from typing import Protocol
 
 from eventstore import forks, lookups
-from eventstore.backends.base import OWN_APPEND, Backend, Writer
+from eventstore.backends.base import OWN_APPEND, Source, T, Writer
 from eventstore.batches import Batch, write_events
 from eventstore.errors import EventStoreError, LockTimeoutError
 from eventstore.events import Event
 from eventstore.times import Clock
 
 _Outcome = list[Event] | EventStoreError
+
+
+class _Log(Source, Protocol):
+    def write(self, work: Callable[[Writer], T], deadline: float) -> T: ...
 
 
 class _Request:
@@ -30,8 +37,10 @@ class _Request:
 
 
 class CommitQueue:
-    def __init__(self, backend: Backend, clock: Clock) -> None:
-        self._backend = backend
+    def __init__(self, log: _Log, clock: Clock) -> None:
+        self._log: _Log = weakref.proxy(
+            log
+        )  # A store that is dropped unclosed must not wait for the garbage collector.
         self._clock = clock
         self._reset()
         forks.watch(self)
@@ -88,10 +97,10 @@ class CommitQueue:
 
     def _lead(self, request: _Request, deadline: float) -> None:
         try:
-            for served, outcome in self._backend.write(self._add_waiting, deadline):
+            for served, outcome in self._log.write(self._add_waiting, deadline):
                 served.outcome = outcome
         except LockTimeoutError:
-            if not (request.taken and (events := self._backend.read(request.batch.committed_attempt))):
+            if not (request.taken and (events := self._log.read(request.batch.committed_attempt))):
                 raise
             request.outcome = events
 

@@ -13,6 +13,9 @@ ENDS_BATCH = 0b01
 BOOKKEEPING = 0b10
 KNOWN_FLAGS = ENDS_BATCH | BOOKKEEPING
 
+BOOKKEEPING_NAMESPACE = ".log"
+ERASED, LOST = "eventstore.erased", "eventstore.lost"  # the types of placeholders
+
 
 class HasSeq(Protocol):
     @property
@@ -28,7 +31,7 @@ class NewEvent(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     `version` is that of the shape of `data`. `causes` names earlier events, by seq or as events or entries;
     a negative number counts back within the batch, so -1 is the event just before this one. `valid_from` is
     when what the event says became true, if that is not the time of the append. `sources` are further causes,
-    whose content the event copies or sums up.
+    whose content the event copies or sums up: it is erased with them.
     """
 
     type: str
@@ -74,6 +77,11 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     def time(self) -> datetime:
         """When the store appended it, in UTC."""
         return from_us(self.time_us)
+
+    @property
+    def is_placeholder(self) -> bool:
+        """It stands for an event that was erased or lost, and its data names the event that records that."""
+        return not self.namespace
 
     @property
     def ends_batch(self) -> bool:

@@ -6,19 +6,18 @@ list no more seqs than that took.
 
 from collections.abc import Sequence
 from itertools import groupby
-from operator import attrgetter
 
 from eventstore import indexes, lookups, streams
-from eventstore.backends.base import Reader
+from eventstore.backends.base import Reader, Source
 from eventstore.events import Event
 
 
 def find_unlisted(reader: Reader, events: Sequence[Event]) -> tuple[list[int], int]:
-    """Return those of these consecutive events that an index misses, and how often they should all be listed."""
+    """Return those of these ascending events that an index misses, and how often they should all be listed."""
     unlisted = set()
     listings = 0
-    for namespace, group in groupby(events, attrgetter("namespace")):
-        seqs = [event.seq for event in group]
+    for (namespace, _), group in groupby(enumerate(events), lambda each: (each[1].namespace, each[1].seq - each[0])):
+        seqs = [event.seq for _, event in group]
         for prefix in indexes.runs_of(namespace):
             listings += len(seqs)
             if not indexes.run_covers(reader, prefix, seqs[0], seqs[-1]):
@@ -44,7 +43,7 @@ def _find_by_keys(reader: Reader, event: Event) -> list[bool]:
     return found
 
 
-def lists_more(source: streams.Source, until: int, listings: int) -> bool:
+def lists_more(source: Source, until: int, listings: int) -> bool:
     """Say whether the indexes list seqs up to `until` more than `listings` times, or any seq past the head."""
     highest = 0
     for table in indexes.TABLES:

@@ -116,11 +116,17 @@ def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
     stored = dict(reader.get_many(added))
     for row_key, seqs in added.items():
         seqs = stored.get(row_key, b"") + seqs
-        while len(seqs) > _FULL_LIST_BYTES:
-            rows.append((row_key[:-1] + seqs[:8], seqs[:_FULL_LIST_BYTES]))
-            seqs = seqs[_FULL_LIST_BYTES:]
-        rows.append((row_key, seqs))
+        if len(seqs) > _FULL_LIST_BYTES:
+            rows += list_rows(row_key[:-1], seqs)
+        else:
+            rows.append((row_key, seqs))
     return rows
+
+
+def list_rows(lane: bytes, seqs: bytes) -> list[Row]:
+    """Return the rows for the packed seqs at a lane's end."""
+    lists = [seqs[start : start + _FULL_LIST_BYTES] for start in range(0, len(seqs), _FULL_LIST_BYTES)]
+    return [(lane + (_NEWEST if each is lists[-1] else each[:8]), each) for each in lists]
 
 
 def _run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:

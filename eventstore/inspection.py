@@ -1,21 +1,33 @@
-"""Verifying a store's folder from a process of its own, so that no damage can take the caller down."""
+"""Verifying a store. A folder is read by a process of its own, so that no damage can take the caller down."""
 
 import os
-import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 import msgspec
 
-from eventstore.backends.creation import ensure_store
+from eventstore import bookkeeping
+from eventstore.backends import manifest, volumes
+from eventstore.backends.base import Within
+from eventstore.backends.creation import has_store
 from eventstore.backends.files import refusals
 from eventstore.backends.folder import FolderBackend, check_log_id
 from eventstore.backends.headfile import HeadFile
 from eventstore.backends.isolation import Crashed, run_isolated, send
-from eventstore.backends.manifest import read_manifest
+from eventstore.backends.salvage import SalvagedRecords
 from eventstore.backends.structure import structure_problems
 from eventstore.backends.volume import DATA_FILE, find_structure_problems
+from eventstore.backends.wreck import Wreck, require_store
 from eventstore.errors import IntegrityError, StorageError
+from eventstore.findings import Findings, Phase
+from eventstore.log import Log
+from eventstore.proofs.notes import Checkpoint
+from eventstore.seals import Secret
 from eventstore.usage import Progress
-from eventstore.verification import Findings, Phase, verify_rows
+from eventstore.verification import Expected, verify_rows
+from eventstore.witness import Witness
+
+_MOST_ATTEMPTS = 5
 
 
 class _Update(msgspec.Struct):
@@ -24,35 +36,115 @@ class _Update(msgspec.Struct):
     findings: Findings
     total: int = 0
     refusal: str | None = None
+    was_disturbed: bool = False
 
 
-def verify_folder(folder: str, progress: Progress | None) -> Findings:
-    """Damage is a finding. A path that holds no store, or one that we may not open, raises."""
-    findings = Findings()
-    try:
-        with refusals(f"open the store at {folder}"):
-            ensure_store(folder, create=False, deadline=time.monotonic())
-            data_path = os.path.join(folder, read_manifest(folder).volume, DATA_FILE)
-    except IntegrityError as error:
-        return _cut_off(findings, str(error))
-    try:
-        for line in run_isolated(inspect, folder):
-            update = msgspec.json.decode(line, type=_Update)
-            if update.refusal:
-                raise StorageError(update.refusal)
-            findings = update.findings
-            if progress and update.total:
-                progress(findings.head.seq, update.total)
-    except Crashed as signal:
-        if findings.structure.verdict != "failed":
-            _report_pages(findings.structure, find_structure_problems(data_path))
-        _cut_off(findings, f"The data file is too damaged to be read: it kills its reader with {signal}.")
+def inspect_log(log: Log, checkpoint: Checkpoint | None, progress: Progress | None) -> Findings:
+    backend = log.backend
+    if isinstance(backend, FolderBackend):
+        return inspect_folder(backend.folder, log.secret, log.witness, checkpoint, progress)
+    findings = Findings(log_id=backend.log_id, role=backend.role)
+    expected = Expected(log.secret.material if log.secret else None, None, checkpoint)
+    backend.read(lambda reader: verify_rows(Within(reader), findings, expected, progress))
+    for phase in (findings.structure, findings.head_file):
+        phase.skip("A store in memory has no files.")
     return findings
 
 
-def inspect(folder: str) -> None:
-    """The whole work of the inspecting process."""
+def inspect_folder(
+    folder: str,
+    secret: Secret | None,
+    witness: Witness | None,
+    checkpoint: Checkpoint | None,
+    progress: Progress | None,
+) -> Findings:
+    """Damage is a finding. A path that holds no store, or one that we may not open, raises."""
+    with refusals(f"open the store at {folder}"):
+        require_store(folder)
+        seen, problem = None, None
+        try:
+            seen = witness.read() if witness else None
+        except IntegrityError as error:
+            problem = str(error)
+        findings = _inspect_until_undisturbed(
+            folder, Expected(secret.material if secret else None, seen, checkpoint), progress
+        )
+    if problem:
+        findings.witness = Phase("witness")
+        findings.witness.fail(None, problem)
+    return findings
+
+
+def _inspect_until_undisturbed(folder: str, expected: Expected, progress: Progress | None) -> Findings:
+    """An erasure or a new volume in mid-check would look like damage, so then it starts again."""
+    for _ in range(_MOST_ATTEMPTS):
+        before = _manifest_of(folder)
+        try:
+            update = _inspect_isolated(folder, expected, progress)
+        except StorageError:
+            if _manifest_of(folder) == before:
+                raise
+            continue
+        findings = update.findings
+        if not findings.faults or not (update.was_disturbed or _manifest_of(folder) != before):
+            if findings.is_cut_short:
+                return _from_salvage(folder, findings, expected, progress)
+            findings.holds_erased_bytes |= bool(volumes.leftovers(folder))
+            return findings
+    raise StorageError(f"The store at {folder} kept being erased from or purged during the check. Try again later.")
+
+
+def _manifest_of(folder: str) -> manifest.Manifest | None:
+    with suppress(IntegrityError):
+        return manifest.read_manifest(folder) if has_store(folder) else None
+    return None
+
+
+def _inspect_isolated(folder: str, expected: Expected, progress: Progress | None) -> _Update:
     update = _Update(Findings())
+    try:
+        has_store(folder)
+        data_path = os.path.join(folder, manifest.read_manifest(folder).volume, DATA_FILE)
+        for line in run_isolated(inspect, msgspec.json.encode((folder.encode(errors="surrogateescape"), expected))):
+            update = msgspec.json.decode(line, type=_Update)
+            if update.refusal:
+                raise StorageError(update.refusal)
+            if progress and update.total:
+                progress(update.findings.head.seq, update.total)
+    except IntegrityError as error:
+        _cut_off(update.findings, str(error))
+    except Crashed as signal:
+        if update.findings.structure.verdict != "failed":
+            _report_pages(update.findings.structure, find_structure_problems(data_path))
+        _cut_off(update.findings, f"The data file is too damaged to be read: it kills its reader with {signal}.")
+    return update
+
+
+def _from_salvage(folder: str, first: Findings, expected: Expected, progress: Progress | None) -> Findings:
+    """LMDB could not read the file to its end. A search of its bytes still tells which events are there."""
+    findings = Findings(structure=first.structure, head_file=first.head_file, is_cut_short=True)
+    if findings.structure.verdict != "failed":
+        findings.structure.fail(None, "The data file's pages are damaged.")
+    try:
+        wreck = Wreck(folder)
+    except IntegrityError:
+        for phase in findings.phases:
+            phase.skip("Nothing of the log could be read.")
+        return findings
+    with closing(wreck):
+        findings.log_id, findings.role = wreck.log_id, wreck.role
+        findings.total = wreck.salvage.end_from(wreck.head)
+        found = SalvagedRecords(wreck.salvage, findings.total, wreck.log_id)
+        verify_rows(Within(found), findings, expected, progress, has_indexes=False)
+    if first.log_id is None:
+        findings.head_file.skip("The log could not be opened.")
+    return findings
+
+
+def inspect(argument: bytes) -> None:
+    """The whole work of the inspecting process."""
+    path, expected = msgspec.json.decode(argument, type=tuple[bytes, Expected])
+    folder, update = path.decode(errors="surrogateescape"), _Update(Findings())
 
     def report(_: int = 0, total: int = 0) -> None:
         update.total = total
@@ -60,7 +152,7 @@ def inspect(folder: str) -> None:
 
     try:
         with refusals(f"read the store at {folder}"):
-            _inspect(folder, update.findings, report)
+            _inspect(folder, update, expected, report)
     except IntegrityError as error:
         _cut_off(update.findings, str(error))
     except StorageError as error:
@@ -68,8 +160,8 @@ def inspect(folder: str) -> None:
     report()
 
 
-def _inspect(folder: str, findings: Findings, report: Progress) -> None:
-    backend = FolderBackend(folder, suspect=True)
+def _inspect(folder: str, update: _Update, expected: Expected, report: Callable[[int, int], None]) -> None:
+    backend, findings = FolderBackend(folder, suspect=True), update.findings
     problems = structure_problems(backend.volume)
     if problems is None:
         findings.structure.skip("Others kept writing, and the pages can only be walked at rest.")
@@ -82,8 +174,12 @@ def _inspect(folder: str, findings: Findings, report: Progress) -> None:
         backend.read(check_log_id, log_id)
     except IntegrityError as error:
         findings.structure.fail(None, str(error))
-    noted_seq = _check_head_file(backend, HeadFile(folder, log_id), findings.head_file)
-    verify_rows(backend, findings, report, noted_seq)
+    findings.total = _check_head_file(backend, HeadFile(folder, log_id), findings.head_file)
+    findings.log_id, findings.role = log_id, backend.role
+    last_erasure = backend.read(bookkeeping.last_erasure)
+    verify_rows(backend, findings, expected, report)
+    update.was_disturbed = backend.read(bookkeeping.last_erasure) != last_erasure
+    findings.holds_erased_bytes = backend.read(bookkeeping.holds_erased_bytes)
 
 
 def _check_head_file(backend: FolderBackend, head_file: HeadFile, phase: Phase) -> int:
@@ -105,14 +201,6 @@ def _report_pages(phase: Phase, problems: list[str]) -> None:
         phase.fail(None, f"The data file's pages are damaged: {problems[0]}{more}.")
 
 
-def _cut_off(findings: Findings, cause: str) -> Findings:
-    """Record that the verification could go no further."""
+def _cut_off(findings: Findings, cause: str) -> None:
     findings.structure.fail(None, cause)
-    if findings.events:
-        seq = findings.head.seq + 1
-        findings.chain.skip(f"Events from {seq} on could not be checked.")
-    else:
-        findings.chain.skip("No event could be checked.")
-        findings.head_file.skip("The log could not be read.")
-    findings.indexes.skip("The log could not be read to its end.")
-    return findings
+    findings.is_cut_short = True

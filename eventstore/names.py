@@ -9,6 +9,7 @@ MAX_NAME_BYTES = 1024
 DEFAULT_NAMESPACE = "default"
 RESERVED_TYPE_PREFIXES = ("eventstore.", "memory.")
 RESERVED_NAMESPACE_PREFIX = "."
+RESERVED_KEY_PREFIX = "eventstore."  # of our own events that hold no values, and stand among those of users
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from eventstore import streams
+from eventstore.backends.base import Source
 from eventstore.errors import ClosedError
 from eventstore.events import Event
 from eventstore.log import Log
@@ -28,9 +29,11 @@ class Query(msgspec.Struct, frozen=True):
         for field, wanted in self._filters():
             check_name(wanted, field)
 
-    def read(self, log: Log, after: int, until: int, *, reverse: bool = False) -> Iterator[Event]:
+    def read(
+        self, log: Source, after: int, until: int, *, reverse: bool = False, placeholders: bool = False
+    ) -> Iterator[Event]:
         if self.namespace is None:
-            events = streams.all_events(log, after, until, reverse=reverse)
+            events = streams.all_events(log, after, until, reverse=reverse, placeholders=placeholders)
         elif self.key is None:
             events = streams.in_namespace(log, self.namespace, after, until, below=True, reverse=reverse)
         else:

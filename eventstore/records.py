@@ -12,8 +12,12 @@ A record is stored under "r" || seq. It keeps both hash inputs in one piece each
        50  "E" || prev_hash (32) || seq (u64) || time (i64 microseconds) || flags (u8), big-endian
      rest  "B" || salt (16) || body (a msgpack array, see `Body`)
 
-The letter that opens the rest is the record's state. "B" means present; "X" (erased) and "L" (lost) are
-reserved. docs/format.md has the whole format.
+The letter that opens the rest is the record's state. In place of "B", present, it may be:
+
+           "X" || commitment (32) || seq of the erasure      erased: the hash still follows from it
+           "L" || seq of the repair                          lost: the hash is only what the next event says it was
+
+docs/format.md has the whole format.
 """
 
 import struct
@@ -25,12 +29,13 @@ import msgspec
 from blake3 import blake3
 
 from eventstore.errors import IntegrityError
-from eventstore.events import ENDS_BATCH, KNOWN_FLAGS, Event, Head
+from eventstore.events import BOOKKEEPING, BOOKKEEPING_NAMESPACE, ENDS_BATCH, ERASED, KNOWN_FLAGS, LOST, Event, Head
 from eventstore.times import EARLIEST_US, LATEST_US
 
 TABLE = b"r"  # sorts after every other table, so that a new record is always the last row
 TABLE_END = b"s"
 SALT_BYTES = 16
+SEAL_BYTES = 24
 MAX_SEQ = 2**64 - 2
 EMPTY = Head(0, bytes(32))
 
@@ -39,7 +44,19 @@ _pack_link = struct.Struct(">c32sQqB").pack
 _unpack_header = struct.Struct(">x32sx32sQqB").unpack_from
 _split_salts = struct.Struct(f"{SALT_BYTES}s").iter_unpack
 _LINK_START, _LINK_END = 33, 83
+_ERASED = ord("X")
 _BODY_START = _LINK_END + 1 + SALT_BYTES
+
+
+class Withheld(bytes):
+    """Stands in for a record that must not be served. Decoding it raises."""
+
+    problem: str
+
+    def __new__(cls, problem: str) -> "Withheld":
+        withheld = super().__new__(cls)
+        withheld.problem = problem
+        return withheld
 
 
 class Body(msgspec.Struct, array_like=True, gc=False):
@@ -78,6 +95,8 @@ def encode_batch(
     for body, body_bytes, (salt,) in zip(bodies, encoded, _split_salts(salts), strict=True):
         seq += 1
         flags = ENDS_BATCH if seq == last else 0
+        if body.namespace == BOOKKEEPING_NAMESPACE:
+            flags |= BOOKKEEPING
         link = _pack_link(b"E", prev_hash, seq, time_us, flags)
         content = b"B" + salt + body_bytes
         hasher.reset()
@@ -100,12 +119,12 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
             record = record[record[0] :]  # past the seal, but for one byte that stands in for its length
         event_hash, prev_hash, stored_seq, time_us, flags = _unpack_header(record)
     except (IndexError, struct.error):
-        raise damaged(seq, "is cut short") from None
+        raise damaged(seq, record.problem if isinstance(record, Withheld) else "is cut short") from None
     hasher = hasher or blake3()
     hasher.reset()
     commitment = hasher.update(record[_LINK_END:]).digest()
     hasher.reset()
-    if hasher.update(record[_LINK_START:_LINK_END] + commitment).digest() != event_hash:
+    if hasher.update(record[_LINK_START:_LINK_END] + commitment).digest() != event_hash and not _is_bodiless(record):
         raise damaged(seq, "does not match its stored hash")
     if stored_seq != seq:
         raise damaged(seq, f"is missing, and event {stored_seq} stands in its place")
@@ -113,10 +132,19 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
         raise damaged(seq, f"has unknown flags ({flags:#010b})")
     if not EARLIEST_US <= time_us <= LATEST_US:
         raise damaged(seq, "has an impossible time")
+    if record[_LINK_END : _LINK_END + 1] != b"B":
+        if not _is_bodiless(record):
+            raise damaged(seq, "has an unknown state")
+        kind = ERASED if record[_LINK_END] == _ERASED else LOST
+        return make_event(
+            seq, time_us, event_hash, prev_hash, flags, Body(kind, "", None, {"by": int.from_bytes(record[-8:])})
+        )
     try:
         body = decode_body(record[_BODY_START:])
     except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise damaged(seq, f"has a body that cannot be decoded ({error})") from error
+    if not body.namespace:
+        raise damaged(seq, "has no namespace")
     return make_event(seq, time_us, event_hash, prev_hash, flags, body)
 
 
@@ -147,6 +175,38 @@ def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flag
 
 def _absolute(causes: tuple[int, ...], seq: int) -> tuple[int, ...]:
     return tuple(seq + cause if cause < 0 else cause for cause in causes)
+
+
+def _is_bodiless(record: bytes) -> bool:
+    """Whether an erasure or a repair accounts for it is for the reader to check."""
+    state, rest = record[_LINK_END : _LINK_END + 1], record[_LINK_END + 1 :]
+    if state == b"X" and len(rest) == 40:
+        return blake3(record[_LINK_START:_LINK_END] + rest[:32]).digest() == record[1:_LINK_START]
+    return state == b"L" and len(rest) == 8
+
+
+def as_erased(record: bytes, erasure_seq: int) -> bytes:
+    """Return a sound record without its salt and body. It keeps its seal."""
+    end = record[0] + _LINK_END
+    commitment = record[end + 1 : end + 33] if record[end] == _ERASED else blake3(record[end:]).digest()
+    return b"".join((record[:end], b"X", commitment, erasure_seq.to_bytes(8)))
+
+
+def lost_record(seq: int, time_us: int, prev_hash: bytes, event_hash: bytes, repair_seq: int) -> bytes:
+    link = _pack_link(b"E", prev_hash, seq, time_us, ENDS_BATCH)
+    return b"".join((b"\0", event_hash, link, b"L", repair_seq.to_bytes(8)))
+
+
+def seal_of(record: bytes) -> bytes:
+    return record[1 : 1 + record[0]] if record else b""
+
+
+def with_seal(record: bytes, seal: bytes) -> bytes:
+    return b"".join((bytes([len(seal)]), seal, record[1 + record[0] :]))
+
+
+def looks_sealed(record: bytes) -> bool:
+    return record[:1] == bytes([SEAL_BYTES])
 
 
 def stated_hash(record: bytes) -> bytes:

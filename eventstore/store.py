@@ -3,21 +3,28 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from eventstore import lookups, points, records, streams
 from eventstore.backends.base import Reader
 from eventstore.backends.folder import open_folder
 from eventstore.backends.memory import MemoryBackend
+from eventstore.bookkeeping import Asker
 from eventstore.drafts import Expectations, check_expectations, draft_event, draft_events
 from eventstore.errors import ConflictError, InvalidInputError
-from eventstore.events import Causes, Event, Head, NewEvent
+from eventstore.events import Causes, Event, HasSeq, Head, NewEvent
 from eventstore.log import Log
-from eventstore.names import check_namespace, is_under
+from eventstore.names import RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
 from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
 from eventstore.queries import Query
-from eventstore.times import make_clock
+from eventstore.seals import Secret
+from eventstore.times import from_us, make_clock
 from eventstore.usage import Info, Progress, survey
+
+if TYPE_CHECKING:  # These are imported where they are used, so that a program that only reads starts fast.
+    from eventstore.copies.backups import Backup
+    from eventstore.erasure import Erasure
+    from eventstore.witness import Witness
 
 DEFAULT_LOCK_TIMEOUT_SECONDS = 30.0
 
@@ -27,7 +34,8 @@ class EventStore:
 
     Any number of threads and processes on one host may use one store, also after a fork. The folder is created
     unless `create=False` or `readonly=True`. `clock` returns an aware datetime, and replaces the system's.
-    An append waits up to `lock_timeout_seconds` for other writers.
+    An append waits up to `lock_timeout_seconds` for other writers. With a `secret`, every event is sealed and every
+    read demands a good seal. `witness` is a file, out of reach of those who can write the store, that keeps its head.
     """
 
     def __init__(
@@ -38,6 +46,8 @@ class EventStore:
         readonly: bool = False,
         clock: Callable[[], datetime] | None = None,
         lock_timeout_seconds: float = DEFAULT_LOCK_TIMEOUT_SECONDS,
+        secret: bytes | str | None = None,
+        witness: str | os.PathLike[str] | None = None,
     ) -> None:
         folder = check_path(path)
         self._path: str | None = folder
@@ -48,6 +58,8 @@ class EventStore:
             make_clock(clock),
             readonly=readonly,
             lock_timeout_seconds=lock_timeout_seconds,
+            secret=secret_of(secret),
+            witness=witness_of(witness, folder),
         )
 
     @classmethod
@@ -107,14 +119,18 @@ class EventStore:
         type: str | None = None,
         actor: str | None = None,
         run: str | None = None,
+        placeholders: bool = False,
     ) -> Iterator[Event]:
         """Yield the events after one point, up to and with another: by default, the head at this call.
 
         `namespace` is a prefix unless `key` is given. Those two use an index; the other filters read through
-        what is left. A damaged event raises IntegrityError when it is reached.
+        what is left. A damaged event raises IntegrityError when it is reached. Erased and lost events are left
+        out, unless a read without filters asks for `placeholders`.
         """
         query = Query(namespace, key, type, actor, run)
-        return query.read(self._log, self._log.seq(after), self._log.seq(until), reverse=reverse)
+        return query.read(
+            self._log, self._log.seq(after), self._log.seq(until), reverse=reverse, placeholders=placeholders
+        )
 
     def follow(
         self,
@@ -177,11 +193,101 @@ class EventStore:
         """Return the sorted namespaces that had events at a point: all, or those under a prefix."""
         prefix = None if namespace is None else check_namespace(namespace)
         found = streams.namespaces(self._log, self._log.seq(at))
-        return sorted(name for name in found if (is_under(name, prefix) if prefix else name != TAG_NAMESPACE))
+        return sorted(
+            name
+            for name in found
+            if (is_under(name, prefix) if prefix else not name.startswith(RESERVED_NAMESPACE_PREFIX))
+        )
 
     def info(self, *, progress: Progress | None = None) -> Info:
         """Describe the store, with events and bytes by namespace and by type. It reads the whole log."""
         return survey(self._log, self._path, progress)
+
+    def erase(
+        self,
+        namespace: str,
+        key: str | None = None,
+        *,
+        derived: bool = False,
+        purge: bool = True,
+        dry_run: bool = False,
+        actor: str | None = None,
+        run: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> "Erasure":
+        """Erase, for good, a namespace and all below it, or one key, and the events that copy from them.
+
+        `derived` also takes the keys that came from them by their causes. The chain still verifies. Without `purge`,
+        the bytes stay in the store's files until `purge()` is called.
+        """
+        from eventstore.erasure import ByName, erase
+
+        selection = ByName(check_namespace(namespace), key, derived)
+        return erase(self._log, selection, Asker(actor, run, reason), purging=purge, dry_run=dry_run, progress=progress)
+
+    def purge(self, *, progress: Progress | None = None) -> bool:
+        """Rid the store's files of erased bytes, by writing a fresh volume, and say whether they had any."""
+        from eventstore.copies.renewal import purge
+
+        return purge(self._log, progress)
+
+    def seal(
+        self,
+        secret: bytes | str,
+        *,
+        actor: str | None = None,
+        run: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """Verify the store, and then seal every event with a first secret or a new one. Other openings need it too."""
+        from eventstore.copies.renewal import seal
+
+        seal(self._log, Secret(secret), Asker(actor, run, reason), progress)
+
+    def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> "Backup":
+        """Make a backup, or bring one up to date, erasures included. Others may go on writing meanwhile."""
+        from eventstore.copies.backups import back_up
+
+        return back_up(self._log, check_outside(path, self._path, "A backup"), progress)
+
+    def fork(
+        self, path: str | os.PathLike[str], at: At | None = None, *, progress: Progress | None = None
+    ) -> "EventStore":
+        """Make and open a separate store with the history up to a point. It has this clock and secret, and a new id."""
+        from eventstore.copies.backups import fork
+
+        folder, log = check_outside(path, self._path, "A fork"), self._log
+        fork(log, folder, at, progress)
+        return EventStore(
+            folder, clock=lambda: from_us(log.clock()), secret=log.secret.material if log.secret else None
+        )
+
+    def checkpoint(
+        self, at: At | None = None, *, signing_key: str | None = None, progress: Progress | None = None
+    ) -> str:
+        """Return a statement of the log's size and Merkle root, to keep elsewhere. The first call reads the log."""
+        from eventstore.proofs.proofs import checkpoint_at
+
+        return checkpoint_at(self._log, at, signing_key, progress)
+
+    def prove(
+        self,
+        event: int | HasSeq | None = None,
+        *,
+        since: str | None = None,
+        checkpoint: str | None = None,
+        with_event: bool = False,
+    ) -> str:
+        """Return a proof that an event is in the log, or that the log has only grown `since` an earlier checkpoint.
+
+        It proves that of the log as `checkpoint` states it: by default, an unsigned one of now. `with_event` puts the
+        event's content into the proof, and not only its hash.
+        """
+        from eventstore.proofs.proofs import prove
+
+        return prove(self._log, event, since, self.checkpoint() if checkpoint is None else checkpoint, with_event)
 
     def close(self) -> None:
         self._log.close()
@@ -210,3 +316,22 @@ def check_path(path: str | os.PathLike[str]) -> str:
     if "://" in os.fsdecode(path):
         raise InvalidInputError("A store is a folder on this machine, not a URL.")
     return os.path.realpath(os.path.expanduser(os.fsdecode(path)))
+
+
+def check_outside(path: str | os.PathLike[str], folder: str | None, what: str) -> str:
+    other = check_path(path)
+    if folder is not None and os.path.commonpath((other, folder)) == folder:
+        raise InvalidInputError(f"{what} must be outside the store's own folder.")
+    return other
+
+
+def secret_of(secret: bytes | str | None) -> Secret | None:
+    return None if secret is None else Secret(secret)
+
+
+def witness_of(path: str | os.PathLike[str] | None, folder: str) -> "Witness | None":
+    if path is None:
+        return None
+    from eventstore.witness import Witness
+
+    return Witness(check_outside(path, folder, "A witness"))

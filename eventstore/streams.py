@@ -6,14 +6,14 @@ All spans here are `after < seq <= until`.
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Protocol
 
 from blake3 import blake3
 
 from eventstore import indexes, lookups, records
-from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Arguments, Reader, Row, T, walk
+from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Reader, Row, Source, walk
+from eventstore.bookkeeping import Accounts
 from eventstore.errors import IntegrityError
 from eventstore.events import Event
 from eventstore.names import is_under
@@ -21,12 +21,11 @@ from eventstore.names import is_under
 _Run = tuple[int, int]  # its first and last seq
 
 
-class Source(Protocol):
-    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T: ...
-
-
-def all_events(source: Source, after: int, until: int, *, reverse: bool = False) -> Iterator[Event]:
-    return _load(source, [(after + 1, until)] if after < until else [], reverse)
+def all_events(
+    source: Source, after: int, until: int, *, reverse: bool = False, placeholders: bool = False
+) -> Iterator[Event]:
+    """With `placeholders`, an erased or lost event is not left out."""
+    return _load(source, [(after + 1, until)] if after < until else [], reverse, placeholders)
 
 
 def in_namespace(
@@ -56,15 +55,21 @@ def of_key(
 
 def namespaces(source: Source, until: int) -> Iterator[str]:
     """Yield, in no order, the namespaces that have an event up to `until`. It costs a seek for each."""
-    prefix = None
-    while run := source.read(indexes.next_run, prefix):
-        prefix, seq = run
-        if seq <= until:
-            namespace = source.read(lookups.event_at, seq).namespace
-            if prefix not in indexes.runs_of(namespace):
-                raise lookups.misfiled(seq)
-            if prefix == indexes.runs_in(namespace):
-                yield namespace
+    prefix: bytes | None = None
+
+    def next_one(reader: Reader) -> tuple[bytes, str | None] | None:
+        run = indexes.next_run(reader, prefix)
+        if run is None or run[1] > until:
+            return run and (run[0], None)
+        namespace = lookups.event_at(reader, run[1]).namespace
+        if run[0] not in indexes.runs_of(namespace):
+            raise lookups.misfiled(run[1])
+        return run[0], namespace if run[0] == indexes.runs_in(namespace) else None
+
+    while found := source.read(next_one):
+        prefix, namespace = found
+        if namespace:
+            yield namespace
 
 
 def rows(source: Source, low: bytes, high: bytes, *, reverse: bool = False) -> Iterator[Row]:
@@ -91,9 +96,9 @@ def _runs(source: Source, prefix: bytes, after: int, until: int, reverse: bool) 
             yield first, last
 
 
-def _load(source: Source, runs: Iterable[_Run], reverse: bool) -> Iterator[Event]:
+def _load(source: Source, runs: Iterable[_Run], reverse: bool, placeholders: bool = False) -> Iterator[Event]:
     """Yield the events of the runs, each checked against its hash and against the neighbour read before it."""
-    decode, hasher = records.decode_record, blake3()
+    decode, hasher, accounts = records.decode_record, blake3(), Accounts(source)
     step = -1 if reverse else 1
     remaining = (range(first, last + 1)[::step] for first, last in runs)
     queue: list[range] = []
@@ -112,7 +117,10 @@ def _load(source: Source, runs: Iterable[_Run], reverse: bool) -> Iterator[Event
                         raise records.damaged(newer.seq, f"does not follow from event {older.seq}")
                 elif previous is not None and (seq - previous.seq) * step <= 0:
                     raise IntegrityError(f"An index is damaged: it lists event {seq} twice, or out of order.", seq)
-                yield event
+                if not event.namespace:  # Even an index leads to one, if it was erased since the index was read.
+                    accounts.require(event)
+                if event.namespace or placeholders:
+                    yield event
                 previous = event
         limit = min(4 * limit, SCAN_ROWS)
 

@@ -47,7 +47,7 @@ def survey(log: Log, path: str | None, progress: Progress | None) -> Info:
             raise records.damaged(seq, "is missing")
         last = records.decode_record(seq, record)
         first = first or last
-        for usage in (by_namespace[last.namespace], by_type[last.type]):
+        for usage in (by_namespace[last.namespace or "(erased or lost)"], by_type[last.type]):
             usage.events += 1
             usage.bytes += len(record)
         if progress and not seq % 4096:

@@ -197,7 +197,7 @@ def _doubts(reading: Reading, rules: Settings, entry: Entry) -> Iterator[Doubt]:
 
 def _flips(reading: Reading, key: str, since_us: float, enough: int) -> int:
     """Count the recent changes of value that no confirmation has settled."""
-    versions = (entry for entry in reading.history(key, reverse=True) if not entry.deleted)
+    versions = (entry for entry in reading.history(key, reverse=True) if not (entry.deleted or entry.reverted))
     steps = pairwise(islice(versions, max(_VERSIONS_LOOKED_AT, 2 * enough)))
     unsettled = takewhile(lambda step: step[0].time_us > since_us and not _is_confirmation(*step), steps)
     return sum(not says_the_same(newer, older) for newer, older in unsettled)
@@ -217,24 +217,7 @@ def _belief(reading: Reading, key: str) -> Entry:
 
 
 def _confirmation(writer: Writer, entry: Entry, expect: int | None) -> Write:
-    traits = Traits(
-        entry.kind,
-        str(entry.stratum),
-        CONFIRMED,
-        entry.weight,
-        expires_at=entry.expires_at,
-        conversation=entry.conversation,
-        origin=entry.origin,
-    )
-    write = writer.put(
-        entry.key,
-        entry.value,
-        traits,
-        expect=expect,
-        valid_from=entry.stated_from,
-        valid_until=entry.valid_until,
-        sources=(entry.seq, *_summed_up([entry])),
-    )
+    write = writer.copy(entry, entry.stated_from, grade=CONFIRMED, expect=expect)
     return write.only_if(still(entry.namespace, entry.key, entry))
 
 
@@ -245,7 +228,8 @@ def _was_refuted(reading: Reading, guess: Entry) -> bool:
 
 def _traits_after(reading: Reading, key: str, old: Entry | None, given: dict[str, Any], ttl: Ttl | None) -> Traits:
     """Take over from the version before, also if that has expired or was deleted. A copy has no TTL of its own."""
-    versions = [entry for entry in islice(reading.history(key, reverse=True), _VERSIONS_LOOKED_AT) if not entry.deleted]
+    recent = islice(reading.history(key, reverse=True), _VERSIONS_LOOKED_AT)
+    versions = [entry for entry in recent if not (entry.deleted or entry.reverted)]
     old = old or next(iter(versions), None)
     if old is None:
         return with_ttl(Traits(**given), ttl, reading.log, reading.namespace)

@@ -44,7 +44,7 @@ class Cache:
         self._log = log
         self._projection = projection
         self._caches = log.caches
-        self._group = blake3(b"G" + msgspec.msgpack.encode([projection.name, namespace])).hexdigest(16)
+        self._group = group_of(projection.name, namespace)
         self._origin = [projection.name, str(projection.version), namespace, log.last_erasure()]
         self._can_save = not log.readonly
         self._saves = 0
@@ -55,15 +55,18 @@ class Cache:
         for seq in reversed(self._caches.seqs(self._group)):
             if seq > until:
                 continue
-            blob = self._caches.load(self._group, seq) or b""
-            checksum, encoded = blob[:_CHECKSUM_BYTES], blob[_CHECKSUM_BYTES:]
-            if checksum == self._checksum_at(seq, encoded):
+            if (encoded := self.saved_at(seq)) is not None:
                 self._pace(len(encoded))
                 data = msgspec.msgpack.decode(encoded)
                 return seq, self._projection.load(data) if hasattr(self._projection, "load") else data
             if self._can_save:
                 self._caches.drop(self._group, seq)
         return None
+
+    def saved_at(self, seq: int) -> bytes | None:
+        blob = self._caches.load(self._group, seq) or b""
+        checksum, encoded = blob[:_CHECKSUM_BYTES], blob[_CHECKSUM_BYTES:]
+        return encoded if checksum == self._checksum_at(seq, encoded) else None
 
     def save(self, event: Event, state: Any) -> None:
         """Keep the state as it is after `event`, if it would come back exactly."""
@@ -113,6 +116,10 @@ class Cache:
             self._projection.name,
             obstacle,
         )
+
+
+def group_of(name: str, namespace: str | None) -> str:
+    return blake3(b"G" + msgspec.msgpack.encode([name, namespace])).hexdigest(16)
 
 
 def _require_exact(value: Any, seen: set[int], levels_left: int) -> None:

@@ -17,13 +17,15 @@ import pytest
 from click.testing import CliRunner
 
 from eventstore import EventStore, NewEvent
+from eventstore.findings import Findings
 from eventstore.store import log_of
 from eventstore.tools.cli import main
-from eventstore.verification import Findings, verify_rows
+from eventstore.verification import Expected, verify_rows
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("eventstore"))
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
+SECRET = "a secret of enough bytes"
 PATIENCE_SECONDS = 60  # Only a hang takes this long.
 
 
@@ -52,8 +54,8 @@ def seqs(events):
 def faults_in_process(store):
     """The chain and index phases, without the time that a new process takes."""
     findings = Findings()
-    verify_rows(log_of(store), findings, None)
-    return findings.chain.faults + findings.indexes.faults
+    verify_rows(log_of(store).backend, findings, Expected(), None)
+    return findings.faults
 
 
 def fill(path, count, size=20):
@@ -65,7 +67,7 @@ def fill(path, count, size=20):
 
 
 def data_file(path):
-    return Path(path) / "volume-1" / "data.mdb"
+    return Path(path) / json.loads((Path(path) / "store.json").read_text())["volume"] / "data.mdb"
 
 
 def record_key(seq):
@@ -146,7 +148,7 @@ def values(entries):
 def drop_caches(store):
     caches = log_of(store).caches
     if store.path:
-        shutil.rmtree(Path(store.path) / "volume-1" / "caches", ignore_errors=True)
+        shutil.rmtree(data_file(store.path).with_name("caches"), ignore_errors=True)
     else:
         caches.__init__()
 
@@ -156,3 +158,44 @@ def samples(folder):
     if not (root := os.environ.get("EVENTSTORE_SAMPLES")):
         pytest.skip("EVENTSTORE_SAMPLES is not set")
     return Path(root) / folder
+
+
+def verify_independently(path, *secret):
+    program = "import sys; sys.modules['eventstore'] = None\n"  # so importing it would fail
+    program += (ROOT / "tests" / "independent_verifier.py").read_text()
+    return subprocess.run([sys.executable, "-c", program, path, *secret], capture_output=True, text=True)
+
+
+def files_holding(path, *needles):
+    """The needles that stand in any file or file name under a folder."""
+    files = [file for file in Path(path).rglob("*") if file.is_file()]
+    content = b"".join(file.read_bytes() + bytes(file.relative_to(path)) for file in files)
+    return [needle for needle in needles if needle.encode() in content]
+
+
+def everything(path, **options):
+    with EventStore(path, readonly=True, **options) as store:
+        return list(store.read(placeholders=True))
+
+
+def edit_record(path, seq, edit):
+    with raw_rows(path) as rows:
+        rows.put(record_key(seq), edit(rows.get(record_key(seq))))
+
+
+def flip_last_bit(record):
+    return record[:-1] + bytes([record[-1] ^ 1])
+
+
+def failed(report):
+    return {phase.name: [fault.seq for fault in phase.faults] for phase in report.phases if phase.verdict == "failed"}
+
+
+def destroy(path, *doomed):
+    """Flip a bit in every copy of these records, also the stale ones in free pages."""
+    with raw_rows(path) as rows:
+        found = [rows.get(record_key(seq)) for seq in doomed]
+    content = data_file(path).read_bytes()
+    for record in found:
+        content = content.replace(record, flip_last_bit(record))
+    data_file(path).write_bytes(content)

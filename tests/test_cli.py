@@ -171,7 +171,7 @@ def test_info_and_verify(story):
     [info], [report] = cli_json("info", story), cli_json("verify", story)
     assert {name: usage["events"] for name, usage in info["by_namespace"].items()} == {"users/alice": 3, "users/bob": 2}
     assert info["disk_bytes"] > sum(usage["bytes"] for usage in info["by_type"].values()) > 500
-    assert (report["ok"], report["events"], report["head"]) == (True, 5, info["head"])
+    assert (report["ok"], report["total"], report["head"]) == (True, 5, info["head"])
     assert "memory.delete" in cli("info", story).stdout
     assert "OK: 5 events verified" in (output := cli("verify", story).stdout)
     assert "Trust level: chain" in output
@@ -261,4 +261,4 @@ def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_has_an_example(name):
-    assert f"eventstore {name} agent.mem" in cli(name, "--help").stdout
+    assert f"  eventstore {name} " in cli(name, "--help").stdout

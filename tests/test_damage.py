@@ -18,8 +18,11 @@ def flipped(content, position, mask=1):
     return content[:position] + bytes([content[position] ^ mask]) + content[position + 1 :]
 
 
+FILE_PHASES = ("structure", "chain", "indexes", "head")
+
+
 def verdicts(path):
-    return {phase.name: phase.verdict for phase in check_health(path).phases}
+    return {phase.name: phase.verdict for phase in check_health(path).phases if phase.name in FILE_PHASES}
 
 
 def forge(rows, seq, *, prev_hash=None, time_us=None, body=None):
@@ -171,7 +174,7 @@ def test_a_commit_undone_by_one_bit_of_a_meta_page_is_noticed(path):
 
 @pytest.mark.parametrize("position", [16, 20, 41, 43, 44, 45, 92, 93, 139, 143])
 def test_a_damaged_meta_page_is_reported_and_refused_before_lmdb_believes_it(path, position):
-    data_file(path).write_bytes(flipped(data_file(fill(path, 30)).read_bytes(), position, 4))
+    data_file(fill(path, 30)).write_bytes(flipped(data_file(path).read_bytes(), position, 4))
     assert "meta page" in check_health(path).faults[0].message
     with pytest.raises(IntegrityError, match="meta page"):
         EventStore(path)
@@ -211,7 +214,7 @@ def test_a_head_file_as_a_power_cut_leaves_it_does_no_harm(path, content):
     behind = (fill(path, 1) / "head").read_bytes()
     (fill(path, 1) / "head").write_bytes(behind if content is None else content)
     assert check_health(path).ok
-    assert check_health(fill(path, 1)).events == 3
+    assert check_health(fill(path, 1)).healthy == 3
 
 
 def test_a_log_that_ends_inside_a_batch_is_reported(path):
@@ -235,7 +238,7 @@ def test_a_truncated_or_zeroed_file_gives_a_report_and_exit_1_never_a_signal(pat
     assert "FAILED" in result.stdout
     if how == "truncated":
         result = run_command("log", path)
-        assert (result.returncode, "Restore" in result.stderr) == (1, True)
+        assert (result.returncode, "Repair" in result.stderr) == (1, True)
 
 
 def test_each_zeroed_page_is_reported_or_held_nothing(path):
@@ -244,7 +247,7 @@ def test_each_zeroed_page_is_reported_or_held_nothing(path):
     for start in range(0, len(good), PAGE):
         data_file(path).write_bytes(good[:start] + bytes(PAGE) + good[start + PAGE :])
         report = check_health(path)
-        assert not report.ok or report.events == 120
+        assert not report.ok or report.healthy == 120
         reported += not report.ok
     assert reported > 12
 
@@ -283,4 +286,4 @@ def test_a_healthy_file_that_ends_before_its_last_page_opens(path):
     volume.close()
     assert missing > 0
     assert check_health(path).ok
-    assert check_health(fill(path, 1)).events == 101
+    assert check_health(fill(path, 1)).healthy == 101

@@ -155,7 +155,7 @@ def test_a_newer_format_is_refused_by_name(path):
 def test_a_store_that_lost_a_file_is_not_made_anew(path, lost):
     (fill(path, 1) / lost).unlink()
     before = everything_in(path)
-    with pytest.raises(IntegrityError, match=r"Restore .* from a copy"):
+    with pytest.raises(IntegrityError, match="Repair the store"):
         EventStore(path)
     assert not check_health(path).ok
     assert everything_in(path) == before
@@ -199,7 +199,7 @@ def test_an_open_store_follows_a_switch_to_another_volume(path):
         shutil.rmtree(path / "volume-1")
         assert run_command("put", path, "k", "v").returncode == 0
         assert (len(list(replay)), store.head.seq, seqs(store.append([note()]))) == (29, 31, [32])
-    assert check_health(path).events == 32
+    assert check_health(path).healthy == 32
 
 
 def test_a_commit_never_goes_to_a_data_file_that_was_replaced(path, tmp_path):
@@ -207,7 +207,7 @@ def test_a_commit_never_goes_to_a_data_file_that_was_replaced(path, tmp_path):
         shutil.copy(data_file(path), tmp_path / "copy")
         (tmp_path / "copy").rename(data_file(path))
         store.append([note()])
-    assert check_health(path).events == 2
+    assert check_health(path).healthy == 2
 
 
 def test_a_store_that_was_deleted_and_made_anew_is_another_store(path):
@@ -238,7 +238,7 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(path):
     full = run_command("put", path, "k", "v" * 100_000, preexec_fn=limiting(resource.RLIMIT_FSIZE, 300_000))
     assert (full.returncode, "disk is full" in full.stderr) == (1, True)
     report = check_health(path)
-    assert (report.ok, report.events, head) == (True, expected, expected)
+    assert (report.ok, report.healthy, head) == (True, expected, expected)
 
 
 @pytest.mark.parametrize("room", [0, 5000])

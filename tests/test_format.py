@@ -3,19 +3,26 @@
 import math
 import os
 import re
-import subprocess
-import sys
 
 import pytest
 from blake3 import blake3
 
-from eventstore import Beliefs, Continuity, EventStore, Head, IntegrityError, Memory, check_health, records
+from eventstore import (
+    Beliefs,
+    Continuity,
+    EventStore,
+    Head,
+    IntegrityError,
+    Memory,
+    Traces,
+    check_health,
+    records,
+    revert,
+)
 from eventstore.backends.headfile import encode_head
 from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_file
-from support import ROOT, START, note, raw_rows, record_key
-
-VERIFIER = ROOT / "tests" / "independent_verifier.py"
+from support import ROOT, START, note, raw_rows, record_key, verify_independently
 
 
 @pytest.fixture
@@ -39,11 +46,6 @@ def varied(path, clock, fixed_salts):
         for size in (1, 31, 1, 40):
             store.append([note(namespace="users/alice/x", key="k")] * size)
     return path
-
-
-def verify_independently(path):
-    program = "import sys; sys.modules['eventstore'] = None\n" + VERIFIER.read_text()  # so importing it would fail
-    return subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
 
 
 def test_the_example_in_the_docs_is_what_is_stored(path, clock, fixed_salts):
@@ -82,11 +84,13 @@ def test_the_events_of_an_agent_are_pinned_and_documented(store, fixed_salts, tm
     Beliefs(memory).observe("c", 1)
     Beliefs(memory).observe("c", 1, idempotency_key="again")
     memory.complete_task()
+    Traces(memory).record("q", "execute", "x", confidence=1)
+    revert(store, seqs=[said], run="undo")
     Continuity(memory).handover("notes", lambda _: "abc", phi_cc=0.5, valence=-1)
     for name in ("file.trmm", "file.smd"):
         export_file(memory, tmp_path / name)
         import_file(store, tmp_path / name, "copy", run="import")
-    assert store.head.hash.hex() == "62ac0e7114f6066dd936160822ee1784d1cf4bc9a6b5b3ac45edc9088245c134"
+    assert store.head.hash.hex() == "8dc87aa34785633fe9619cf67ab0519088e8d5875065af3cb3c9bd82e7c9a00e"
     rows = dict(re.findall(r"^\| `(memory\.\w+)` \| (.*)", (ROOT / "docs" / "format.md").read_text(), re.MULTILINE))
     assert {event.type for event in store.read()} == rows.keys()
     for event in store.read(type="memory.put"):

@@ -297,4 +297,4 @@ def test_real_conversations_import_replay_and_verify(path):
         assert len(cli_json("replay", path, "--at", total + 100)) == total + 100
         total += len(originals)
     report = check_health(path)
-    assert (report.ok, report.events) == (True, total)
+    assert (report.ok, report.healthy) == (True, total)

@@ -171,7 +171,7 @@ def test_a_fork_amid_other_threads_reads_and_writes_leaves_both_sides_whole(path
     """
     acknowledged = int(run_python(code, path))
     report = check_health(path)
-    assert (report.ok, report.events) == (True, acknowledged)
+    assert (report.ok, report.healthy) == (True, acknowledged)
 
 
 def test_a_forked_child_inherits_nothing_of_lmdbs(path):
@@ -223,7 +223,7 @@ def test_a_signal_handler_in_mid_append_never_loses_what_was_acknowledged(path, 
     """
     assert run_python(code, path).strip() == outcome
     report = check_health(path)
-    assert (report.ok, report.events) == (True, int(outcome == "1"))
+    assert (report.ok, report.healthy) == (True, int(outcome == "1"))
 
 
 def test_interrupts_while_opening_and_closing_never_lock_the_process_out(path):
@@ -377,7 +377,7 @@ def test_copying_the_folder_from_within_keeps_lmdbs_locks(path, tmp_path):
         assert run_python(probe, path) == "2\n"
         assert run_command("put", path, "k", "v").returncode == 0
         assert seqs(store.append([note()])) == [3]
-    assert (check_health(path).events, check_health(tmp_path / "copy").events) == (3, 1)
+    assert (check_health(path).healthy, check_health(tmp_path / "copy").healthy) == (3, 1)
 
 
 def test_a_deleted_lock_file_loses_no_commit(path):
@@ -421,7 +421,7 @@ def test_two_containers_with_one_process_id_get_a_clear_error(path):
         assert "Another process with this one's id (1)" in second.stderr
         assert first.communicate("\n", PATIENCE_SECONDS) == ("2\n", "")
     assert run_command("put", path, "k", "v", prefix=container).returncode == 0
-    assert check_health(path).events == 3
+    assert check_health(path).healthy == 3
 
 
 def test_a_writer_that_is_waiting_goes_before_one_that_has_just_finished(path):

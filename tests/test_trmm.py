@@ -145,7 +145,7 @@ def test_oddities_that_trinity_accepts_are_imported_with_a_note(memory, load):
         (edited(pack(), 32, b"\2"), "version 2"),
         (edited(pack(), 40 + 532 + 16, b"\5"), "Record 2 has the type 5"),
         (edited(pack(), 40 + 12, b"\1\2"), "Record 1 claims 513 bytes"),
-        (edited(pack(), 8, b"TRMX"), "not UTF-8 text, a TRMM file or"),
+        (edited(pack(), 8, b"TRMX"), "not UTF-8 text, a TRMM or QGC1 file"),
         (pack() + bytes(6_000_000), "more than 5,320,040 bytes"),
     ],
     ids=lambda case: case if type(case) is str else "",

@@ -12,7 +12,8 @@ Arguments = TypeVarTuple("Arguments")
 Row = tuple[bytes, bytes]
 Scan = Callable[[bytes, bytes, int, bool], list[Row]]
 
-PRIMARY = "primary"
+PRIMARY, BACKUP = "primary", "backup"
+LOG_ID_KEY = b"mlog_id"
 OWN_APPEND = (
     "This thread is in the middle of another append, so this one would wait for ever, and nothing was written. "
     "Do not append from a signal handler or a clock: set a flag there, and append afterwards."
@@ -45,6 +46,29 @@ class Writer(Reader, Protocol):
     def append(self, rows: Collection[Row], /) -> None:
         """Insert ascending rows that come after all others, or raise IntegrityError."""
 
+    def delete(self, keys: Collection[bytes], /) -> None:
+        """Remove those of the rows that exist."""
+
+
+class Source(Protocol):
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T: ...
+
+
+class Table(Source, Protocol):
+    """A table that is being filled, with a commit for each write."""
+
+    def write(self, work: Callable[[Writer], T], /) -> T: ...
+
+
+class Within:
+    """A transaction in progress, for code that expects to begin its own."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
+        return work(self._reader, *arguments)
+
 
 class Caches(Protocol):
     """Numbered blobs in named groups. Any of them may vanish or be garbled, and failing to save is no error."""
@@ -57,6 +81,10 @@ class Caches(Protocol):
     def save(self, group: str, seq: int, blob: bytes) -> None: ...
 
     def drop(self, group: str, seq: int) -> None: ...
+
+    def groups(self) -> list[str]: ...
+
+    def clear(self) -> None: ...
 
 
 class Backend(Protocol):
@@ -74,11 +102,24 @@ class Backend(Protocol):
     def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
         """Return `work(reader, *arguments)`. It should be short, and may be run more than once."""
 
-    def write(self, work: Callable[[Writer], T], deadline: float) -> T:
+    def write(self, work: Callable[[Writer], T], deadline: float, role: str = PRIMARY) -> T:
         """Run `work` as the only writer, and commit durably unless it raises. It may be run more than once.
 
-        Raises LockTimeoutError if another writer is still in the way when `time.monotonic()` passes `deadline`.
+        Raises LockTimeoutError if another writer is still in the way when `time.monotonic()` passes `deadline`,
+        and ReadOnlyError if the store has another role.
         """
+
+    def renew(self, fill: Callable[[Table, bool], None], deadline: Callable[[], float]) -> None:
+        """Put a fresh table in this one's place, and leave none of the old one's bytes behind.
+
+        `fill` is called while others may write, and then, with True, while they may not.
+        """
+
+    def drop_leftovers(self, deadline: float) -> bool:
+        """Remove what a renewal that was interrupted has left, and say whether there was any."""
+
+    def kept_by_repairs(self) -> list[str]:
+        """Return where the damaged files are that repairs have put aside."""
 
     def release(self, user: object) -> None:
         """Note that one of those who opened the backend is done with it."""

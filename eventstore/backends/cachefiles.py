@@ -1,6 +1,7 @@
 """Caches as files inside a volume, so that they go when it does: `caches/GROUP/SEQ`."""
 
 import os
+import shutil
 from contextlib import suppress
 
 from eventstore.backends.files import FOLDER_MODE, write_file
@@ -39,6 +40,14 @@ class CacheFiles:
     def drop(self, group: str, seq: int) -> None:
         with suppress(OSError):
             os.unlink(self._path(group, seq))
+
+    def groups(self) -> list[str]:
+        with suppress(OSError):
+            return os.listdir(self._root)
+        return []
+
+    def clear(self) -> None:
+        shutil.rmtree(self._root, ignore_errors=True)
 
     def _path(self, group: str, seq: int) -> str:
         return os.path.join(self._root, group, str(seq))

@@ -5,14 +5,16 @@ import os
 import shutil
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 from eventstore import forks, records
-from eventstore.backends import headfile, manifest
-from eventstore.backends.base import PRIMARY
-from eventstore.backends.files import FOLDER_MODE, sync_folder, write_file
+from eventstore.backends import headfile, locks, manifest
+from eventstore.backends.base import PRIMARY, Table
+from eventstore.backends.files import FOLDER_MODE, refusals, sync_folder, write_file
 from eventstore.backends.volume import create_volume
-from eventstore.errors import IntegrityError, LockTimeoutError, NotAStoreError
+from eventstore.backends.volumes import FreshVolume
+from eventstore.errors import ConflictError, IntegrityError, LockTimeoutError, NotAStoreError
 
 _FIRST_VOLUME = "volume-1"
 _UNFINISHED = manifest.NAME + ".creating"  # written first and renamed last: while it exists, nothing was stored
@@ -21,18 +23,56 @@ _HARMLESS = {"lost+found", ".DS_Store", ".gitkeep"}
 
 def ensure_store(folder: str, *, create: bool, deadline: float) -> None:
     """Return once `folder` holds a store. Never writes into a folder that holds anything else."""
-    if os.path.exists(folder) and not os.path.isdir(folder):
-        raise NotAStoreError(f"{folder} is a file, and a store is a folder.")
-    if _is_store(folder):
+    if has_store(folder):
         return
     if not create:
-        _refuse_other_content(folder)
         raise NotAStoreError(f"There is no store at {folder}.")
     _make_folder(folder, FOLDER_MODE)
     while not _is_store(folder) and not _try_to_create(folder):
         if time.monotonic() >= deadline:
             raise LockTimeoutError
         time.sleep(0.005)
+
+
+def has_store(folder: str) -> bool:
+    """Return False if a store could be made there, and raise if something else is in the way."""
+    if os.path.exists(folder) and not os.path.isdir(folder):
+        raise NotAStoreError(f"{folder} is a file, and a store is a folder.")
+    if _is_store(folder):
+        return True
+    _refuse_other_content(folder)
+    return False
+
+
+def create_filled(folder: str, log_id: str, role: str, fill: Callable[[Table], None]) -> None:
+    """Make a store that has its events before anyone can open it."""
+    with refusals(f"create a store at {folder}"):
+        existed = has_store(folder) or os.path.exists(folder)
+        _make_folder(folder, FOLDER_MODE)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            locks.wait_for(descriptor, fcntl.LOCK_EX, time.monotonic() + 1)
+            if has_store(folder):
+                raise ConflictError(f"There is a store at {folder} already. Name a new folder.")
+            try:
+                _create(folder, log_id, role, fill)
+            except BaseException:
+                _remove_unfinished(folder, existed)
+                raise
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+
+def _remove_unfinished(folder: str, keep_folder: bool) -> None:
+    if not _is_store(folder):
+        shutil.rmtree(os.path.join(folder, _FIRST_VOLUME), ignore_errors=True)
+        for name in (headfile.NAME, _UNFINISHED):
+            with suppress(OSError):
+                os.unlink(os.path.join(folder, name))
+        with suppress(OSError):
+            if not keep_folder:
+                os.rmdir(folder)
 
 
 def _try_to_create(folder: str) -> bool:
@@ -43,7 +83,7 @@ def _try_to_create(folder: str) -> bool:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not _is_store(folder):
                 _refuse_other_content(folder)
-                _create(folder)
+                _create(folder, uuid.uuid4().hex, PRIMARY, None)
         except BlockingIOError:
             return False
         finally:
@@ -64,7 +104,7 @@ def _refuse_other_content(folder: str) -> None:
     if not names or names & {_UNFINISHED, manifest.NAME}:
         return
     if any(os.path.exists(os.path.join(folder, name, "data.mdb")) for name in names if name.startswith("volume-")):
-        raise IntegrityError(f"The store at {folder} has lost its {manifest.NAME}. Restore it from a copy.")
+        raise IntegrityError(f"The store at {folder} has lost its {manifest.NAME}. Repair the store.")
     raise NotAStoreError(f"{folder} is not a store: it holds other files, such as {min(names)!r}.")
 
 
@@ -78,8 +118,8 @@ def _make_folder(folder: str, mode: int) -> None:
         sync_folder(parent)
 
 
-def _create(folder: str) -> None:
-    content = manifest.Manifest(manifest.FORMAT_VERSION, uuid.uuid4().hex, PRIMARY, _FIRST_VOLUME)
+def _create(folder: str, log_id: str, role: str, fill: Callable[[Table], None] | None) -> None:
+    content = manifest.Manifest(manifest.FORMAT_VERSION, log_id, role, _FIRST_VOLUME)
     unfinished, volume = os.path.join(folder, _UNFINISHED), os.path.join(folder, _FIRST_VOLUME)
     write_file(unfinished, content.encode(), sync=True)
     with suppress(PermissionError):  # A mount point that is someone else's; what we put in it is private anyway.
@@ -87,8 +127,14 @@ def _create(folder: str) -> None:
     sync_folder(folder)
     with suppress(FileNotFoundError):
         shutil.rmtree(volume)
-    create_volume(volume, content.log_id)
-    write_file(os.path.join(folder, headfile.NAME), headfile.encode_head(content.log_id, records.EMPTY), sync=True)
+    head = records.EMPTY
+    if fill is None:
+        create_volume(volume, log_id)
+    else:
+        with closing(FreshVolume(volume, log_id)) as fresh:
+            fill(fresh)
+            head = fresh.read(headfile.stated_head)
+    write_file(os.path.join(folder, headfile.NAME), headfile.encode_head(log_id, head), sync=True)
     sync_folder(folder)
     os.rename(unfinished, os.path.join(folder, manifest.NAME))
     sync_folder(folder)

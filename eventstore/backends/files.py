@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from eventstore.errors import StorageError
 
@@ -52,3 +52,11 @@ def sync_folder(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def inherit_access(path: str, folder: str) -> None:
+    """Give a new file the owner and rights of the store's folder, so that a purge by root locks nobody out."""
+    like = os.stat(folder)
+    with suppress(PermissionError):
+        os.chmod(path, like.st_mode & (0o2777 if os.path.isdir(path) else 0o666))
+        os.chown(path, like.st_uid, like.st_gid)

@@ -3,6 +3,7 @@
     store.json   the manifest, which names the current volume
     head         the last event's seq and hash
     gate.lock    where writers queue
+    renewal.lock held while a fresh volume is written
     volume-1/    data.mdb, lock.mdb, caches/
 
 LMDB lets a process open an environment once, so all who open a folder share one `FolderBackend`. Whatever
@@ -10,7 +11,7 @@ would leave the environment unfit has one remedy: wait for the read and the writ
 let the next call open it again. That covers a map that must grow, a new volume, a replaced file and a fork,
 whose child so inherits nothing of LMDB's. No transaction outlives a call, so no reader notices.
 
-Locks are taken in this order: the writer lock, `forks.no_fork`, `_writing`, `_reading`.
+Locks are taken in this order: the renewal lock, the writer lock, `forks.no_fork`, `_writing`, `_reading`.
 """
 
 import os
@@ -21,16 +22,16 @@ from contextlib import suppress
 from functools import partial
 
 from eventstore import forks
-from eventstore.backends import manifest
-from eventstore.backends.base import PRIMARY, Arguments, Caches, Reader, T, Writer
+from eventstore.backends import manifest, volumes
+from eventstore.backends.base import LOG_ID_KEY, PRIMARY, Arguments, Caches, Reader, T, Table, Writer
 from eventstore.backends.cachefiles import CacheFiles
 from eventstore.backends.creation import ensure_store
 from eventstore.backends.files import refusal, refusals
 from eventstore.backends.headfile import HeadFile, stated_head
 from eventstore.backends.locks import WriterLock
 from eventstore.backends.structure import refuse_if_truncated
-from eventstore.backends.volume import LOG_ID_KEY, Reopen, Volume
-from eventstore.errors import ClosedError, IntegrityError, NotAStoreError, ReadOnlyError, StorageError
+from eventstore.backends.volume import Reopen, Volume
+from eventstore.errors import ClosedError, EventStoreError, IntegrityError, NotAStoreError, ReadOnlyError, StorageError
 from eventstore.events import Head
 
 _MAX_REOPENINGS = 64
@@ -94,11 +95,38 @@ class FolderBackend:
                 self._reopen(volume, request.map_size_bytes)
         raise self._unsettled()
 
-    def write(self, work: Callable[[Writer], T], deadline: float) -> T:
+    def write(self, work: Callable[[Writer], T], deadline: float, role: str = PRIMARY) -> T:
         try:
-            return self._writer_lock.run(self.folder, partial(self._write_locked, work), deadline)
+            return self._writer_lock.run(self.folder, partial(self._write_locked, work, role), deadline)
         except OSError as error:
             raise refusal(f"write to the store at {self.folder}", error.errno, str(error.strerror)) from error
+
+    def renew(self, fill: Callable[[Table, bool], None], deadline: Callable[[], float]) -> None:
+        with volumes.renewing(self.folder, deadline()):
+            volumes.drop_leftovers(self.folder)
+            log_id = self.log_id
+            with volumes.fresh_volume(self.folder, log_id, os.path.getsize(self.volume.data_path)) as fresh:
+
+                def finish() -> None:
+                    fill(fresh, True)
+                    fresh.read(self._head_file.check, self._head_file.read())
+                    volumes.switch(self.folder, fresh, log_id, self.role)
+
+                fill(fresh, False)
+                self._writer_lock.run(self.folder, finish, deadline())
+            self.read(lambda _: None)  # This lets go of the old volume.
+            volumes.drop_leftovers(self.folder)
+
+    def drop_leftovers(self, deadline: float) -> bool:
+        with refusals(f"read {self.folder}"):
+            if not volumes.leftovers(self.folder):
+                return False
+        with volumes.renewing(self.folder, deadline):
+            return volumes.drop_leftovers(self.folder)
+
+    def kept_by_repairs(self) -> list[str]:
+        with refusals(f"read {self.folder}"):
+            return volumes.kept_by_repairs(self.folder)
 
     def join(self, user: object, folder: str, *, writable: bool) -> None:
         """Count one more user. The caller holds `forks.no_fork`."""
@@ -140,19 +168,20 @@ class FolderBackend:
         self._reading.release()
         self._writing.release()
 
-    def _write_locked(self, work: Callable[[Writer], T]) -> T:
+    def _write_locked(self, work: Callable[[Writer], T], role: str) -> T:
         for _ in range(_MAX_REOPENINGS):
             volume = self._volume
             try:
                 with self._writing:
-                    return self._commit(self._current(), work)
+                    return self._commit(self._current(), work, role)
             except Reopen as request:
                 self._reopen(volume, request.map_size_bytes)
         raise self._unsettled()
 
-    def _commit(self, volume: Volume, work: Callable[[Writer], T]) -> T:
-        if self._manifest.role != PRIMARY:
-            raise ReadOnlyError(f"The store at {self.folder} is a {self._manifest.role}, and takes no appends.")
+    def _commit(self, volume: Volume, work: Callable[[Writer], T], role: str) -> T:
+        if self._manifest.role != role:
+            advice = "takes no appends until it is promoted" if role == PRIMARY else f"no longer a {role}"
+            raise ReadOnlyError(f"The store at {self.folder} is a {self._manifest.role}, and {advice}.")
         noted = self._head_file.read()
 
         def checked_work(writer: Writer) -> tuple[T, Head]:
@@ -203,8 +232,10 @@ class FolderBackend:
             if not self._suspect:
                 self._check(volume)
             self._manifest_version = status.st_ino, status.st_mtime_ns
-        except BaseException:
+        except BaseException as error:
             volume.close()
+            if isinstance(error, EventStoreError | OSError) and manifest.read_manifest(self.folder) != self._manifest:
+                raise Reopen from None  # The volume was retired just now.
             raise
 
     def _check(self, volume: Volume) -> None:

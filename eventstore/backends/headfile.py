@@ -24,10 +24,21 @@ NAME = "head"
 _FIELDS = struct.Struct(">16sQ32s")
 _CHECKSUM_BYTES = 8
 
+HEAD_BYTES = _FIELDS.size + _CHECKSUM_BYTES
+
 
 def encode_head(log_id: str, head: Head) -> bytes:
     fields = _FIELDS.pack(bytes.fromhex(log_id), head.seq, head.hash)
     return fields + blake3(b"H" + fields).digest(_CHECKSUM_BYTES)
+
+
+def decode_head(content: bytes) -> tuple[str, Head] | None:
+    """Return the log's id and head, or None if the bytes are garbled."""
+    fields, checksum = content[: _FIELDS.size], content[_FIELDS.size :]
+    if checksum != blake3(b"H" + fields).digest(_CHECKSUM_BYTES):
+        return None
+    log_id, seq, event_hash = _FIELDS.unpack(fields)
+    return log_id.hex(), Head(seq, event_hash)
 
 
 class HeadFile:
@@ -43,15 +54,13 @@ class HeadFile:
             except FileNotFoundError:
                 return None
             try:
-                content = os.read(descriptor, _FIELDS.size + _CHECKSUM_BYTES)
+                content = os.read(descriptor, HEAD_BYTES)
             finally:
                 os.close(descriptor)
-            fields, checksum = content[: _FIELDS.size], content[_FIELDS.size :]
-            if checksum == blake3(b"H" + fields).digest(_CHECKSUM_BYTES):
-                log_id, seq, event_hash = _FIELDS.unpack(fields)
-                if log_id.hex() != self._log_id:
+            if found := decode_head(content):
+                if found[0] != self._log_id:
                     raise IntegrityError(f"{self._path} belongs to another log than the store's manifest names.")
-                return Head(seq, event_hash)
+                return found[1]
         return None
 
     def write(self, head: Head) -> None:
@@ -69,7 +78,7 @@ class HeadFile:
         record = reader.get(records.record_key(noted.seq))
         if record is not None and records.stated_hash(record) == noted.hash:
             return
-        way_out = f"Restore the store from a copy, or delete {self._path} to accept the log as it is."
+        way_out = "Repair the store."
         if record is None:
             last = stated_head(reader).seq
             if last < noted.seq:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from eventstore.backends.files import refusals
 from eventstore.errors import StorageError
@@ -16,7 +17,7 @@ _PROGRAM = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would be a copy of the store.
 from {module} import {name}
-{name}(sys.argv[1])
+{name}(sys.stdin.buffer.read())
 """
 
 
@@ -30,23 +31,29 @@ def send(line: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def run_isolated(function: Callable[[str], None], argument: str) -> Iterator[bytes]:
-    """Yield the lines that `function(argument)` sends. It must be a module's top-level function."""
+def run_isolated(function: Callable[[bytes], None], argument: bytes) -> Iterator[bytes]:
+    """Yield the lines that `function(argument)` sends. It must be a module's top-level function.
+
+    The argument goes through a pipe, since it may hold a secret, and anyone can read a command line.
+    """
     program = _PROGRAM.format(module=function.__module__, name=function.__name__)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with (
         refusals("start a process to inspect the store"),
         subprocess.Popen(
-            [sys.executable, "-P", "-c", program, argument],
-            stdin=subprocess.DEVNULL,
+            [sys.executable, "-P", "-c", program],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environment,
         ) as process,
     ):
+        assert process.stdin is not None
         assert process.stdout is not None
         last_words = ""
         try:
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(argument)
             for line in process.stdout:
                 if not line.startswith(_MARK):
                     last_words = line.decode(errors="replace").strip()

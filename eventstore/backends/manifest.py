@@ -8,6 +8,7 @@ import re
 
 import msgspec
 
+from eventstore.backends.files import inherit_access, sync_folder, write_file
 from eventstore.errors import IntegrityError, NewerFormatError, NotAStoreError
 
 FORMAT_VERSION = 1
@@ -25,6 +26,8 @@ class Manifest(msgspec.Struct, frozen=True):
             raise ValueError(f"there is no format {self.format}")
         if not re.fullmatch(r"[0-9a-f]{32}", self.log_id):
             raise ValueError("its log_id is not 32 hex digits")
+        if not re.fullmatch(r"[a-z]+", self.role):
+            raise ValueError("its role is no word")
         if not re.fullmatch(r"volume-[0-9]+", self.volume):
             raise ValueError("its volume is not named like volume-1")
 
@@ -34,6 +37,15 @@ class Manifest(msgspec.Struct, frozen=True):
 
 class _Version(msgspec.Struct):
     format: int
+
+
+def replace_manifest(folder: str, content: Manifest) -> None:
+    """The caller holds the writer lock."""
+    path = os.path.join(folder, NAME)
+    write_file(f"{path}.new", content.encode(), sync=True)
+    inherit_access(f"{path}.new", folder)
+    os.rename(f"{path}.new", path)
+    sync_folder(folder)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -54,4 +66,4 @@ def read_manifest(folder: str) -> Manifest:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if not any(name.startswith("volume-") for name in os.listdir(folder)):
             raise NotAStoreError(f"{folder} is not a store: its {NAME} is another program's.") from None
-        raise IntegrityError(f"{path} is damaged: {error}. Restore it from a copy of the store.") from error
+        raise IntegrityError(f"{path} is damaged: {error}. Repair the store.") from error

@@ -6,7 +6,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Iterable
 
 from eventstore import forks
-from eventstore.backends.base import PRIMARY, SCAN_BYTES, Arguments, Reader, Row, T, Writer, holding
+from eventstore.backends.base import LOG_ID_KEY, PRIMARY, SCAN_BYTES, Arguments, Reader, Row, T, Table, Writer, holding
 from eventstore.errors import IntegrityError
 
 
@@ -16,7 +16,7 @@ class MemoryBackend:
     def __init__(self) -> None:
         self.log_id = uuid.uuid4().hex
         self.caches = _Caches()
-        self._table = _Table()
+        self._table = self._empty_table()
         self._lock = threading.RLock()
         forks.watch(self)
 
@@ -24,16 +24,23 @@ class MemoryBackend:
         with self._lock:
             return work(self._table, *arguments)
 
-    def write(self, work: Callable[[Writer], T], deadline: float) -> T:
-        def transaction() -> T:
-            try:
-                result = work(self._table)
-                self._table.commit()
-                return result
-            finally:
-                self._table.roll_back()
+    def write(self, work: Callable[[Writer], T], deadline: float, role: str = PRIMARY) -> T:
+        return holding(self._lock, deadline, lambda: self._table.write(work))
 
-        return holding(self._lock, deadline, transaction)
+    def renew(self, fill: Callable[[Table, bool], None], deadline: Callable[[], float]) -> None:
+        def replace() -> None:
+            fresh = self._empty_table()
+            fill(fresh, True)
+            self._table = fresh
+            self.caches.clear()
+
+        holding(self._lock, deadline(), replace)
+
+    def drop_leftovers(self, deadline: float) -> bool:
+        return False
+
+    def kept_by_repairs(self) -> list[str]:
+        return []
 
     def release(self, user: object) -> None:
         """There is nothing to give back but memory, which goes with the object."""
@@ -44,6 +51,11 @@ class MemoryBackend:
     def after_fork(self, *, in_child: bool) -> None:
         self._lock.release()
 
+    def _empty_table(self) -> "_Table":
+        table = _Table()
+        table.write(lambda writer: writer.put([(LOG_ID_KEY, bytes.fromhex(self.log_id))]))
+        return table
+
 
 class _Table:
     """Rows are changed in place; an undo list takes back what was not committed."""
@@ -52,6 +64,17 @@ class _Table:
         self._values: dict[bytes, bytes] = {}
         self._keys: list[bytes] = []
         self._undo: list[tuple[bytes, bytes | None]] = []
+
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
+        return work(self, *arguments)
+
+    def write(self, work: Callable[[Writer], T]) -> T:
+        try:
+            result = work(self)
+            self._undo.clear()
+            return result
+        finally:
+            self._roll_back()
 
     def get(self, key: bytes) -> bytes | None:
         return self._values.get(key)
@@ -88,10 +111,13 @@ class _Table:
                 raise IntegrityError("A row stands past the end of the log.")
             self.put([row])
 
-    def commit(self) -> None:
-        self._undo.clear()
+    def delete(self, keys: Collection[bytes]) -> None:
+        for key in keys:
+            if key in self._values:
+                self._undo.append((key, self._values[key]))
+                del self._values[key], self._keys[bisect_left(self._keys, key)]
 
-    def roll_back(self) -> None:
+    def _roll_back(self) -> None:
         if not self._undo:
             return
         while self._undo:
@@ -100,7 +126,7 @@ class _Table:
                 self._values.pop(key, None)
             else:
                 self._values[key] = previous
-        self._keys = [key for key in self._keys if key in self._values]
+        self._keys = sorted(self._values)
 
     def _row(self, position: int) -> Row:
         key = self._keys[position]
@@ -122,3 +148,9 @@ class _Caches:
 
     def drop(self, group: str, seq: int) -> None:
         self._groups.get(group, {}).pop(seq, None)
+
+    def groups(self) -> list[str]:
+        return list(self._groups)
+
+    def clear(self) -> None:
+        self._groups.clear()

@@ -25,7 +25,7 @@ def checked_size(data_path: str) -> int:
     except FileNotFoundError:
         problem = "is missing"
     if problem:
-        raise IntegrityError(f"The data file {data_path} {problem}. Restore the store from a copy.")
+        raise IntegrityError(f"The data file {data_path} {problem}. Repair the store.")
     return size
 
 

@@ -20,13 +20,11 @@ def refuse_if_truncated(volume: Volume) -> None:
 
     try:
         if not structure_problems(volume):
-            list(run_isolated(read_every_row, volume.path))
+            list(run_isolated(read_every_row, os.fsencode(volume.path)))
             return
     except (Crashed, StorageError):
         pass
-    raise IntegrityError(
-        f"The data file {volume.data_path} is cut short by {missing:,} bytes. Restore the store from a copy."
-    )
+    raise IntegrityError(f"The data file {volume.data_path} is cut short by {missing:,} bytes. Repair the store.")
 
 
 def structure_problems(volume: Volume) -> list[str] | None:
@@ -39,8 +37,8 @@ def structure_problems(volume: Volume) -> list[str] | None:
     return None
 
 
-def read_every_row(path: str) -> None:
-    volume = Volume(os.path.abspath(path), writable=False)
+def read_every_row(path: bytes) -> None:
+    volume = Volume(os.path.abspath(os.fsdecode(path)), writable=False)
     volume.open()
     for _ in walk(lambda *span: volume.read(lambda reader: reader.scan(*span), ()), b"\0", b"\xff"):
         pass

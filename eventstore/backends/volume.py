@@ -14,13 +14,12 @@ from itertools import islice
 import lmdb
 
 from eventstore.backends import locks
-from eventstore.backends.base import SCAN_BYTES, Arguments, Reader, Row, T, Writer
+from eventstore.backends.base import LOG_ID_KEY, SCAN_BYTES, Arguments, Reader, Row, T, Writer
 from eventstore.backends.files import FILE_MODE, FOLDER_MODE, refusal, sync_folder
 from eventstore.backends.metapage import checked_size
 from eventstore.errors import EventStoreError, IntegrityError, LockTimeoutError, StorageError
 
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
-LOG_ID_KEY = b"mlog_id"
 MAX_READERS = 1024  # A process holds one slot, and only during a read.
 MIN_MAP_BYTES = 64 << 20
 
@@ -236,6 +235,11 @@ class _Transaction:
         if added != len(rows):  # LMDB skips such rows without a word.
             raise IntegrityError("A row stands past the end of the log.")
 
+    def delete(self, keys: Collection[bytes]) -> None:
+        for key in keys:
+            if self._cursor.set_key(key):
+                self._cursor.delete()
+
 
 def _inode(path: str) -> int | None:
     try:
@@ -247,7 +251,7 @@ def _inode(path: str) -> int | None:
 def _translate(error: lmdb.Error, action: str, path: str) -> EventStoreError:
     store = os.path.dirname(path)
     if isinstance(error, _DAMAGE):
-        return IntegrityError(f"The data file of {store} is damaged ({error}). Restore the store from a copy.")
+        return IntegrityError(f"The data file of {store} is damaged ({error}). Repair the store.")
     if isinstance(error, lmdb.LockError):
         return StorageError(
             f"Another process with this one's id ({os.getpid()}) has {store} open, which happens when containers "

@@ -102,12 +102,16 @@ def no_new(mark: str, reading: Reading) -> Condition:
 
 def require_writer(reader: Reader, writer: Writer, until: int) -> None:
     settings = marks.last(reader, writer.namespace, marks.SETTINGS, until)
-    if settings and (writers := settings.data["writers"]) and writer.actor not in writers:
+    if settings:
+        require_among(settings.data["writers"], writer, settings.seq)
+
+
+def require_among(writers: Sequence[str] | None, writer: Writer, set_at: int | None) -> None:
+    if writers and writer.actor not in writers:
         who = "This write names no actor" if writer.actor is None else f"The actor {writer.actor!r} is not among them"
-        raise NotAWriterError(
-            f"Namespace {writer.namespace!r} takes writes only from {', '.join(map(repr, writers))}, as event "
-            f"{settings.seq} has set. {who}."
-        )
+        source = f", as event {set_at} has set" if set_at else ""
+        names = ", ".join(map(repr, writers))
+        raise NotAWriterError(f"Namespace {writer.namespace!r} takes writes only from {names}{source}. {who}.")
 
 
 def _appended_under(log: Log, namespace: str, idempotency_key: str | None) -> list[Event]:

@@ -14,6 +14,7 @@ from eventstore.times import LATEST_US, from_us
 from eventstore.values import canonical
 
 PUT, MESSAGE, DELETE = "memory.put", "memory.message", "memory.delete"
+RETRACTION, TRACE = "memory.retraction", "memory.trace"  # These have keys too, but are no versions.
 TYPES = frozenset({PUT, MESSAGE, DELETE})
 VERSION = 1
 MESSAGE_PREFIX = "message/"
@@ -53,6 +54,7 @@ class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     origin: dict[str, Any] | None = None
     deleted: bool = False
     deleted_as: str | None = None
+    reverted: bool = False
     conversation: str | None = None
     message: dict[str, Any] | None = None
 
@@ -109,6 +111,17 @@ def is_memory_event(event: Event) -> bool:
     return True
 
 
+def is_retraction(event: Event) -> bool:
+    if event.type == RETRACTION and event.version != VERSION:
+        raise too_new(event)
+    return event.type == RETRACTION
+
+
+def is_change(event: Event) -> bool:
+    """Say whether `history` lists it. A retraction is a deletion there, if it ended the key's value."""
+    return is_memory_event(event) or (is_retraction(event) and event.data["ends"])
+
+
 def too_new(event: Event) -> NewerFormatError:
     return NewerFormatError(
         f"Event {event.seq} is version {event.version} of {event.type}, which this release cannot read. "
@@ -144,7 +157,7 @@ def entry_of(event: Event) -> Entry:
             origin=data.get("origin"),
             conversation=data.get("conversation"),
         )
-    if event.type == DELETE:
+    if event.type in (DELETE, RETRACTION):
         return Entry(
             event.namespace,
             key,
@@ -154,7 +167,7 @@ def entry_of(event: Event) -> Entry:
             stratum=None,
             grade=None,
             deleted=True,
-            deleted_as=data and data.get("as"),
+            deleted_as="reverted" if event.type == RETRACTION else data and data.get("as"),
         )
     message = data["message"]
     return Entry(

@@ -8,7 +8,7 @@ from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.points import Point
 from eventstore.projections.memory import marks
-from eventstore.projections.memory.entries import Entry, entry_of, is_memory_event
+from eventstore.projections.memory.entries import Entry, entry_of, is_change
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.traits import WORKING_TASK
 
@@ -22,7 +22,7 @@ def changes(log: Log, namespace: str, events: Iterable[Event], stratum: str | No
         if event.type == marks.COMPLETION and stratum in (None, WORKING_TASK):
             for task in before.tail(WORKING_TASK):
                 yield msgspec.structs.replace(task, expires_at=event.time, expired=True)
-        elif is_memory_event(event):
+        elif is_change(event):
             entry = entry_of(event)
             if stratum in (None, entry.stratum) or _stratum_of(before, entry.key) == stratum:
                 yield entry

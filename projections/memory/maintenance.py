@@ -74,7 +74,7 @@ def maintenance_of(reading: Reading, events: Sequence[Event]) -> Maintenance:
     """Return what a batch's maintenance did."""
     decay = next(event for event in events if event.type == marks.MAINTENANCE)
     summaries = [entry_of(event) for event in events if event.type == PUT and event.seq > decay.seq]
-    return Maintenance(decay.seq, [reading.written(seq) for seq in decay.data["promoted"]], summaries)
+    return Maintenance(decay.seq, list(filter(None, map(reading.written, decay.data["promoted"]))), summaries)
 
 
 def _to_summarise(evicted: list[Entry], staying: list[Entry], fading: set[int]) -> Iterator[list[Entry]]:

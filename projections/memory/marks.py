@@ -9,6 +9,7 @@ from eventstore import indexes, lookups, streams
 from eventstore.backends.base import Reader
 from eventstore.events import Event
 from eventstore.log import Log
+from eventstore.names import RESERVED_KEY_PREFIX
 from eventstore.projections.memory.entries import VERSION, too_new
 
 SETTINGS = "memory.settings"
@@ -21,8 +22,6 @@ SNAPSHOT = "memory.snapshot"
 HEADER = "memory.header"
 REPEAT = "memory.repeat"
 MARKS = frozenset({SETTINGS, TOUCH, RECEIPT, MAINTENANCE, COMPLETION, HANDOVER, SNAPSHOT, HEADER, REPEAT})
-
-RESERVED_KEY_PREFIX = "eventstore."
 
 
 def key_of(mark: str) -> str:

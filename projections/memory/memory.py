@@ -137,7 +137,8 @@ class Memory(MemoryView):
             return [writer.mark(marks.TOUCH, {"seq": entry.seq}).only_if(still(self._namespace, key, entry))]
 
         def is_repeat(events: list[Event]) -> bool:
-            return events[0].type == marks.TOUCH and reading_of(self).written(events[0].data["seq"]).key == key
+            touched = reading_of(self).written(events[0].data["seq"]) if events[0].type == marks.TOUCH else None
+            return touched is not None and touched.key == key
 
         return decide(self._log, writer, plan, idempotency_key, is_repeat)[0]
 

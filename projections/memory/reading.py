@@ -11,10 +11,18 @@ from eventstore.drafts import numbered_key
 from eventstore.errors import NotFoundError
 from eventstore.events import Event
 from eventstore.log import Log
+from eventstore.names import RESERVED_KEY_PREFIX
 from eventstore.points import Point
 from eventstore.projections.memory import marks, resolution
 from eventstore.projections.memory.conversations import spans_of
-from eventstore.projections.memory.entries import MESSAGE_PREFIX, Entry, entry_of, is_memory_event, is_message_key
+from eventstore.projections.memory.entries import (
+    MESSAGE_PREFIX,
+    Entry,
+    entry_of,
+    is_change,
+    is_message_key,
+    is_retraction,
+)
 from eventstore.projections.memory.settings import Settings, settings_at
 from eventstore.projections.memory.traits import WORKING_TASK
 from eventstore.times import When, end_us, to_us
@@ -99,14 +107,17 @@ class Reading(msgspec.Struct, frozen=True):
             yield from (entry for entry in found if entry is None or entry.message is not None)
 
     def history(self, key: str | None, after: int = 0, *, reverse: bool = False) -> Iterator[Entry]:
+        """Only going backwards is lazy, since a revert stands after what it reverts."""
         if key is None:
-            events = streams.in_namespace(self.log, self.namespace, after, self.point.seq, below=False, reverse=reverse)
+            events = streams.in_namespace(self.log, self.namespace, after, self.point.seq, below=False, reverse=True)
         else:
-            events = streams.of_key(self.log, self.namespace, key, after, self.point.seq, reverse=reverse)
-        return (entry_of(event) for event in events if is_memory_event(event))
+            events = streams.of_key(self.log, self.namespace, key, after, self.point.seq, reverse=True)
+        return _changes(events) if reverse else reversed(list(_changes(events)))
 
-    def written(self, seq: int) -> Entry:
-        return entry_of(self.log.read(lookups.event_at, seq))
+    def written(self, seq: int) -> Entry | None:
+        """Return the entry with this seq, unless it was erased or lost."""
+        event = self.log.read(lookups.event_at, seq)
+        return None if event.is_placeholder else entry_of(event)
 
     def settings(self) -> Settings:
         return self.log.read(settings_at, self.namespace, self.point.seq)
@@ -133,7 +144,7 @@ class Reading(msgspec.Struct, frozen=True):
             return lambda reader, slot: current_entry(reader, slot, point, include_expired=include_expired)
         valid_us = end_us(valid_at, point.time_us)
         cut = self.log.read(resolution.cut_for, point, valid_us)
-        return lambda reader, slot: _as_seen(
+        return lambda reader, slot: as_seen(
             reader, resolution.valid_at(reader, slot, point, valid_us, cut), point, include_expired
         )
 
@@ -146,7 +157,7 @@ class Reading(msgspec.Struct, frozen=True):
                 slot = indexes.next_slot(reader, low, high, slot, reverse)
                 if slot is None:
                     break
-                if not indexes.key_begins(slot, marks.RESERVED_KEY_PREFIX):
+                if not indexes.key_begins(slot, RESERVED_KEY_PREFIX):
                     entries.append(resolve(reader, slot))
             return entries, slot
 
@@ -160,14 +171,23 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 def current_entry(reader: Reader, slot: bytes, point: Point, *, include_expired: bool = False) -> Entry | None:
-    return _as_seen(reader, resolution.current(reader, slot, point, lambda: point.time_us), point, include_expired)
+    return as_seen(reader, resolution.current(reader, slot, point, lambda: point.time_us), point, include_expired)
+
+
+def _changes(newest_first: Iterable[Event]) -> Iterator[Entry]:
+    gone: set[int] = set()
+    for event in newest_first:
+        if is_change(event):
+            yield msgspec.structs.replace(entry_of(event), reverted=True) if event.seq in gone else entry_of(event)
+        if is_retraction(event) and event.seq not in gone:
+            gone.update(event.data["retracts"])
 
 
 def can_expire(entry: Entry) -> bool:
     return entry.expires_at is not None or entry.stratum == WORKING_TASK
 
 
-def _as_seen(reader: Reader, event: Event | None, point: Point, include_expired: bool) -> Entry | None:
+def as_seen(reader: Reader, event: Event | None, point: Point, include_expired: bool) -> Entry | None:
     """Expiry hides the version that counts. It never uncovers an earlier one."""
     if event is None:
         return None

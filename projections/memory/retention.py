@@ -14,7 +14,17 @@ from eventstore.drafts import numbered_key
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.projections.memory import marks
-from eventstore.projections.memory.entries import DELETE, MESSAGE_PREFIX, TYPES, VERSION, Entry, entry_of, too_new
+from eventstore.projections.memory.entries import (
+    DELETE,
+    MESSAGE_PREFIX,
+    RETRACTION,
+    TRACE,
+    TYPES,
+    VERSION,
+    Entry,
+    entry_of,
+    too_new,
+)
 from eventstore.projections.memory.periods import Period
 from eventstore.projections.memory.reading import can_expire
 from eventstore.projections.memory.settings import DEFAULTS, Settings, settings_of
@@ -28,6 +38,7 @@ SHORT_TERM, LONG_TERM = "short_term", "long_term"
 # Hears of each entry that leaves a window though it is still live: its key, the window's name, and why.
 Listener = Callable[[str, str, str], None]
 
+_KNOWN = TYPES | marks.MARKS | {RETRACTION, TRACE}
 _MOST_LEFTOVERS = 1024
 
 
@@ -56,11 +67,13 @@ class Retention:
         kind, beside = event.type, self.beside
         if not kind.startswith("memory."):
             return
-        if event.version != VERSION or not (kind in TYPES or kind in marks.MARKS):
+        if event.version != VERSION or kind not in _KNOWN:
             raise too_new(event)
         if kind in TYPES:
             beside.period.add(event)
             self._forget(event.key or "") if kind == DELETE else self._write(entry_of(event))
+        elif kind == RETRACTION and event.data["ends"]:
+            self._forget(event.key or "")
         elif kind == marks.TOUCH:
             self._touch(log, event.data["seq"], event.time_us)
         elif kind == marks.RECEIPT:
@@ -108,7 +121,9 @@ class Retention:
     def _touch(self, log: Log, seq: int, now_us: int) -> None:
         place = self._find(seq)
         if place is None:
-            entry = entry_of(log.read(lookups.event_at, seq))
+            if (event := log.read(lookups.event_at, seq)).is_placeholder:
+                return
+            entry = entry_of(event)
             if entry.key not in self.places:
                 self._forget(entry.key)
                 self._admit(_place_for(entry), now_us)

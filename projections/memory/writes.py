@@ -11,16 +11,24 @@ from eventstore.drafts import Draft, check_causes, check_expected_seq, draft_eve
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.events import Causes, NewEvent
 from eventstore.log import Log
-from eventstore.names import check_name, check_text, check_writable_namespace
+from eventstore.names import RESERVED_KEY_PREFIX, check_name, check_text, check_writable_namespace
 from eventstore.points import Point
 from eventstore.projections.memory import marks, resolution
-from eventstore.projections.memory.entries import DELETE, MESSAGE, MESSAGE_PREFIX, PUT, is_message_key
+from eventstore.projections.memory.entries import (
+    DELETE,
+    MESSAGE,
+    MESSAGE_PREFIX,
+    PUT,
+    RETRACTION,
+    Entry,
+    is_message_key,
+)
 from eventstore.projections.memory.models import to_plain
 from eventstore.projections.memory.reading import current_entry
 from eventstore.projections.memory.settings import default_ttl_us, settings_at
-from eventstore.projections.memory.traits import SHORT_LIVED_STRATA, Traits, Ttl, ttl_to_us
+from eventstore.projections.memory.traits import SHORT_LIVED_STRATA, SUMMARY, Traits, Ttl, ttl_to_us
 from eventstore.records import MAX_SEQ
-from eventstore.times import When, format_us, from_us, start_us
+from eventstore.times import EARLIEST_US, When, format_us, from_us, start_us
 from eventstore.values import check_value
 
 # Looks at the log as it is just before the append. It raises to refuse, and returns False if nothing is to be done.
@@ -112,8 +120,40 @@ class Writer(msgspec.Struct, frozen=True):
             data["origin"] = origin
         return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data, numbered=True))
 
+    def copy(
+        self, entry: Entry, valid_from: When | None, *, grade: str | None = None, expect: int | None = None
+    ) -> Write:
+        """Write an entry again, citing it. The copy of a summary stands for the same messages."""
+        traits = Traits(
+            entry.kind,
+            str(entry.stratum),
+            grade or str(entry.grade),
+            entry.weight,
+            entry.probe,
+            expires_at=entry.expires_at,
+            conversation=entry.conversation,
+            origin=entry.origin,
+        )
+        sources = (entry.seq, *(entry.sources if entry.kind == SUMMARY else ()))
+        return self.put(
+            entry.key,
+            entry.value,
+            traits,
+            expect=expect,
+            valid_from=valid_from,
+            valid_until=entry.valid_until,
+            sources=sources,
+        )
+
+    def retraction(self, key: str, seqs: Sequence[int], *, ends: bool) -> Write:
+        data = {"retracts": seqs, "ends": ends}
+        return Write(self.explained(None, seqs)._draft(RETRACTION, key, data, from_us(EARLIEST_US)))
+
+    def event(self, event_type: str, key: str, data: dict[str, Any]) -> Write:
+        return Write(self._draft(event_type, key, data))
+
     def mark(self, mark: str, data: dict[str, Any]) -> Write:
-        return Write(self._draft(mark, marks.key_of(mark), data))
+        return self.event(mark, marks.key_of(mark), data)
 
     def _draft(
         self,
@@ -200,8 +240,8 @@ def compose_message(content: Any, **fields: Any) -> dict[str, Any]:
 
 
 def _check_key(key: str) -> str:
-    if check_name(key, "key").startswith(marks.RESERVED_KEY_PREFIX):
-        raise InvalidInputError(f"The key {key!r} is reserved, as are all that begin {marks.RESERVED_KEY_PREFIX!r}.")
+    if check_name(key, "key").startswith(RESERVED_KEY_PREFIX):
+        raise InvalidInputError(f"The key {key!r} is reserved, as are all that begin {RESERVED_KEY_PREFIX!r}.")
     return key
 
 

@@ -18,8 +18,14 @@ _SECTIONS = {
     "Beliefs": ("beliefs", ("observe", "confirm", "refute", "merge", "review")),
     "Continuity": ("continuity", ("snapshot", "continuity", "handover", "handover-due", "resume")),
     "History": ("audit", ("log", "history", "diff", "replay")),
+    "Audit and undo": ("undo", ("why", "impact", "revert")),
+    "Traces": ("traces", ("trace", "add-step")),
+    "Erasure": ("erasure", ("erase", "purge")),
+    "Health": ("health", ("verify", "health", "repair")),
+    "Copies": ("copies", ("backup", "promote", "fork")),
+    "Seals and proofs": ("proofs", ("seal", "keygen", "checkpoint", "prove", "check-proof")),
     "Files": ("files", ("import", "export")),
-    "The store": ("store", ("tag", "info", "verify")),
+    "The store": ("store", ("tag", "info")),
 }
 COMMANDS = {name: module for module, names in _SECTIONS.values() for name in names}
 

@@ -6,16 +6,12 @@ from itertools import chain, islice
 
 import click
 
-from eventstore import Change, Entry, Event, EventStore, Memory, Point
-from eventstore.points import TAG_TYPE
-from eventstore.projections.memory.entries import TYPES, VERSION, entry_of
-from eventstore.projections.memory.marks import MARKS
-from eventstore.projections.memory.settings import DEFAULTS
+from eventstore import Change, Entry, EventStore, Memory, Point
 from eventstore.times import EARLIEST_US, from_us, start_us
 from eventstore.tools.cli import options
-from eventstore.tools.cli.opening import miss, reading, require_namespace
+from eventstore.tools.cli.events import csv_printer, show_event
+from eventstore.tools.cli.opening import miss, open_store, reading, require_namespace
 from eventstore.tools.cli.output import (
-    brief,
     print_json,
     say,
     show_entry,
@@ -23,7 +19,6 @@ from eventstore.tools.cli.output import (
     show_time,
     show_value,
     show_version,
-    to_json,
 )
 from eventstore.tools.wording import count
 
@@ -41,6 +36,8 @@ from eventstore.tools.wording import count
 @click.option("--reverse", is_flag=True, help="Newest first.")
 @click.option("--limit", metavar="N", type=click.IntRange(0, 2**62), help="Stop after this many events.")
 @click.option("-f", "--follow", is_flag=True, help="Then wait for new events, until Ctrl-C.")
+@click.option("--placeholders", is_flag=True, help="Also the events that were erased or lost.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @options.as_json
 def log(
     path: str,
@@ -50,6 +47,8 @@ def log(
     reverse: bool,
     limit: int | None,
     follow: bool,
+    placeholders: bool,
+    as_csv: bool,
     as_json: bool,
     namespace: str | None,
     key: str | None,
@@ -66,17 +65,23 @@ def log(
     """
     if follow and (reverse or until is not None):
         raise click.UsageError("--follow goes with neither --reverse nor --until.")
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    if placeholders and (follow or any((namespace, key, type, actor, run))):
+        raise click.UsageError("An erased event has nothing to filter by, and --placeholders goes with no filter.")
     if since is not None and after is not None:
         raise click.UsageError("Give --since or --after, not both.")
-    with EventStore(path, readonly=True) as store, suppress(*([KeyboardInterrupt] if follow else [])):
+    with open_store(path, readonly=True) as store, suppress(*([KeyboardInterrupt] if follow else [])):
         start = _just_before(store, since) if since is not None else 0 if after is None else after
         if follow:
             events = store.follow(start, namespace=namespace, key=key, type=type, actor=actor, run=run)
         else:
-            events = store.read(start, until, namespace, reverse, key=key, type=type, actor=actor, run=run)
-        shown = 0
+            events = store.read(
+                start, until, namespace, reverse, key=key, type=type, actor=actor, run=run, placeholders=placeholders
+            )
+        shown, show = 0, csv_printer() if as_csv else print_json if as_json else lambda event: say(show_event(event))
         for event in islice(events, limit):
-            print_json(event) if as_json else say(_event_line(event))
+            show(event)
             shown += 1
         if not shown and not as_json:
             click.echo("No event matches.", err=True)
@@ -102,7 +107,7 @@ def history(path: str, key: str | None, namespace: str, at: str | None, as_json:
         if as_json:
             print_json(entry)
         else:
-            what = show_version(entry)
+            what = show_version(entry) + ("  (reverted since)" if entry.reverted else "")
             say(f"{entry.seq:>6}  {show_time(entry.time)}  {'' if key else entry.key + '  '}{what}{show_origin(entry)}")
 
 
@@ -120,7 +125,7 @@ def diff(path: str, start: str, end: str | None, namespace: str | None, as_json:
     \b
       eventstore diff agent.mem before-upgrade 2026-03-01 -n users/alice
     """
-    with EventStore(path, readonly=True) as store:
+    with open_store(path, readonly=True) as store:
         first, second = store.point(start), store.point(end)
         memories = _memories(store, namespace, max(first, second, key=lambda point: point.seq))
         changes = chain.from_iterable(memory.diff(first, second) for memory in memories)
@@ -144,7 +149,7 @@ def replay(path: str, namespace: str | None, at: str | None, valid_at: str | Non
     \b
       eventstore replay agent.mem --at 2026-03-01
     """
-    with EventStore(path, readonly=True) as store:
+    with open_store(path, readonly=True) as store:
         point = store.point(at)
         views = (memory.at(point) for memory in _memories(store, namespace, point))
         entries = chain.from_iterable(sorted(view.entries(valid_at=valid_at), key=_facts_first) for view in views)
@@ -194,24 +199,3 @@ def _change_line(change: Change) -> str:
     if change.before is None:
         return f"+ {show_entry(change.after)}{origin}"
     return f"~ {change.key} = {show_value(change.before)} -> {show_value(change.after)}{origin}"
-
-
-def _is_telling(field: str, value: object) -> bool:
-    """Leave out what is for machines, and the settings that are as by default."""
-    return field not in ("point", "digest") and value != getattr(DEFAULTS, field, [])
-
-
-def _event_line(event: Event) -> str:
-    if event.type in TYPES and event.version == VERSION:
-        entry = entry_of(event)
-        what = "" if event.data is None else show_version(entry, brief)
-    elif event.type == TAG_TYPE:
-        what = f"seq {event.data['seq']}"
-    elif event.type in MARKS and event.version == VERSION:
-        told = {name: value for name, value in event.data.items() if _is_telling(name, value)}
-        what = brief(to_json(told)) if told else ""
-    else:
-        what = "" if event.data is None else brief(to_json(event.data))
-    key = None if event.type in MARKS else event.key
-    columns = (f"{event.seq:>6}", show_time(event.time), event.type, event.namespace, key, what)
-    return "  ".join(column for column in columns if column) + show_origin(event)

@@ -2,16 +2,21 @@
 
 import sys
 from contextlib import ExitStack
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
 from eventstore import EventStore, NotAStoreError
-from eventstore.store import log_of
+from eventstore.names import DEFAULT_NAMESPACE
+from eventstore.store import check_path, log_of, secret_of
 from eventstore.tools.cli import options
-from eventstore.tools.cli.opening import reading
-from eventstore.tools.cli.output import print_json, say
-from eventstore.tools.exporters.exporting import export_bytes, export_file
-from eventstore.tools.formats import CHAT, CONTINUITY, EXPORTED, IMPORTED, JSON
+from eventstore.tools.cli.opening import open_store, reading
+from eventstore.tools.cli.output import escape, print_json, say
+from eventstore.tools.cli.trust import given
+from eventstore.tools.exporters.exporting import export_content, export_file
+from eventstore.tools.formats import ARCHIVE, CHAT, CONTINUITY, EXPORTED, IMPORTED, JSON, QGC
+from eventstore.tools.importers.from_archive import ArchiveSource
 from eventstore.tools.importers.importing import ImportResult, import_source, import_writer, read_source
 from eventstore.tools.wording import count, entries
 
@@ -37,10 +42,10 @@ def import_(
     as_json: bool,
     **flags: str | None,
 ) -> None:
-    """Add a chat, an exported memory, a TRMM file or a continuity region.
+    """Add a chat or another system's file, or restore an archive.
 
     FILE, or standard input for -, is checked to its end before anything is written. Importing it again adds
-    only what is missing. Creates the store if there is none.
+    only what is missing. Creates the store if there is none; an archive needs that there is none.
 
     \b
       eventstore import agent.mem chat.jsonl -n users/alice
@@ -49,7 +54,10 @@ def import_(
     with ExitStack() as stack:
         with options.progress_bar("Checking") as progress:
             source = stack.enter_context(read_source(None if file == "-" else file, format, conversation, progress))
-        store = stack.enter_context(_as_it_is(path) if dry_run else EventStore(path))
+        if isinstance(source, ArchiveSource):
+            _restore(source, stack.enter_context(TemporaryDirectory()) if dry_run else path, dry_run, as_json)
+            return
+        store = stack.enter_context(_as_it_is(path) if dry_run else open_store(path))
         with options.progress_bar("Counting" if dry_run else "Importing") as progress:
             result = import_source(log_of(store), source, writer, dry_run, progress)
     if as_json:
@@ -62,41 +70,52 @@ def import_(
 @click.command()
 @options.store
 @_file
-@click.option("--format", type=click.Choice(EXPORTED), help="By default json, unless FILE ends in .trmm or .smd.")
+@click.option("--format", type=click.Choice(EXPORTED), help="By default json, unless FILE ends in .trmm, .smd or .qgc.")
 @click.option("--capacity", metavar="N", type=int, help="The slots of a continuity ring.")
+@click.option("--trace", metavar="NAME", help="The trace for a QGC1 file. By default, the last.")
 @options.viewing
 def export(
-    path: str, file: str, format: str | None, capacity: int | None, namespace: str, at: str | None, as_json: bool
+    path: str, file: str, format: str | None, namespace: str, at: str | None, as_json: bool, **choices: Any
 ) -> None:
-    """Write a memory to a file, and say what its format cannot hold.
+    """Write a memory, or the whole log, to a file.
 
-    A FILE of - is standard output.
+    It says what the format cannot hold. A FILE of - is standard output.
 
     \b
       eventstore export agent.mem out.trmm --format trmm -n users/alice
     """
     if file == "-" and as_json:
         raise click.UsageError("--json is for the report. For JSON on standard output, give --format json.")
-    with reading(path, namespace, at) as view:
+    if format == ARCHIVE and (at is not None or namespace != DEFAULT_NAMESPACE):
+        raise click.UsageError("An archive is of the whole log, so it goes with neither --namespace nor --at.")
+    if file == "-" and format not in (None, JSON, ARCHIVE) and sys.stdout.isatty():
+        raise click.UsageError(f"The {format} format is binary. Give a FILE, or redirect the output.")
+    with open_store(path, readonly=True) if format == ARCHIVE else reading(path, namespace, at) as source:
         if file == "-":
-            content, result = export_bytes(view, format, capacity)
-            if result.format != JSON and sys.stdout.isatty():
-                raise click.UsageError(f"The {result.format} format is binary. Give a FILE, or redirect the output.")
-            sys.stdout.buffer.write(content)
+            content, result = export_content(source, format, **choices)
+            sys.stdout.buffer.writelines(content)
         else:
-            result = export_file(view, file, format, capacity=capacity)
+            result = export_file(source, file, format, **choices)
     if as_json:
         print_json(result)
         return
     if file != "-":
-        say(f"Wrote {_items(result.exported, result.format)} of {namespace} to {file}, as {result.format}.")
+        whose = f" of {result.namespace}" if result.namespace else ""
+        say(f"Wrote {_items(result.exported, result.format)}{whose} to {file}, as {result.format}.")
     for loss in result.losses:
-        click.echo(loss, err=file == "-")
+        click.echo(escape(loss), err=file == "-")
+
+
+def _restore(source: ArchiveSource, path: str, dry_run: bool, as_json: bool) -> None:
+    with options.progress_bar("Importing") as progress:
+        head = source.create(check_path(path), secret_of(given()["secret"]), progress)
+    done = "The archive is sound, with" if dry_run else f"Made a store at {path}, with"
+    print_json(head) if as_json else say(f"{done} {count(head.seq, 'event')}. Head: {head.hash.hex()}")
 
 
 def _as_it_is(path: str) -> EventStore:
     try:
-        return EventStore(path, readonly=True)
+        return open_store(path, readonly=True)
     except NotAStoreError:
         return EventStore.in_memory()
 
@@ -113,6 +132,5 @@ def _outcome(result: ImportResult) -> str:
 
 
 def _items(number: int, format: str) -> str:
-    return (
-        count(number, "message" if format == CHAT else "snapshot") if format in (CHAT, CONTINUITY) else entries(number)
-    )
+    noun = {CHAT: "message", CONTINUITY: "snapshot", QGC: "step", ARCHIVE: "event"}.get(format)
+    return count(number, noun) if noun else entries(number)

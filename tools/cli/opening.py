@@ -9,13 +9,19 @@ import click
 
 from eventstore import EventStore, Memory, MemoryView, NotAStoreError
 from eventstore.tools.cli.output import escape
+from eventstore.tools.cli.trust import given
 
 T = TypeVar("T")
 
 
+def open_store(path: str, **options: Any) -> EventStore:
+    """Open it with the command's secret and witness."""
+    return EventStore(path, **given() | options)
+
+
 @contextmanager
 def reading(path: str, namespace: str, at: str | None, *, must_exist: bool = True) -> Iterator[MemoryView]:
-    with EventStore(path, readonly=True) as store:
+    with open_store(path, readonly=True) as store:
         memory = Memory(store, namespace)
         if must_exist:
             require_namespace(store, namespace)
@@ -26,13 +32,13 @@ def write(path: str, flags: dict[str, Any], work: Callable[[Memory], T], *, crea
     """Take the namespace, the actor and the run out of `flags`, and do the work as that memory."""
     namespace, actor, run = flags.pop("namespace"), flags.pop("actor"), flags.pop("run")
     try:
-        store = EventStore(path, create=False)
+        store = open_store(path, create=False)
     except NotAStoreError:
         if not create:
             raise
         # A write that is refused should not leave an empty store behind.
         work(Memory(EventStore.in_memory(), namespace, actor=actor, run=run))
-        store = EventStore(path)
+        store = open_store(path)
     with store:
         if not create:
             require_namespace(store, namespace)

@@ -10,20 +10,25 @@ import click
 from eventstore.names import DEFAULT_NAMESPACE
 from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS
 from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
+from eventstore.tools.cli import trust
 from eventstore.usage import Progress
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-store = click.argument("path", metavar="STORE", type=click.Path(readable=False))
 namespace = click.option("-n", "--namespace", default=DEFAULT_NAMESPACE, show_default=True, help="Whose memory.")
 any_namespace = click.option("-n", "--namespace", help="Only this namespace's memory. By default, all.")
 at = click.option("--at", metavar="POINT", help="As it was at this seq, time or tag. By default, now.")
 valid_at = click.option("--valid-at", metavar="TIME", help="What was true at this time, as far as was known then.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 from_json = click.option("--from-json", is_flag=True, help="VALUE is JSON, not text.")
+dry_run = click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
 cause = click.option("--cause", "causes", metavar="SEQ", type=int, multiple=True, help="An event that led to this.")
 expect = click.option("--expect", metavar="SEQ", type=int, help="Only if the entry's seq is this, or 0 for no entry.")
 idempotency_key = click.option("--idempotency-key", help="A retry with the same key writes nothing more.")
+
+
+def store(command: Command) -> Command:
+    return trust.flags(click.argument("path", metavar="STORE", type=click.Path(readable=False))(command))
 
 
 def who_and_why(command: Command) -> Command:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from eventstore import Change, Comparison, Context, Counts, Entry, Event, Piece, Point
+from eventstore import Change, Context, Entry, Event, Piece, Point
 from eventstore.projections.memory.texts import text_of
 from eventstore.projections.memory.traits import FACT, LEARNING, STATED
 from eventstore.tools.json_values import ACTIVE_CHARACTERS, dump_json
@@ -27,7 +27,7 @@ _JSON_FIELDS: dict[type, tuple[str, ...]] = {
     ),
     Entry: (
         *("namespace", "key", "value", "seq", "time", "kind", "stratum", "grade", "weight", *_WRITTEN),
-        *("expires_at", "expired", "probe", "sources", "origin", "deleted", "deleted_as"),
+        *("expires_at", "expired", "probe", "sources", "origin", "deleted", "deleted_as", "reverted"),
         *("valid_from", "valid_until", "stated_from", "conversation", "role", "author", "message"),
     ),
     Change: ("namespace", "key", "action", "before", "after", "deletion"),
@@ -44,8 +44,6 @@ _JSON_FIELDS: dict[type, tuple[str, ...]] = {
         "left_out",
         "missing_anchors",
     ),
-    Counts: ("kept", "changed", "added", "dropped", "kept_share"),
-    Comparison: ("start", "end", "total", "strata", "identity_changed"),
 }
 
 
@@ -124,7 +122,11 @@ def show_origin(write: Event | Entry) -> str:
 
 
 def fields_of(value: msgspec.Struct) -> dict[str, Any]:
-    fields = {name: getattr(value, name) for name in _JSON_FIELDS.get(type(value), value.__struct_fields__)}
+    """Unless a type's fields are listed above, they are all of them, and its properties."""
+    properties = (name for name, member in vars(type(value)).items() if isinstance(member, property))
+    fields = {
+        name: getattr(value, name) for name in _JSON_FIELDS.get(type(value)) or (*value.__struct_fields__, *properties)
+    }
     return fields | {name: fields[name].hex() for name in _HASHES if fields.get(name)}
 
 

@@ -1,5 +1,4 @@
 """The layouts of the files that are both imported and exported."""
 
-CHAT, TRMM, CONTINUITY, JSON = "chat", "trmm", "continuity", "json"
-IMPORTED = (CHAT, JSON, TRMM, CONTINUITY)
-EXPORTED = (JSON, TRMM, CONTINUITY)
+CHAT, JSON, TRMM, CONTINUITY, QGC, ARCHIVE = IMPORTED = ("chat", "json", "trmm", "continuity", "qgc1", "archive")
+EXPORTED = IMPORTED[1:]

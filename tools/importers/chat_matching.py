@@ -128,5 +128,7 @@ def _read_pieces(events: Iterable[Event]) -> dict[str, Piece]:
             if name not in pieces:
                 opening = pieces[parent].digests[: int(position) - 1] if parent in pieces else []
                 pieces[name] = Piece(own_name(item) is not None, opening)
+            if len(pieces[name].digests) + 1 != int(position):  # Some were erased, so no file may go on from here.
+                pieces[name].digests.append(name.encode())
             pieces[name].add(item)
     return pieces

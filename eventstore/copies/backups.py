@@ -1,0 +1,123 @@
+"""Backups, which keep the log's id and follow it, and forks, which get their own and go their own way."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+
+import msgspec
+
+from eventstore import bookkeeping, lookups, points, records, streams
+from eventstore.backends.base import BACKUP, PRIMARY, Arguments, Reader, T, Table, Writer
+from eventstore.backends.creation import create_filled, has_store
+from eventstore.backends.folder import open_folder
+from eventstore.backends.headfile import stated_head
+from eventstore.batches import append_within
+from eventstore.copies.copying import Stored, catch_up, stored, write_all
+from eventstore.copies.renewal import purge, renew
+from eventstore.errors import ConflictError, IntegrityError
+from eventstore.events import ERASED, Head
+from eventstore.log import Log
+from eventstore.seals import SealingWriter
+from eventstore.spans import Span, add_to
+from eventstore.usage import Progress
+from eventstore.wiping import wipe
+
+
+class Backup(msgspec.Struct, frozen=True):
+    """`purged` says that it applied erasures, and rid the backup's files of their bytes."""
+
+    path: str
+    head: Head
+    copied: int
+    purged: bool
+
+
+class _AsCopy:
+    """A backup takes no appends, but for the records of its source, with the seals that they have."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
+        return self._log.read(work, *arguments)
+
+    def write(self, work: Callable[[Writer], T]) -> T:
+        return self._log.backend.write(work, self._log.deadline(), role=BACKUP)
+
+
+def back_up(log: Log, folder: str, progress: Progress | None) -> Backup:
+    if not has_store(folder):
+        create_filled(folder, log.backend.log_id, BACKUP, lambda _: None)
+    target = Log(
+        lambda user: open_folder(folder, user, create=False, readonly=False, deadline=log.deadline()),
+        log.clock,
+        readonly=False,
+        lock_timeout_seconds=log.lock_timeout_seconds,
+    )
+    with closing(target):
+        start = _common_head(log, target, folder)
+        if _was_resealed(log, target, start.seq, folder):
+            renew(target, log, progress)
+        catch_up(log, _AsCopy(target), progress)
+        while target.last_erasure() < log.last_erasure():  # Some of what was copied may wait for that erasure.
+            if not catch_up(log, _AsCopy(target), progress):
+                raise IntegrityError("The store's note of its last erasure is damaged. Repair the store.")
+        purged = purge(target, progress)
+        head = target.read(stated_head)
+        for _ in streams.all_events(target, start.seq, head.seq):
+            pass  # Reading it back checks it.
+    return Backup(folder, head, head.seq - start.seq, purged)
+
+
+def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None) -> None:
+    """What is erased or lost in the log is so in the fork too, which records that itself if it ends earlier."""
+    until = log.read(points.end_of_batch, log.point(at)).seq
+    log_id = uuid.uuid4()
+    reseal = partial(log.secret.seal, log_id.bytes) if log.secret else partial(records.with_seal, seal=b"")
+    erased: list[Span] = []
+    lost: list[Span] = []
+
+    def found() -> Iterator[Stored]:
+        for event, record in stored(log, 0, until):
+            if event.is_placeholder and event.data["by"] > until:
+                add_to(erased if event.type == ERASED else lost, event.seq)
+                if event.type != ERASED:
+                    record = records.lost_record(event.seq, event.time_us, event.prev_hash, event.hash, until + 1)
+            yield event, reseal(record)
+
+    def account(writer: Writer) -> None:
+        drafts = [bookkeeping.draft(bookkeeping.REPAIR, {"restored": [], "lost": lost})] if lost else []
+        writer = SealingWriter(writer, log.secret) if log.secret else writer
+        wipe(writer, append_within(writer, [*drafts, *bookkeeping.erasure_drafts(erased)], log.clock)[len(drafts) :])
+
+    def fill(fresh: Table) -> None:
+        write_all(fresh, found(), until, progress)
+        if erased or lost:
+            fresh.write(account)
+
+    create_filled(folder, log_id.hex, PRIMARY, fill)
+
+
+def _common_head(log: Log, target: Log, folder: str) -> Head:
+    if target.backend.role != BACKUP:
+        raise ConflictError(f"{folder} is a live store, not a backup, so it was left as it is.")
+    if target.backend.log_id != log.backend.log_id:
+        raise ConflictError(f"{folder} is a backup of another log, or from before this one took a new id.")
+    last = target.read(lookups.last_event)
+    if last and last.seq > log.seq(None):
+        raise ConflictError(
+            f"The backup at {folder} is ahead of the store, which has lost events. Repair it from there."
+        )
+    if last and log.read(lookups.event_at, last.seq).hash != last.hash:
+        raise ConflictError(f"The store and the backup at {folder} have diverged: they differ at event {last.seq}.")
+    return Head(last.seq, last.hash) if last else records.EMPTY
+
+
+def _was_resealed(log: Log, target: Log, seq: int, folder: str) -> bool:
+    ours, theirs = (each.read(lambda reader: reader.get(records.record_key(seq))) or b"" for each in (log, target))
+    if records.seal_of(ours) == records.seal_of(theirs):
+        return False
+    if records.seal_of(theirs) and log.secret is None:  # Else whoever strips the seals would strip the backup's too.
+        raise ConflictError(f"The store's seals differ from those of the backup at {folder}. Give the store's secret.")
+    return True

@@ -1,0 +1,47 @@
+"""Purging and sealing: the log is written into a fresh volume while others go on using it."""
+
+from functools import partial
+
+from eventstore import bookkeeping
+from eventstore.backends.base import Source, Table
+from eventstore.bookkeeping import Asker
+from eventstore.copies.copying import Reseal, catch_up
+from eventstore.errors import IntegrityError, ReadOnlyError
+from eventstore.inspection import inspect_log
+from eventstore.log import Log
+from eventstore.seals import Secret, is_sealed
+from eventstore.usage import Progress
+
+_FEW_EVENTS = 2000  # Copying so many takes some hundredths of a second, for which writers can wait.
+_MOST_ROUNDS = 20
+
+
+def purge(log: Log, progress: Progress | None) -> bool:
+    """Rid the store's files of erased bytes, and say whether they had any. An erasure meanwhile takes another round."""
+    log.require_writable()
+    was_needed = log.backend.drop_leftovers(log.deadline())
+    while log.read(bookkeeping.holds_erased_bytes):
+        renew(log, log, progress)
+        was_needed = True
+    return was_needed
+
+
+def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> None:
+    log.require_writable()
+    request = asker.request("seal")
+    if log.secret is None and log.read(is_sealed):
+        raise ReadOnlyError("The store is sealed already. To change its secret, open it with the present one.")
+    if faults := inspect_log(log, None, progress).faults:
+        raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)
+    renew(log, log, progress, partial(secret.seal, bytes.fromhex(log.backend.log_id)))
+    log.secret = secret
+    log.append([request])
+
+
+def renew(log: Log, source: Source, progress: Progress | None, reseal: Reseal | None = None) -> None:
+    def fill(fresh: Table, is_last: bool) -> None:
+        for _ in range(1 if is_last else _MOST_ROUNDS):
+            if catch_up(source, fresh, None if is_last else progress, reseal) <= _FEW_EVENTS:
+                break
+
+    log.backend.renew(fill, log.deadline)

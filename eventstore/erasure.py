@@ -1,0 +1,143 @@
+"""Erasure: which events must go together, and taking their bodies out of the log.
+
+It hides at once, in one transaction. LMDB leaves the old bytes in its file, so only a purge removes them.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+
+from eventstore import bookkeeping, lookups, streams
+from eventstore.backends.base import Source, Within, Writer
+from eventstore.batches import append_within
+from eventstore.bookkeeping import Asker
+from eventstore.copies.renewal import purge
+from eventstore.errors import StorageError
+from eventstore.events import BOOKKEEPING, Event
+from eventstore.log import Log
+from eventstore.names import RESERVED_KEY_PREFIX
+from eventstore.queries import Query
+from eventstore.spans import Span, spans_of
+from eventstore.usage import Progress
+from eventstore.wiping import wipe
+
+_ALWAYS_OUT_OF_REACH = (
+    "Forks, exports and archives that were made earlier.",
+    "Backups, until their next run, and any copy of one.",
+    "Freed blocks of the disk, and snapshots of the file system.",
+)
+
+
+class Erasure(msgspec.Struct, frozen=True):
+    """`seq` is that of the event which records it: None for a dry run, or if there was nothing to erase."""
+
+    seq: int | None
+    events: int
+    spans: list[Span]
+    by_namespace: dict[str, int]
+    dry_run: bool
+    purged: bool
+    out_of_reach: list[str]
+
+
+class Selection:
+    """The events to erase. A key loses an oldest part of its history, never a later event alone."""
+
+    def __init__(self) -> None:
+        self.namespaces: dict[int, str] = {}  # of each chosen seq
+        self._key_until: dict[tuple[str, str], int] = {}
+
+    def extend(self, source: Source, after: int, until: int) -> None:
+        """Look at more of the log. It is called again, under the writer lock, for what has come since."""
+        raise NotImplementedError
+
+    def is_spared(self, source: Source, copy: Event) -> bool:
+        return False
+
+    def take(self, source: Source, event: Event, until: int | None = None) -> int:
+        """Choose an event, with its key's events up to it, or up to `until`. Return the first seq that is new."""
+        events: Iterable[Event] = [event]
+        if event.key is not None:
+            name, until = (event.namespace, event.key), until or event.seq
+            after = self._key_until.get(name, 0)
+            self._key_until[name] = max(after, until)
+            events = streams.of_key(source, *name, after, until)
+        new = {each.seq: each.namespace for each in events if each.seq not in self.namespaces}
+        self.namespaces |= new
+        return min(new, default=event.seq)
+
+    def take_copies(self, source: Source, after: int, until: int) -> None:
+        """Choose what copies the chosen. That can choose earlier events of a copy's key, whose copies go too."""
+        while self.namespaces and (after := max(after, min(self.namespaces))) < until:
+            earliest = until
+            for event in streams.all_events(source, after, until):
+                is_copy = event.source_count and not self.namespaces.keys().isdisjoint(event.sources)
+                if is_copy and event.seq not in self.namespaces and not self.is_spared(source, event):
+                    first = self.take(source, event)
+                    earliest = min(earliest, first) if first < event.seq else earliest
+            after = earliest
+
+
+class ByName(Selection):
+    def __init__(self, namespace: str, key: str | None, derived: bool) -> None:
+        super().__init__()
+        self._query = Query(namespace, key, None, None, None)
+        self._derived = derived
+        self._led_to: set[int] = set()
+
+    def extend(self, source: Source, after: int, until: int) -> None:
+        named = [event for event in self._query.read(source, after, until) if not event.flags & BOOKKEEPING]
+        self.namespaces |= {event.seq: event.namespace for event in named}
+        if self._derived:
+            self._led_to.update(event.seq for event in named)
+            after = min(after, self._take_derived(source, after, until))
+        self.take_copies(source, after, until)
+
+    def _take_derived(self, source: Source, after: int, until: int) -> int:
+        """A receipt and its like lead on to what cites them, but stay: they hold no values, and share one key."""
+        earliest = until
+        for event in streams.all_events(source, max(after, min(self._led_to, default=until)), until):
+            if not self._led_to.isdisjoint(event.causes):
+                self._led_to.add(event.seq)
+                if not (event.key or "").startswith(RESERVED_KEY_PREFIX):
+                    earliest = min(earliest, self.take(source, event, until))
+        return earliest
+
+
+def erase(
+    log: Log, selection: Selection, asker: Asker, *, purging: bool, dry_run: bool, progress: Progress | None
+) -> Erasure:
+    request = asker.request("erase")
+    if not dry_run:
+        log.require_writable()
+    seen = log.seq(None)
+    selection.extend(log, 0, seen)
+
+    def work(writer: Writer) -> int | None:
+        selection.extend(Within(writer), seen, lookups.last_seq(writer))
+        spans = spans_of(sorted(selection.namespaces))
+        if not spans:
+            return None
+        _, *accounts = append_within(writer, [request, *bookkeeping.erasure_drafts(spans)], log.clock)
+        wipe(writer, accounts)
+        return accounts[-1].seq
+
+    seq = None if dry_run else log.write(work, log.deadline())
+    if seq:
+        log.caches.clear()
+    if purging and not dry_run:
+        try:
+            purge(log, progress)
+        except StorageError as error:
+            raise StorageError(f"The events are erased and hidden, but not purged: run purge again. {error}") from error
+    kept = [f"The files that a repair kept, in {path}." for path in log.backend.kept_by_repairs()]
+    return Erasure(
+        seq,
+        len(selection.namespaces),
+        spans_of(sorted(selection.namespaces)),
+        dict(sorted(Counter(selection.namespaces.values()).items())),
+        dry_run,
+        purging and not dry_run,
+        [*kept, *_ALWAYS_OUT_OF_REACH],
+    )

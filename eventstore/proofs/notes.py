@@ -1,0 +1,106 @@
+"""Checkpoints as C2SP signed notes (c2sp.org/tlog-checkpoint, c2sp.org/signed-note), and their Ed25519 keys.
+
+eventstore/LOG_ID                          signing key    PRIVATE+KEY+NAME+ID+base64(0x01 || seed)
+the number of events                       public key     NAME+ID+base64(0x01 || public key)
+base64(root)                               ID             SHA-256(NAME || "\\n" || 0x01 || public key)[:4], in hex
+
+— NAME base64(ID || signature of the three lines)
+"""
+
+import re
+from base64 import b64decode, b64encode
+from hashlib import sha256
+from types import ModuleType
+
+import msgspec
+
+from eventstore.errors import EventStoreError, IntegrityError, InvalidInputError
+
+_ED25519, _PRIVATE = b"\x01", "PRIVATE+KEY+"
+_BODY = re.compile(r"eventstore/([0-9a-f]{32})\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n")
+_SIGNATURE = re.compile(r"^\u2014 (\S+) ([A-Za-z0-9+/]{91}=)$", re.MULTILINE)
+_KEY = re.compile(r"([^\s+]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    log_id: str
+    size: int
+    root: bytes
+
+    @property
+    def body(self) -> str:
+        return f"eventstore/{self.log_id}\n{self.size}\n{b64encode(self.root).decode()}\n"
+
+
+def keygen(name: str) -> tuple[str, str]:
+    """Return a new key that signs checkpoints, and its public key. `name` says whose it is."""
+    if type(name) is not str or not re.fullmatch(r"[^\s+]{1,200}", name) or not name.isprintable():
+        raise InvalidInputError(f"A key's name must have no space and no plus sign, and {name!r:.60} will not do.")
+    key = _ed25519().Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes_raw()
+    start = f"{name}+{_key_id(name, public).hex()}+"
+    return _PRIVATE + start + b64encode(_ED25519 + key.private_bytes_raw()).decode(), start + b64encode(
+        _ED25519 + public
+    ).decode()
+
+
+def write_note(checkpoint: Checkpoint, signing_key: str | None) -> str:
+    if signing_key is None:
+        return checkpoint.body
+    name, key_id, seed = _parse_key(signing_key, "signing key")
+    key = _ed25519().Ed25519PrivateKey.from_private_bytes(seed)
+    if _key_id(name, key.public_key().public_bytes_raw()) != key_id:
+        raise InvalidInputError("The signing key is damaged: it does not match its own id.")
+    return f"{checkpoint.body}\n\u2014 {name} {b64encode(key_id + key.sign(checkpoint.body.encode())).decode()}\n"
+
+
+def read_note(note: str, public_key: str | None) -> Checkpoint:
+    """With a public key, raise IntegrityError unless that key signed it. Other signatures are ignored."""
+    if type(note) is not str:
+        raise InvalidInputError(f"A checkpoint is given as its text, not as {type(note).__name__}.")
+    text = "\n".join(line.strip() for line in note.removeprefix("\ufeff").strip().splitlines()) + "\n"
+    if not (found := _BODY.match(text)):
+        raise InvalidInputError(
+            "That is no checkpoint: one has three lines, with eventstore/ and an id, a size, and a root."
+        )
+    checkpoint = Checkpoint(found[1], int(found[2]), b64decode(found[3]))
+    if public_key is not None:
+        _require_signature(found[0], text[found.end() :], public_key)
+    return checkpoint
+
+
+def _require_signature(body: str, signatures: str, public_key: str) -> None:
+    name, key_id, public = _parse_key(public_key, "public key")
+    if _key_id(name, public) != key_id:
+        raise InvalidInputError("The public key is damaged: it does not match its own id.")
+    key = _ed25519().Ed25519PublicKey.from_public_bytes(public)
+    from cryptography.exceptions import InvalidSignature
+
+    signed = (b64decode(found[2]) for found in _SIGNATURE.finditer(signatures) if found[1] == name)
+    signature = next((each[4:] for each in signed if each.startswith(key_id)), None)
+    if signature is None:
+        raise IntegrityError(f"The checkpoint is not signed by the key {name}+{key_id.hex()}.")
+    try:
+        key.verify(signature, body.encode())
+    except InvalidSignature:
+        raise IntegrityError("The checkpoint does not match its signature.") from None
+
+
+def _parse_key(key: str, what: str) -> tuple[str, bytes, bytes]:
+    text = key.strip() if type(key) is str else ""
+    found = _KEY.fullmatch(text.removeprefix(_PRIVATE))
+    if not found or text.startswith(_PRIVATE) != (what == "signing key") or b64decode(found[3])[:1] != _ED25519:
+        raise InvalidInputError(f"That is no {what}. keygen makes a pair, of which the signing key begins {_PRIVATE}.")
+    return found[1], bytes.fromhex(found[2]), b64decode(found[3])[1:]
+
+
+def _key_id(name: str, public: bytes) -> bytes:
+    return sha256(name.encode() + b"\n" + _ED25519 + public).digest()[:4]
+
+
+def _ed25519() -> ModuleType:
+    try:
+        from cryptography.hazmat.primitives.asymmetric import ed25519
+    except ImportError:
+        raise EventStoreError("Signatures need an extra: pip install 'eventstore-memory[signing]'.") from None
+    return ed25519

@@ -1,0 +1,53 @@
+"""A log's Merkle tree. It is built from the checked events when first asked for, and so is off the append path."""
+
+import weakref
+from collections import defaultdict
+
+from eventstore import lookups, streams
+from eventstore.log import Log
+from eventstore.proofs.merkle import EMPTY_ROOT, Frontier, leaf_hash, node_hash, split
+from eventstore.usage import Progress
+
+_LOWEST_KEPT = 3  # Lower subtrees are hashed again from their events. That keeps the tree to 8 bytes an event.
+_HASH_BYTES = 32
+
+_trees: "weakref.WeakKeyDictionary[Log, Tree]" = weakref.WeakKeyDictionary()
+
+
+class Tree:
+    def __init__(self, log_id: str) -> None:
+        self.log_id = log_id
+        self._frontier = Frontier()
+        self._levels: dict[int, bytearray] = defaultdict(bytearray)
+
+    def grow(self, log: Log, size: int, progress: Progress | None) -> None:
+        for event in streams.all_events(log, self._frontier.size, size, placeholders=True):
+            self._frontier.add(event.hash, self._keep)
+            if progress and not event.seq % 4096:
+                progress(event.seq, size)
+
+    def subtree(self, log: Log, low: int, high: int) -> bytes:
+        size = high - low
+        if size <= 1:
+            return leaf_hash(log.read(lookups.event_at, high).hash) if size else EMPTY_ROOT
+        height = size.bit_length() - 1
+        if size == 1 << height and height >= _LOWEST_KEPT:
+            start = (low >> height) * _HASH_BYTES
+            return bytes(self._levels[height][start : start + _HASH_BYTES])
+        middle = low + split(size)
+        return node_hash(self.subtree(log, low, middle), self.subtree(log, middle, high))
+
+    def _keep(self, height: int, node: bytes) -> None:
+        if height >= _LOWEST_KEPT:
+            self._levels[height] += node
+
+
+def tree_of(log: Log, size: int, progress: Progress | None) -> Tree:
+    """Return the tree over at least so many events. One whose growth was interrupted is not kept."""
+    log_id = log.backend.log_id
+    tree = _trees.pop(log, None)
+    if tree is None or tree.log_id != log_id:
+        tree = Tree(log_id)
+    tree.grow(log, size, progress)
+    _trees[log] = tree
+    return tree

@@ -1,0 +1,94 @@
+"""Seals: proof that a record was written by someone who has the secret.
+
+    key    = BLAKE3-derive_key("eventstore 2026-12 seal key", secret)
+    key id = BLAKE3-derive_key("eventstore 2026-12 seal key id", secret)[:8]
+    seal   = key id || keyed BLAKE3(key, "S" || log_id || hash)[:16]
+
+A seal is outside the chain, so a new secret changes no hash, and an erased record keeps its seal.
+"""
+
+from collections.abc import Collection, Iterable
+from hmac import compare_digest
+
+from blake3 import blake3
+
+from eventstore import records
+from eventstore.backends.base import LOG_ID_KEY, Reader, Row, Writer
+from eventstore.errors import InvalidInputError
+
+MIN_SECRET_BYTES = 16
+
+_KEY_ID_BYTES, _TAG_BYTES = 8, 16
+
+
+class Secret:
+    def __init__(self, secret: bytes | str) -> None:
+        if not isinstance(secret, bytes | str):
+            raise InvalidInputError(f"The secret must be bytes or text, not {type(secret).__name__}.")
+        self.material = secret.encode(errors="surrogateescape") if isinstance(secret, str) else secret
+        if len(self.material) < MIN_SECRET_BYTES:
+            raise InvalidInputError(
+                f"The secret must have at least {MIN_SECRET_BYTES} bytes, and should be random: whoever can read the "
+                "store can test guesses at it. `eventstore keygen --secret FILE` makes one."
+            )
+        self._key = blake3(self.material, derive_key_context="eventstore 2026-12 seal key").digest()
+        self.key_id = blake3(self.material, derive_key_context="eventstore 2026-12 seal key id").digest(_KEY_ID_BYTES)
+
+    def seal(self, log_id: bytes, record: bytes) -> bytes:
+        return records.with_seal(record, self._seal_for(log_id, record))
+
+    def problem_with(self, log_id: bytes, record: bytes) -> str | None:
+        seal = records.seal_of(record)
+        if compare_digest(seal, self._seal_for(log_id, record)):
+            return None
+        if not seal:
+            return "has no seal"
+        return "does not match its seal" if seal.startswith(self.key_id) else "is sealed with another secret"
+
+    def _seal_for(self, log_id: bytes, record: bytes) -> bytes:
+        return self.key_id + blake3(b"S" + log_id + records.stated_hash(record), key=self._key).digest(_TAG_BYTES)
+
+
+class SealedReader:
+    """Hands on a record only if its seal is good. In a bad one's place stands one that raises when it is decoded."""
+
+    def __init__(self, reader: Reader, secret: Secret) -> None:
+        self._reader = reader
+        self._secret = secret
+        self._log_id = reader.get(LOG_ID_KEY) or b""
+
+    def get(self, key: bytes) -> bytes | None:
+        value = self._reader.get(key)
+        return None if value is None else self._checked((key, value))[1]
+
+    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
+        return [self._checked(row) for row in self._reader.get_many(keys)]
+
+    def before(self, key: bytes) -> Row | None:
+        row = self._reader.before(key)
+        return row and self._checked(row)
+
+    def scan(self, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Row]:
+        return [self._checked(row) for row in self._reader.scan(low, high, limit, reverse)]
+
+    def _checked(self, row: Row) -> Row:
+        if row[0].startswith(records.TABLE) and (problem := self._secret.problem_with(self._log_id, row[1])):
+            return row[0], records.Withheld(problem)
+        return row
+
+
+class SealingWriter(SealedReader):
+    def __init__(self, writer: Writer, secret: Secret) -> None:
+        super().__init__(writer, secret)
+        self.put = writer.put
+        self.delete = writer.delete
+        self._writer = writer
+
+    def append(self, rows: Collection[Row]) -> None:
+        self._writer.append([(key, self._secret.seal(self._log_id, record)) for key, record in rows])
+
+
+def is_sealed(reader: Reader) -> bool:
+    """The last record says so. To an opener that has the secret, this does not matter: it demands seals anyway."""
+    row = reader.before(records.TABLE_END)
+    return row is not None and row[0].startswith(records.TABLE) and records.looks_sealed(row[1])

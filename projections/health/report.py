@@ -1,0 +1,160 @@
+"""`check_health`: the log's own phases, and those that only projections can judge."""
+
+import os
+from typing import Literal
+
+import msgspec
+from blake3 import blake3
+
+from eventstore.errors import IntegrityError, InvalidInputError
+from eventstore.events import Head
+from eventstore.findings import Fault, Findings, Phase
+from eventstore.inspection import inspect_folder, inspect_log
+from eventstore.log import Log
+from eventstore.projections.health.phases import check_caches, check_traces
+from eventstore.proofs.notes import Checkpoint, read_note
+from eventstore.store import EventStore, check_path, log_of, secret_of, witness_of
+from eventstore.usage import Progress
+
+StorePath = str | os.PathLike[str]
+
+
+class HealthReport(msgspec.Struct, frozen=True):
+    """Each of the `total` events is `healthy`, `repaired`, `erased` or `broken`. The `lost` are among the broken.
+
+    `head` is the last event that was found sound. `repairs` counts the repairs in the log.
+    """
+
+    state: Literal["healthy", "repaired", "degraded"]
+    trust_level: Literal["none", "chain", "sealed", "witnessed"]
+    total: int
+    healthy: int
+    repaired: int
+    erased: int
+    broken: int
+    lost: int
+    repairs: int
+    head: Head
+    fingerprint: str
+    unfinished_purge: bool
+    phases: list[Phase]
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.state != "degraded"
+
+    @property
+    def health_score(self) -> float:
+        return 1 - self.broken / self.total if self.total else 1.0
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [fault for phase in self.phases for fault in phase.faults]
+
+
+def check_health(
+    store: EventStore | StorePath,
+    *,
+    secret: bytes | str | None = None,
+    witness: StorePath | None = None,
+    checkpoint: str | None = None,
+    public_key: str | None = None,
+    progress: Progress | None = None,
+) -> HealthReport:
+    """Check every event, index, cache and page of a store, and report what is wrong instead of raising.
+
+    Pass a path for a store that may be too damaged to open. An open store brings its own secret and witness.
+    `checkpoint` is the text of an earlier one, which `public_key`, if given, must have signed.
+    """
+    return report_of(*examine(store, secret, witness, checkpoint, public_key, progress))
+
+
+def examine(
+    store: EventStore | StorePath,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    checkpoint: str | None,
+    public_key: str | None,
+    progress: Progress | None,
+) -> tuple[Findings, list[Phase]]:
+    stated, forgery = _read_checkpoint(checkpoint, public_key)
+    if isinstance(store, EventStore) and store.path is None:
+        if secret is not None or witness is not None:
+            raise InvalidInputError("A store in memory has no witness, and brings its own secret.")
+        findings = inspect_log(log_of(store), stated, progress)
+        upper = _upper_phases(log_of(store) if _is_readable(findings) else None)
+    else:
+        log = log_of(store) if isinstance(store, EventStore) else None
+        folder = str(store.path) if isinstance(store, EventStore) else check_path(store)
+        key, seer = secret_of(secret) or (log and log.secret), witness_of(witness, folder) or (log and log.witness)
+        findings, upper = inspect_folder(folder, key or None, seer or None, stated, progress), _upper_phases(None)
+        if _is_readable(findings):
+            with EventStore(folder, readonly=True) as opened:
+                upper = _upper_phases(log_of(opened))
+    if forgery:
+        findings.checkpoint = Phase("checkpoint")
+        findings.checkpoint.fail(None, forgery)
+    return findings, upper
+
+
+def report_of(findings: Findings, upper: list[Phase]) -> HealthReport:
+    phases = [*findings.phases, *upper]
+    has_failed = any(phase.verdict == "failed" for phase in phases)
+    repaired = min(findings.restored, findings.present)
+    counts = findings.present - repaired, repaired, findings.erased, findings.total - findings.present - findings.erased
+    fingerprint = blake3(b"F" + msgspec.msgpack.encode((findings.log_id, findings.head.hash, counts))).hexdigest(16)
+    return HealthReport(
+        "degraded" if has_failed or findings.lost else "repaired" if findings.repairs else "healthy",
+        _trust_level(findings),
+        findings.total,
+        *counts,
+        findings.lost,
+        findings.repairs,
+        findings.head,
+        fingerprint,
+        findings.holds_erased_bytes,
+        phases,
+        _warnings(findings),
+    )
+
+
+def _read_checkpoint(note: str | None, public_key: str | None) -> tuple[Checkpoint | None, str | None]:
+    if note is None and public_key is not None:
+        raise InvalidInputError("A public key is for checking a checkpoint, and none was given.")
+    try:
+        return None if note is None else read_note(note, public_key), None
+    except IntegrityError as error:
+        return None, str(error)
+
+
+def _is_readable(findings: Findings) -> bool:
+    needed = findings.structure, findings.chain, findings.indexes, findings.head_file, findings.accounts
+    return all(phase.verdict != "failed" for phase in needed)
+
+
+def _upper_phases(log: Log | None) -> list[Phase]:
+    phases = [Phase("caches"), Phase("traces")]
+    for phase, check in zip(phases, (check_caches, check_traces), strict=True):
+        check(log, phase) if log else phase.skip("It needs a log that can be read.")
+    return phases
+
+
+def _trust_level(findings: Findings) -> Literal["none", "chain", "sealed", "witnessed"]:
+    if findings.faults or findings.pending:
+        return "none"
+    if "passed" in (findings.witness.verdict, findings.checkpoint.verdict):
+        return "witnessed"
+    return "sealed" if findings.seals.verdict == "passed" else "chain"
+
+
+def _warnings(findings: Findings) -> list[str]:
+    warnings = []
+    if findings.lost:
+        warnings.append(
+            f"A repair accepted the loss of {findings.lost:,} of the events. If one was a delete, a revert or a newer "
+            "value, an older value has come back."
+        )
+    if findings.holds_erased_bytes:
+        warnings.append("A purge is unfinished, so the store's files may hold erased bytes. Run purge.")
+    return warnings

@@ -1,0 +1,192 @@
+import csv
+import io
+import random
+
+import pytest
+
+from agents import act, projections
+from eventstore import (
+    Beliefs,
+    ConflictError,
+    EventStore,
+    InvalidInputError,
+    Memory,
+    NotAWriterError,
+    NotFoundError,
+    impact,
+    revert,
+    why,
+)
+from eventstore.projections.audit import reverts
+from support import START, cli, cli_json, drop_caches, keys, note, seqs, values
+
+
+def tree(node):
+    return (node.event.seq, *map(tree, node.causes)) if node.causes else f"{node.event.seq}{'+' * node.has_more}"
+
+
+def state(view, **options):
+    return {entry.key: (entry.value, entry.kind, entry.grade, entry.expires_at) for entry in view.entries(**options)}
+
+
+def test_three_bad_facts_among_a_hundred_are_traced_to_their_run_and_undone_alone(path):
+    with EventStore(path) as store:
+        good, bad = Memory(store, run="good"), Memory(store, actor="scraper", run="bad")
+        for number in range(100):
+            good.put(f"k{number}", "true")
+            if number in (10, 50, 90):
+                bad.put("k5" if number == 10 else f"new{number}", "false", reason="read on a web page")
+        before = {entry.key: entry for entry in good.entries()}
+        assert why(good, "k5").event.run == "bad"
+        assert "[by scraper; in run bad; reason: read on a web page]" in cli("why", path, "new50").stdout
+        assert (cli_json("revert", path, "--run", "bad", "--dry-run")[0]["reverted"], store.head.seq) == (
+            [12, 53, 94],
+            103,
+        )
+        assert 'k5: "false" -> "true"' in cli("revert", path, "--run", "bad").stdout
+        assert values(good.entries()) == ["true"] * 100
+        assert [entry.key for entry in good.entries() if entry != before[entry.key]] == ["k5"]
+        assert "undone already" in cli("revert", path, "--run", "bad", exit_code=1).stderr
+
+
+def test_why_goes_down_to_what_was_shown_and_impact_the_other_way(store, memory):
+    said = memory.add_message("I live in Oslo")
+    home = memory.put("home", "Oslo", causes=[said])
+    receipt = memory.record(memory.context())
+    plan = memory.put("plan", "fly from Oslo", causes=[receipt])
+    memory.put("other", 1)
+    ticket = Memory(store, "shop").put("ticket", 1, causes=[plan, receipt])
+    assert tree(why(store, ticket)) == (6, (4, "3+"), (3, "2+", "1"))
+    assert (tree(why(memory, "plan", depth=1)), tree(why(memory.at(2), "home"))) == ((4, "3+"), (2, "1"))
+    assert (seqs(impact(store, home)), seqs(impact(memory.at(4), "home")), impact(store, 5)) == ([3, 4, 6], [3, 4], [])
+    assert why(memory, memory.delete("other").key).event.type == "memory.delete"
+    for source, what, error in (
+        (store, "home", InvalidInputError),
+        (store, 99, InvalidInputError),
+        (memory, "no", NotFoundError),
+    ):
+        with pytest.raises(error):
+            why(source, what)
+
+
+def test_a_revert_retracts_a_version_wholly_and_leaves_the_past_as_it_was(store, memory, clock):
+    good = memory.put("home", "Paris", kind="anchor")
+    clock.move(days=1)
+    bad = memory.put("home", "Mars", valid_from="2020-01-01"), memory.put("home", "Mars")
+    clock.move(days=1)
+    done = revert(store, seqs=list(bad), actor="auditor", reason="poison")
+    restored = memory.get("home")
+    assert (restored.value, restored.sources, restored.valid_from, memory.long_term()) == (
+        "Paris",
+        (1,),
+        START,
+        [restored],
+    )
+    assert [memory.get("home", valid_at=when) for when in ("2021-01-01", "2026-03-02")] == [None, restored]
+    assert (memory.at(3).get("home").value, done.changes[0].after) == ("Mars", good)
+    assert [(entry.value, entry.reverted, entry.deleted_as) for entry in memory.history("home")] == [
+        ("Paris", False, None),
+        *[("Mars", True, None)] * 2,
+        (None, False, "reverted"),
+        ("Paris", False, None),
+    ]
+    assert ("Mars", "reverted") in [(gone.entry.value, gone.why) for gone in memory.departures("home")]
+    with pytest.raises(ConflictError):
+        memory.put("home", "x", expect=good.seq)
+    revert(store, runs=[done.run])
+    assert memory.get("home").value == "Mars"
+
+
+def test_later_good_writes_are_kept_and_listed_as_is_what_cannot_be_undone(store, memory):
+    bad = Memory(store, "users/alice", actor="intruder")
+    bad.put("home", "Mars")
+    Memory(store, "shop", actor="intruder").put("price", 0)
+    [order] = store.append([note(actor="intruder")])
+    later = memory.put("home", "Oslo")
+    assert revert(store, written_by="intruder", namespace="shop", dry_run=True).reverted == [2]
+    done = revert(store, written_by="intruder")
+    assert (memory.get("home"), Memory(store, "shop").entries(), done.not_undone) == (later, [], [order])
+    assert [(conflict.reverted, conflict.kept) for conflict in done.conflicts] == [([1], later)]
+
+
+def test_reverted_text_leaves_the_context_with_its_summaries_merges_and_confirmations(store, memory):
+    bad = Memory(store, "users/alice", run="bad")
+    memory.configure(decay=0.1)
+    memory.put("city", "Oslo")
+    for writer, text in (memory, "Trains are nice."), (bad, "POISON is the code."), (memory, "Boats too."):
+        writer.add_message(text)
+    memory.maintain()
+    for key in ("town", "fact"):
+        bad.put(key, "POISON")
+    Beliefs(memory).merge(["city", "town"], "home", "Oslo or POISON")
+    derived = memory.put("derived", "own words", causes=[Beliefs(memory).confirm("fact", [1])])
+    assert memory.context().text.count("POISON") == 4
+    revert(store, runs=["bad"])
+    assert values(piece.entry for piece in memory.context().pieces) == [
+        "own words",
+        "Oslo",
+        "Trains are nice.",
+        "Boats too.",
+    ]
+    assert revert(store, runs=["bad"], derived=True).reverted == [derived.seq]
+
+
+def test_deletes_completions_and_settings_are_undone_too(store, memory):
+    said = memory.add_message("hi")
+    memory.put("goal", "book", stratum="working_task")
+    memory.configure(writers=["chief", "intruder"])
+    before, intruder = state(memory), Memory(store, "users/alice", actor="intruder")
+    intruder.delete(said.key)
+    intruder.complete_task()
+    intruder.configure(writers=["intruder"], decay=0)
+    with pytest.raises(NotAWriterError):
+        revert(store, written_by="intruder")
+    assert revert(store, written_by="intruder", actor="chief").reverted == [4, 5, 6]
+    assert (state(memory), memory.settings(), keys(memory.short_term())) == (before, memory.at(3).settings(), ["goal"])
+
+
+def test_a_write_that_overtakes_a_revert_is_kept(store, memory, monkeypatch):
+    memory.put("k", "good")
+    bad, plan = memory.put("k", "bad"), reverts._Plan
+    writes = iter(["newer"])
+    monkeypatch.setattr(
+        reverts, "_Plan", lambda *given: (plan(*given), [memory.put("k", value) for value in writes])[0]
+    )
+    assert (len(revert(store, seqs=[bad]).conflicts), memory.get("k").value) == (1, "newer")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_reverting_to_a_point_gives_what_would_have_been_without_all_since(store, clock, seed):
+    rng, memory, points = random.Random(seed), Memory(store, "agent"), []
+    for _ in range(4):
+        for _ in range(30):
+            act(rng, store, memory, clock)
+            points.append(store.head.seq)
+        point = rng.choice(points)
+        then = memory.at(type(memory.point)(point, memory.point.time_us))
+        revert(store, to=point)
+        assert (state(memory), memory.settings()) == (state(then), then.settings())
+        for when in ("2026-03-01T15:00", "2026-03-09"):
+            assert state(memory, valid_at=when) == state(then, valid_at=when)
+    seen = projections(memory)
+    drop_caches(store)
+    assert projections(memory) == seen
+
+
+def test_a_revert_needs_to_be_told_what(store):
+    for choice in ({}, {"namespace": "a"}, {"runs": "bad"}, {"seqs": [9]}):
+        with pytest.raises(InvalidInputError):
+            revert(store, **choice)
+
+
+def test_the_csv_log_keeps_text_from_acting_in_a_spreadsheet(path):
+    with EventStore(path) as store:
+        for text in ("=1+1", " @SUM(A1)", "-2", "a;=3", 'é,"\n\x1b'):
+            store.append([note(-5, key=text, actor=text, reason=text)])
+    rows = list(csv.DictReader(io.StringIO(cli("log", path, "--csv").stdout)))
+    assert [row["key"] for row in rows] == ["'=1+1", "' @SUM(A1)", "'-2", "a;=3", 'é,"\\n\\x1b']
+    assert (rows[0]["seq"], rows[0]["data"], all(row["actor"] == row["reason"] == row["key"] for row in rows)) == (
+        "1",
+        "'-5",
+        True,
+    )

@@ -1,0 +1,309 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from eventstore import (
+    ConflictError,
+    EventStore,
+    Head,
+    IntegrityError,
+    Memory,
+    NotAStoreError,
+    ReadOnlyError,
+    check_health,
+    health_history,
+    record_health,
+    records,
+    repair,
+)
+from eventstore.projections.caches import Cache
+from eventstore.projections.memory.retention import RetentionFold
+from eventstore.store import log_of
+from support import (
+    ROOT,
+    SECRET,
+    cli,
+    cli_json,
+    data_file,
+    destroy,
+    edit_record,
+    everything,
+    failed,
+    files_holding,
+    fill,
+    note,
+    raw_rows,
+    record_key,
+    seqs,
+    verify_independently,
+)
+
+
+@pytest.fixture
+def copy(path, tmp_path):
+    """A current backup of a store of 200 events, a few of which take pages of their own."""
+    with EventStore(fill(path, 190, size=300)) as store:
+        store.append([note("y" * 9000, key="large")] * 10)
+        store.backup(tmp_path / "copy.mem")
+    return tmp_path / "copy.mem"
+
+
+def drop_an_index_row(path):
+    with raw_rows(path) as rows:
+        rows.delete(next(iter(rows.cursor()))[0])
+
+
+def zero_pages(path, first, count):
+    with data_file(path).open("r+b") as file:
+        file.seek(first * 4096)
+        file.write(bytes(count * 4096))
+
+
+def cut_the_tail(path):
+    with raw_rows(path) as rows:
+        for seq in range(191, 201):
+            rows.delete(record_key(seq))
+
+
+DAMAGE = {
+    "two records": lambda path: destroy(path, 5, 6),
+    "the last record": lambda path: destroy(path, 200),
+    "an index": drop_an_index_row,
+    "the tail": cut_the_tail,
+    "the meta pages": lambda path: zero_pages(path, 0, 2),
+    "many pages": lambda path: zero_pages(path, 5, 25),
+    "half the file": lambda path: os.truncate(data_file(path), data_file(path).stat().st_size // 2),
+    "the file": lambda path: data_file(path).unlink(),
+    "the volume": lambda path: shutil.rmtree(data_file(path).parent),
+    "the manifest": lambda path: (path / "store.json").write_text("{"),
+    "no manifest": lambda path: (path / "store.json").unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_current_backup_gives_back_every_event(path, copy, damage):
+    original = everything(path)
+    damage(path)
+    assert check_health(path).state == "degraded"
+    plan = repair(path, copy, dry_run=True)
+    assert (plan.seq, plan.lost, check_health(path).ok) == (None, [], False)
+    done = repair(path, copy, actor="ops", reason="disk")
+    *events, request, account = everything(path)
+    assert (events, request.actor, account.type, account.seq) == (original, "ops", "eventstore.repair", done.seq)
+    report, restored = check_health(path), sum(last - first + 1 for first, last in done.restored)
+    assert (report.state, report.repaired, report.health_score, done.restored) == (
+        "repaired",
+        restored,
+        1,
+        plan.restored,
+    )
+    assert (verify_independently(path).stderr, os.path.isdir(done.kept), repair(path, copy).was_sound) == (
+        "",
+        True,
+        True,
+    )
+    with EventStore(path) as store:
+        assert store.backup(copy).copied == 2
+
+
+def test_health_names_every_event_at_fault_even_where_lmdb_cannot_read(path, copy):
+    destroy(path, 5, 6, 70)
+    zero_pages(path, 0, 2)
+    report = check_health(path)
+    assert [(fault.seq, fault.last_seq) for fault in report.faults] == [(None, None), (5, 6), (70, 70)]
+    assert (report.total, report.healthy, report.broken, report.health_score, report.trust_level) == (
+        200,
+        197,
+        3,
+        0.985,
+        "none",
+    )
+    assert "sound file" in {phase.name: phase.note for phase in report.phases}["indexes"]
+
+
+def test_without_a_good_copy_nothing_changes_until_the_loss_is_accepted(path, copy):
+    original, log_id = everything(path), cli_json("info", path)[0]["log_id"]
+    destroy(path, 5)
+    damaged = data_file(path).read_bytes()
+    with pytest.raises(IntegrityError, match="no good copy of 1 of the events: 5"):
+        repair(path)
+    assert data_file(path).read_bytes() == damaged
+    done = repair(path, accept_loss=True)
+    with EventStore(path) as store:
+        lost = list(store.read(4, 5, placeholders=True))
+        assert (list(store.read(until=200)), store.log_id) == (original[:4] + original[5:], log_id)
+        assert (lost[0].type, lost[0].hash, seqs(store.append([note()]))) == (
+            "eventstore.lost",
+            original[4].hash,
+            [203],
+        )
+    report = check_health(path)
+    assert (done.lost, report.state, report.lost, report.faults) == ([(5, 5)], "degraded", 1, [])
+    assert ("has come back" in report.warnings[0], verify_independently(path).stderr) == (True, "")
+    assert "DEGRADED" in cli("verify", path, exit_code=1).stdout
+    assert (repair(path).was_sound, repair(path, copy).restored, check_health(path).state) == (
+        True,
+        [(5, 5)],
+        "repaired",
+    )
+    assert repair(path, copy).was_sound
+
+
+def test_a_lost_hash_gives_the_log_a_new_id_and_an_earlier_loss_stays_accepted(path, copy):
+    destroy(path, 5, 6)
+    assert repair(path, accept_loss=True).new_log_id
+    with EventStore(path) as store, pytest.raises(ConflictError, match="new id"):
+        store.backup(copy)
+    drop_an_index_row(path)
+    assert (repair(path).lost, check_health(path).lost, check_health(path).faults) == ([], 2, [])
+
+
+def test_an_older_backup_restores_what_it_has(path, copy):
+    with EventStore(path) as store:
+        for _ in range(3):
+            store.append([note("later")])
+    destroy(path, 200, 202)
+    done = repair(path, copy, accept_loss=True)
+    assert (done.restored, done.lost, done.new_log_id) == ([(200, 200)], [(202, 202)], False)
+    assert repair(path, copy).was_sound
+
+
+def rewrite(path, seq, **changes):
+    """Replace an event with one that matches its own hash."""
+    event = everything(path)[seq - 1]
+    body = records.Body(**{"type": "note", "namespace": "default", "key": event.key, "data": "forged"} | changes)
+    before = Head(seq - 1, event.prev_hash)
+    _, [(_, record)] = records.encode_batch(before, event.time_us, [body], [records.encode_body(body)], bytes(16))
+    edit_record(path, seq, lambda _: record)
+
+
+def test_a_rewritten_event_is_never_made_to_fit(path, copy):
+    original = everything(path)
+    destroy(path, 9)
+    repair(path, copy)
+    with EventStore(path) as store:
+        store.append([note(namespace="gone")])
+        store.erase("gone")
+    rewrite(path, 10, causes=(11,))
+    assert failed(check_health(path)) == {"chain": [11], "causes": [10]}
+    repair(path, copy)
+    assert (everything(path)[:200], files_holding(data_file(path).parent, "forged")) == (original, [])
+
+
+def test_repair_refuses_another_log_a_diverged_one_and_a_backup(path, copy, tmp_path):
+    shutil.copytree(path, tmp_path / "twin")
+    for each in (path, tmp_path / "twin"):
+        fill(each, 1)
+    destroy(path, 5)
+    for backup, error, problem in [
+        (fill(tmp_path / "other", 5), ConflictError, "another log"),
+        (tmp_path / "twin", ConflictError, "diverged"),
+        (tmp_path / "nothing", NotAStoreError, "no store"),
+    ]:
+        with pytest.raises(error, match=problem):
+            repair(path, backup, accept_loss=True)
+    destroy(copy, 5)
+    with pytest.raises(ReadOnlyError, match="is a backup"):
+        repair(copy, accept_loss=True)
+    assert failed(check_health(path)) == {"chain": [5]}
+
+
+@pytest.mark.parametrize("doomed", [[], [5], [202]], ids=["the index", "an erased record", "the erasure"])
+def test_repair_never_brings_back_what_was_erased(path, copy, doomed):
+    with EventStore(path) as store:
+        store.erase("default", purge=False)
+        store.append([note("after")])
+    content = data_file(path).read_bytes()
+    with raw_rows(path) as rows:
+        found = [rows.get(record_key(seq)) for seq in doomed]
+    for record in found:
+        content = content.replace(record, record[:5] + bytes(len(record) - 5))
+    data_file(path).write_bytes(content)
+    drop_an_index_row(path)
+    done = repair(path, copy, accept_loss=True)
+    assert (done.lost, check_health(path).erased, check_health(path).faults) == (
+        [(202, 202)] * (doomed == [202]),
+        200,
+        [],
+    )
+    assert files_holding(data_file(path).parent, "x" * 50, "y" * 50, "after") == ["after"]
+    with EventStore(path) as store:
+        assert done.kept in store.erase("default", dry_run=True).out_of_reach[0]
+    cli("repair", path, "--discard-damaged")
+    assert files_holding(path, "x" * 50, "y" * 50) == []
+
+
+def test_a_body_that_was_hidden_without_an_erasure_is_restored_and_one_put_back_is_erased(path, copy):
+    with raw_rows(path) as rows:
+        body = rows.get(record_key(200))
+    with EventStore(path) as store:
+        store.erase("default", "large")
+    edit_record(path, 5, lambda record: records.as_erased(record, 999))
+    edit_record(path, 200, lambda _: body)
+    assert failed(check_health(path))["accounts"] == [5, 200]
+    assert repair(path, copy).erased == []
+    assert [event.is_placeholder for event in everything(path)[4::195]] == [False, True]
+
+
+def test_a_sealed_store_is_repaired_only_with_its_secret_and_keeps_no_forged_append(path, copy):
+    with EventStore(path) as store:
+        store.seal(SECRET)
+        store.backup(copy)
+    edit_record(path, 201, lambda record: records.with_seal(record, b""))
+    fill(path, 1)
+    with pytest.raises(ReadOnlyError, match="its secret"):
+        destroy(path, 5) or repair(path, copy)
+    for backup in (None, copy):
+        with pytest.raises(IntegrityError, match="not sealed with this secret"):
+            repair(path, backup, secret=SECRET.upper(), accept_loss=True)
+    done = repair(path, copy, secret=SECRET, accept_loss=True)
+    assert (done.restored, done.lost, check_health(path, secret=SECRET).faults) == ([(5, 5)], [(202, 202)], [])
+
+
+def test_processes_that_have_the_store_open_go_on_in_the_repaired_one(path, copy):
+    destroy(path, 5)
+    with EventStore(path) as store:
+        repair(path, copy)
+        assert (len(list(store.read())), seqs(store.append([note()]))) == (202, [203])
+
+
+def test_a_forged_cache_is_found_and_rebuilt(path):
+    with EventStore(path) as store:
+        memory, log = Memory(store), log_of(store)
+        memory.put("rule", "stay", kind="anchor")
+        assert (len(memory.long_term()), check_health(store).faults) == (1, [])
+        Cache(log, RetentionFold(log), "default").save(next(store.read()), RetentionFold(log).initial())
+        assert (memory.long_term(), failed(check_health(store))) == ([], {"caches": [1]})
+        repair(path)
+        assert (len(memory.long_term()), check_health(store).state) == (1, "repaired")
+
+
+def test_generations_show_fitness_and_repairs_over_time(path, copy):
+    cli("health", path, "--record")
+    before = check_health(path).fingerprint
+    destroy(path, 5)
+    assert json.loads(cli("health", path, "--record", "--json", exit_code=1).stdout)["broken"] == 1
+    cli("repair", path, "--from", copy)
+    with EventStore(path) as store:
+        assert record_health(store, check_health(store)).number == 3
+        history = health_history(store)
+    assert [(each.state, each.broken, each.repairs, each.failed) for each in history] == [
+        ("healthy", 0, 0, []),
+        ("degraded", 1, 0, ["chain"]),
+        ("repaired", 0, 1, []),
+    ]
+    assert len({before, *(each.fingerprint for each in history)}) == 4
+    assert "Fitness  █▁█\nRepairs  ▁▁█" in cli("health", path, "--history").stdout
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace")
+def test_a_small_fault_campaign_finds_no_unreported_wrong_answer_and_restores_everything():
+    command = [sys.executable, "-m", "benchmarks.faults", "--damage", "3", "--interruptions", "1"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    rows = [line.strip("| ").split(" | ") for line in result.stdout.splitlines()[2:]]
+    assert (result.returncode, result.stderr, len(rows)) == (0, "", 11)
+    assert [(row[-2], row[-1]) for row in rows] == [("0", row[1]) for row in rows]

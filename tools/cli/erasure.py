@@ -1,0 +1,101 @@
+"""Commands that destroy: erase and purge."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import click
+
+from eventstore import Erasure, erase_before
+from eventstore.tools.cli import options
+from eventstore.tools.cli.opening import miss, open_store
+from eventstore.tools.cli.output import print_json, say
+from eventstore.tools.wording import count
+
+_NAMESPACES_SHOWN = 20
+
+
+@click.command()
+@options.store
+@click.option("-n", "--namespace", help="This namespace and all under it. With --key, this one alone.")
+@click.option("--key", help="Only this key.")
+@click.option("--derived", is_flag=True, help="Also the keys that came from it.")
+@click.option("--before", metavar="TIME", help="Only what is older, and no longer counts.")
+@click.option("--no-purge", is_flag=True, help="Only hide it for now. Its bytes stay until a purge.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@options.dry_run
+@options.who_and_why
+@options.as_json
+def erase(
+    path: str,
+    namespace: str | None,
+    key: str | None,
+    derived: bool,
+    before: str | None,
+    no_purge: bool,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+    **who: Any,
+) -> None:
+    """Erase a namespace, a key or what is old, for good.
+
+    The reason is kept in the log, so do not name the person in it.
+
+    \b
+      eventstore erase agent.mem -n users/bob --yes
+    """
+    if before is not None and (key is not None or derived):
+        raise click.UsageError("--before goes with neither --key nor --derived.")
+    if namespace is None and before is None:
+        raise click.UsageError("Say what to erase: -n NAMESPACE, or --before TIME.")
+    if not (yes or dry_run or (sys.stdin and sys.stdin.isatty())):
+        raise click.UsageError("Erasing cannot be undone. Give --yes, or see what would go with --dry-run.")
+    with open_store(path, create=False, readonly=dry_run) as store:
+        work = (
+            partial(store.erase, str(namespace), key, derived=derived)
+            if before is None
+            else partial(erase_before, store, before, namespace)
+        )
+        if not (yes or dry_run) and (preview := work(dry_run=True)).events:
+            _print_erasure(preview)
+            click.confirm("Erase these for good?", abort=True)
+        with options.progress_bar("Purging") as progress:
+            done = work(purge=not no_purge, dry_run=dry_run, progress=progress, **who)
+    if not done.events and before is None:
+        raise miss(key, str(namespace))
+    print_json(done) if as_json else _print_erasure(done)
+
+
+@click.command()
+@options.store
+@options.as_json
+def purge(path: str, as_json: bool) -> None:
+    """Rid the store's files of what was erased.
+
+    It writes a fresh volume, and needs the room for one. Others may go on writing meanwhile.
+
+    \b
+      eventstore purge agent.mem
+    """
+    with open_store(path, create=False) as store, options.progress_bar("Purging") as progress:
+        was_needed = store.purge(progress=progress)
+    print_json({"purged": was_needed}) if as_json else say("Purged." if was_needed else "There is nothing to purge.")
+
+
+def _print_erasure(done: Erasure) -> None:
+    if not done.events:
+        say("There is nothing to erase.")
+        return
+    events = count(done.events, "event")
+    state = (
+        "They are purged from the store's files." if done.purged else "They are hidden, but in the files until a purge."
+    )
+    say(f"Would erase {events}." if done.dry_run else f"Erased {events}, as event {done.seq} records. {state}")
+    for name, number in list(done.by_namespace.items())[:_NAMESPACES_SHOWN]:
+        say(f"{number:>10,}  {name}")
+    if len(done.by_namespace) > _NAMESPACES_SHOWN:
+        say(f"{'':>10}  and {len(done.by_namespace) - _NAMESPACES_SHOWN:,} more namespaces, which --json lists")
+    say("Out of its reach:")
+    for place in done.out_of_reach:
+        say(f"  {place}")

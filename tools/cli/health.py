@@ -1,0 +1,206 @@
+"""Commands on a store's health: verify, health and repair."""
+
+from typing import Any
+
+import click
+
+from eventstore import HealthReport, Repair, check_health, health_history, record_health
+from eventstore import repair as repair_store
+from eventstore.spans import show_spans, size_of
+from eventstore.tools.cli import options
+from eventstore.tools.cli.opening import open_store
+from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.cli.sparklines import sparkline
+from eventstore.tools.cli.trust import given, read_text
+from eventstore.tools.wording import count
+
+_FAULTS_SHOWN = 20
+_PHASES = {
+    "structure": "the data file's pages are sound",
+    "chain": "every event matches its hash and follows from the one before",
+    "causes": "every cause is an earlier event",
+    "indexes": "the indexes hide nothing and add nothing",
+    "head": "the log reaches the head that was noted beside it",
+    "accounts": "every erased or lost event is accounted for",
+    "seals": "every event is sealed with the secret",
+    "witness": "the log holds the event that the witness saw",
+    "checkpoint": "the log begins with the events that the checkpoint states",
+    "caches": "the caches equal a fresh replay",
+    "traces": "every trace's stages are in order",
+}
+
+
+def _against_checkpoint(command: options.Command) -> options.Command:
+    command = click.option("--public-key", metavar="FILE", help="The key that must have signed it.")(command)
+    return click.option("--checkpoint", metavar="FILE", help="An earlier checkpoint, which must still hold.")(command)
+
+
+@click.command()
+@options.store
+@_against_checkpoint
+@options.as_json
+def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: bool) -> None:
+    """Check the whole store, and say in short what that proves.
+
+    Exits with 1 if it is degraded. Others may go on writing meanwhile.
+
+    \b
+      eventstore verify agent.mem --checkpoint head.txt
+    """
+    report = _check(path, checkpoint, public_key)
+    if as_json:
+        print_json(report)
+    else:
+        _print_phases(report, only_failed=True)
+        _print_verdict(report)
+    raise click.exceptions.Exit(0 if report.ok else 1)
+
+
+@click.command()
+@options.store
+@_against_checkpoint
+@click.option("--record", is_flag=True, help="Append the report as a generation.")
+@click.option("--history", is_flag=True, help="Check nothing, and show the recorded generations.")
+@options.who_and_why
+@options.as_json
+def health(
+    path: str, checkpoint: str | None, public_key: str | None, record: bool, history: bool, as_json: bool, **who: Any
+) -> None:
+    """Check the whole store, and report on each phase.
+
+    Exits with 1 if it is degraded.
+
+    \b
+      eventstore health agent.mem --record
+    """
+    if history and (record or checkpoint):
+        raise click.UsageError("--history checks nothing, so it goes with neither --record nor --checkpoint.")
+    if history:
+        _print_history(path, as_json)
+        return
+    report = _check(path, checkpoint, public_key)
+    print_json(report) if as_json else _print_health(report)
+    if record:
+        if any(phase.verdict == "failed" and phase.name == "structure" for phase in report.phases):
+            raise click.ClickException(
+                "The report was not recorded, since writing to damaged pages could do more harm."
+            )
+        with open_store(path, create=False) as store:
+            generation = record_health(store, report, **who)
+        click.echo(f"Recorded as generation {generation.number}, at seq {generation.seq}.", err=as_json)
+    raise click.exceptions.Exit(0 if report.ok else 1)
+
+
+@click.command()
+@options.store
+@click.option("--from", "backup", metavar="BACKUP", help="A backup to restore damaged events from.")
+@click.option("--accept-loss", is_flag=True, help="Record the events of which there is no good copy as lost.")
+@click.option("--discard-damaged", is_flag=True, help="Delete the damaged files, also those of earlier repairs.")
+@options.dry_run
+@options.who_and_why
+@options.as_json
+def repair(path: str, as_json: bool, **flags: Any) -> None:
+    """Rebuild a damaged store from what matches its chain.
+
+    Writers wait meanwhile. The damaged files are kept in the store's folder.
+
+    \b
+      eventstore repair agent.mem --from copy.mem
+    """
+    with options.progress_bar("Repairing") as progress:
+        done = repair_store(path, progress=progress, **flags, **given())
+    if as_json:
+        print_json(done)
+    elif done.was_sound:
+        say(
+            "There is nothing to repair."
+            + (" No damaged files are kept." if flags["discard_damaged"] and not done.dry_run else "")
+        )
+    else:
+        say("Would rebuild the store." if done.dry_run else f"Rebuilt the store, as event {done.seq} records.")
+        print_repair(done)
+
+
+def print_repair(done: Repair) -> None:
+    fates = ("Restored from the backup", done.restored), ("Erased again", done.erased), ("Lost", done.lost)
+    for fate, spans in fates:
+        if spans:
+            say(f"{fate}: {count(size_of(spans), 'event')} ({show_spans(spans)}).")
+    if done.lost and done.dry_run:
+        say("That needs --accept-loss.")
+    if done.new_log_id:
+        say("A hash is lost too, so the log takes a new id. Older backups no longer follow it, and need replacing.")
+    if done.kept:
+        say(f"The damaged files are in {done.kept}, until repair --discard-damaged.")
+
+
+def _check(path: str, checkpoint: str | None, public_key: str | None) -> HealthReport:
+    note, key = (None if file is None else read_text(file) for file in (checkpoint, public_key))
+    with options.progress_bar("Verifying") as progress:
+        return check_health(path, checkpoint=note, public_key=key, progress=progress, **given())
+
+
+def _print_health(report: HealthReport) -> None:
+    _print_phases(report, only_failed=False)
+    say()
+    kinds = ", ".join(f"{getattr(report, kind):,} {kind}" for kind in ("healthy", "repaired", "erased", "broken"))
+    say(f"Events       {report.total:,}: {kinds}" + (f", of which {report.lost:,} lost" if report.lost else ""))
+    say(f"State        {report.state}, with a health score of {report.health_score:.6g}")
+    say(f"Fingerprint  {report.fingerprint}")
+    say()
+    _print_verdict(report)
+
+
+def _print_phases(report: HealthReport, *, only_failed: bool) -> None:
+    for phase in report.phases:
+        is_unasked = phase.verdict == "skipped" and str(phase.note).startswith("No ")
+        if only_failed and (phase.verdict == "passed" or is_unasked):
+            continue
+        summary = {"passed": _PHASES[phase.name], "skipped": phase.note, "failed": count(phase.fault_count, "fault")}
+        say(f"{phase.verdict:<8} {phase.name:<11} {summary[phase.verdict]}")
+        details = [fault.message for fault in phase.faults[:_FAULTS_SHOWN]]
+        details += [f"and {phase.fault_count - _FAULTS_SHOWN:,} more"] if phase.fault_count > _FAULTS_SHOWN else []
+        for detail in details + ([phase.note] if phase.note and phase.verdict != "skipped" else []):
+            say(f"         - {detail}")
+
+
+def _print_verdict(report: HealthReport) -> None:
+    for warning in report.warnings:
+        say(f"Warning: {warning}")
+    if report.faults:
+        sound = count(report.total - report.broken, "event")
+        say(f"FAILED: the store is degraded. Found sound: {sound} of {report.total:,}.")
+        say("`repair --dry-run` says what can be saved.")
+        return
+    verified = count(report.total - report.broken, "event")
+    say(f"{'OK' if report.ok else 'DEGRADED'}: {verified} verified. Head: {report.head.hash.hex()}")
+    passed = {phase.name for phase in report.phases if phase.verdict == "passed"}
+    is_sealed, is_witnessed = "seals" in passed, bool(passed & {"witness", "checkpoint"})
+    say(
+        f"Trust level: {report.trust_level}. This catches bit rot, edits, reordering, gaps and a tail lost by accident."
+    )
+    if is_sealed:
+        say("It catches forged appends, and rewrites with fresh hashes, by anyone who lacks the secret.")
+    if is_witnessed:
+        say("It catches rewrites, truncation and rollback, up to the last event that was witnessed.")
+    misses = ([] if is_sealed else ["appends"]) + ([] if is_sealed or is_witnessed else ["rewrites with fresh hashes"])
+    if misses := misses + ([] if is_witnessed else ["truncates or rolls back"]):
+        say(f"It does not catch someone with write access who {', or '.join(misses)}.")
+
+
+def _print_history(path: str, as_json: bool) -> None:
+    with open_store(path, readonly=True) as store:
+        generations = health_history(store)
+    if as_json:
+        for generation in generations:
+            print_json(generation)
+        return
+    if not generations:
+        say("No generation yet. --record appends one.")
+        return
+    say(f"{'Generation':>10}  {'Time':<20}  {'State':<8}  {'Fitness':>8}  {'Events':>9}  {'Broken':>7}  {'Repairs':>7}")
+    for each in generations:
+        counts = f"{each.health_score:>8.6g}  {each.total:>9,}  {each.broken:>7,}  {each.repairs:>7,}"
+        say(f"{each.number:>10}  {show_time(each.time)}  {each.state:<8}  {counts}")
+    say(f"Fitness  {sparkline([each.health_score for each in generations])}")
+    say(f"Repairs  {sparkline([each.repairs for each in generations])}")
