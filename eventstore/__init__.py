@@ -40,11 +40,12 @@ if TYPE_CHECKING:
     from eventstore.projections.audit.aging import erase_before
     from eventstore.projections.audit.provenance import Cause, impact, why
     from eventstore.projections.audit.reverts import Conflict, Reversion, revert
-    from eventstore.projections.beliefs import Beliefs, Doubt
+    from eventstore.projections.beliefs import Beliefs
     from eventstore.projections.continuity.comparisons import Comparison, Counts
     from eventstore.projections.continuity.continuity import Continuity
     from eventstore.projections.continuity.handovers import Handover, Resumption
     from eventstore.projections.continuity.snapshots import Snapshot
+    from eventstore.projections.doubts import Doubt
     from eventstore.projections.health.generations import Generation, health_history, record_health
     from eventstore.projections.health.mending import promote, repair
     from eventstore.projections.health.report import HealthReport, check_health
@@ -60,7 +61,8 @@ _LATER = {
     "projections.audit.aging": ("erase_before",),
     "projections.audit.provenance": ("Cause", "impact", "why"),
     "projections.audit.reverts": ("Conflict", "Reversion", "revert"),
-    "projections.beliefs": ("Beliefs", "Doubt"),
+    "projections.beliefs": ("Beliefs",),
+    "projections.doubts": ("Doubt",),
     "projections.continuity.comparisons": ("Comparison", "Counts"),
     "projections.continuity.continuity": ("Continuity",),
     "projections.continuity.handovers": ("Handover", "Resumption"),

@@ -9,7 +9,7 @@ from eventstore import indexes, lookups, records
 from eventstore.backends.base import Reader, Row, Writer
 from eventstore.drafts import Draft, Expectations
 from eventstore.errors import ConflictError, InvalidInputError
-from eventstore.events import Event, Head
+from eventstore.events import ERASED, Event, Head
 from eventstore.times import Clock
 from eventstore.values import canonical
 
@@ -82,6 +82,7 @@ class Batch:
             body = draft.body
             if body.causes:
                 _require_earlier(body.causes, first, seq)
+                _require_unerased(reader, body.causes[: body.source_count], first)
             if body.idempotency_key is not None and seq > first:
                 _require_unused(reader, body.namespace, body.idempotency_key)
             bodies.append(body)
@@ -115,6 +116,12 @@ def _require_earlier(causes: Sequence[int], first: int, seq: int) -> None:
         raise InvalidInputError(f"Cause {max(causes)} is no earlier event: this one would be event {seq}.")
     if min(causes) < first - seq:
         raise InvalidInputError(f"Cause {min(causes)} counts back past the start of its batch.")
+
+
+def _require_unerased(reader: Reader, sources: Sequence[int], first: int) -> None:
+    for seq in sources:
+        if 0 < seq < first and lookups.event_at(reader, seq).type == ERASED:
+            raise ConflictError(f"Event {seq} has been erased, so nothing may copy from it any more.")
 
 
 def _require_unused(reader: Reader, namespace: str, key: str) -> None:

@@ -4,7 +4,7 @@ It hides at once, in one transaction. LMDB leaves the old bytes in its file, so 
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -13,12 +13,12 @@ from eventstore.backends.base import Source, Within, Writer
 from eventstore.batches import append_within
 from eventstore.bookkeeping import Asker
 from eventstore.copies.renewal import purge
-from eventstore.errors import StorageError
-from eventstore.events import BOOKKEEPING, Event
+from eventstore.errors import IntegrityError, StorageError
+from eventstore.events import BOOKKEEPING, BOOKKEEPING_NAMESPACE, LOST, Event
 from eventstore.log import Log
 from eventstore.names import RESERVED_KEY_PREFIX
 from eventstore.queries import Query
-from eventstore.spans import Span, spans_of
+from eventstore.spans import Span, seqs_in, show_spans, spans_of
 from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
@@ -46,13 +46,14 @@ class Selection:
 
     def __init__(self) -> None:
         self.namespaces: dict[int, str] = {}  # of each chosen seq
+        self.derived: dict[int, bool] = {}  # what came from them by its causes, and whether that can hold values
         self._key_until: dict[tuple[str, str], int] = {}
 
     def extend(self, source: Source, after: int, until: int) -> None:
         """Look at more of the log. It is called again, under the writer lock, for what has come since."""
         raise NotImplementedError
 
-    def is_spared(self, source: Source, copy: Event) -> bool:
+    def is_spared(self, copy: Event) -> bool:
         return False
 
     def take(self, source: Source, event: Event, until: int | None = None) -> int:
@@ -72,8 +73,10 @@ class Selection:
         while self.namespaces and (after := max(after, min(self.namespaces))) < until:
             earliest = until
             for event in streams.all_events(source, after, until):
+                if event.causes and any(seq in self.namespaces or seq in self.derived for seq in event.causes):
+                    self.derived[event.seq] = not (event.key or "").startswith(RESERVED_KEY_PREFIX)
                 is_copy = event.source_count and not self.namespaces.keys().isdisjoint(event.sources)
-                if is_copy and event.seq not in self.namespaces and not self.is_spared(source, event):
+                if is_copy and event.seq not in self.namespaces and not self.is_spared(event):
                     first = self.take(source, event)
                     earliest = min(earliest, first) if first < event.seq else earliest
             after = earliest
@@ -83,13 +86,13 @@ class ByName(Selection):
     def __init__(self, namespace: str, key: str | None, derived: bool) -> None:
         super().__init__()
         self._query = Query(namespace, key, None, None, None)
-        self._derived = derived
+        self._takes_derived = derived
         self._led_to: set[int] = set()
 
     def extend(self, source: Source, after: int, until: int) -> None:
         named = [event for event in self._query.read(source, after, until) if not event.flags & BOOKKEEPING]
         self.namespaces |= {event.seq: event.namespace for event in named}
-        if self._derived:
+        if self._takes_derived:
             self._led_to.update(event.seq for event in named)
             after = min(after, self._take_derived(source, after, until))
         self.take_copies(source, after, until)
@@ -129,9 +132,13 @@ def erase(
     if purging and not dry_run:
         try:
             purge(log, progress)
-        except StorageError as error:
-            raise StorageError(f"The events are erased and hidden, but not purged: run purge again. {error}") from error
-    kept = [f"The files that a repair kept, in {path}." for path in log.backend.kept_by_repairs()]
+        except (StorageError, IntegrityError) as error:
+            done = f"{len(selection.namespaces):,} events are erased and hidden, but not purged. " if seq else ""
+            error.args = (f"{done}{error} Mend that, and then purge.",)
+            raise
+    left = spans_of(
+        sorted(seq for seq, has_values in selection.derived.items() if has_values and seq not in selection.namespaces)
+    )
     return Erasure(
         seq,
         len(selection.namespaces),
@@ -139,5 +146,16 @@ def erase(
         dict(sorted(Counter(selection.namespaces.values()).items())),
         dry_run,
         purging and not dry_run,
-        [*kept, *_ALWAYS_OUT_OF_REACH],
+        [*_out_of_reach(log, left), *_ALWAYS_OUT_OF_REACH],
     )
+
+
+def _out_of_reach(log: Log, derived: list[Span]) -> Iterator[str]:
+    if derived:
+        yield f"Events that came from these, and stay until their keys are erased: {show_spans(derived)}."
+    accounts = streams.in_namespace(log, BOOKKEEPING_NAMESPACE, 0, log.seq(None), below=False)
+    once_lost = {seq for event in accounts if event.type == bookkeeping.REPAIR for seq in seqs_in(event.data["lost"])}
+    if lost := spans_of(seq for seq in sorted(once_lost) if log.read(lookups.event_at, seq).type == LOST):
+        yield f"Whatever the lost events held, in the backups that still have them: {show_spans(lost)}."
+    for path in log.backend.kept_by_repairs():
+        yield f"The files that a repair kept, in {path}."

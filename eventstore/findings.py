@@ -67,6 +67,7 @@ class Findings(msgspec.Struct):
     repairs: int = 0
     restored: int = 0
     holds_erased_bytes: bool = False
+    kept: list[str] = []
     is_cut_short: bool = False
 
     @property

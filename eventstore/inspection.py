@@ -23,8 +23,9 @@ from eventstore.findings import Findings, Phase
 from eventstore.log import Log
 from eventstore.proofs.notes import Checkpoint
 from eventstore.seals import Secret
+from eventstore.tally import Expected
 from eventstore.usage import Progress
-from eventstore.verification import Expected, verify_rows
+from eventstore.verification import verify_rows
 from eventstore.witness import Witness
 
 _MOST_ATTEMPTS = 5
@@ -63,12 +64,15 @@ def inspect_folder(
         require_store(folder)
         seen, problem = None, None
         try:
-            seen = witness.read() if witness else None
+            if witness:
+                seen = witness.read()
+                witness.erased()
         except IntegrityError as error:
             problem = str(error)
         findings = _inspect_until_undisturbed(
             folder, Expected(secret.material if secret else None, seen, checkpoint), progress
         )
+        findings.kept = volumes.kept_by_repairs(folder)
     if problem:
         findings.witness = Phase("witness")
         findings.witness.fail(None, problem)

@@ -1,18 +1,23 @@
 """A witness: the head, in a file that whoever can write the store cannot reach.
 
-    the 64 bytes of a head file || seq of the last erasure (8) || first and last seq (16) of each span ever erased
+    the 64 bytes of a head file || seq of the last erasure (8) || number of spans (8) || checksum (8) || spans
+
+    spans    = first seq (8) || last seq (8), for each span ever erased
+    checksum = BLAKE3("W" || seq of the last erasure || spans)[:8]
 
 The spans let a restore from an older backup erase again what was erased since. They are synced. The head is not: if
 it lags, it only vouches for less.
 """
 
 import fcntl
+import logging
 import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
+from blake3 import blake3
 
 from eventstore import bookkeeping, lookups, streams
 from eventstore.backends.base import LOG_ID_KEY, Reader, Source, Within
@@ -22,7 +27,8 @@ from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING_NAMESPACE, Event, Head
 from eventstore.spans import Span
 
-_FIXED_BYTES = HEAD_BYTES + 8
+_ERASURES = struct.Struct(">QQ8s")
+_FIXED_BYTES = HEAD_BYTES + _ERASURES.size
 _SPAN = struct.Struct(">QQ")
 
 
@@ -50,8 +56,7 @@ class Witness:
 
     def erased(self) -> list[Span]:
         with self._locked(os.O_RDONLY, fcntl.LOCK_SH) as descriptor:
-            content = os.pread(descriptor, os.fstat(descriptor).st_size, _FIXED_BYTES)
-        return list(_SPAN.iter_unpack(content[: len(content) - len(content) % _SPAN.size]))
+            return list(_SPAN.iter_unpack(self._spans(descriptor)))
 
     def check(self, reader: Reader, seen: Testimony) -> None:
         """Raise IntegrityError unless the log holds the event that the witness saw."""
@@ -75,15 +80,31 @@ class Witness:
             now, spans = source.read(self._news, seen)
             if now == seen:
                 return
-            if spans and seen:
-                size = os.fstat(descriptor).st_size
-                os.pwrite(descriptor, _packed(spans), size - (size - _FIXED_BYTES) % _SPAN.size)
+            head = encode_head(now.log_id, now.head)
+            if seen and now.last_erasure == seen.last_erasure:
+                os.pwrite(descriptor, head, 0)
+                return
+            packed = (self._spans(descriptor) if seen else b"") + _packed(spans)
+            fixed = head + _ERASURES.pack(
+                now.last_erasure, len(packed) // _SPAN.size, _checksum(now.last_erasure, packed)
+            )
+            for offset, part in [(_FIXED_BYTES, packed), (0, fixed)] if seen else [(0, fixed + packed)]:
+                os.pwrite(descriptor, part, offset)
                 os.fsync(descriptor)
-            fixed = encode_head(now.log_id, now.head) + now.last_erasure.to_bytes(8)
-            os.pwrite(descriptor, fixed if seen else fixed + _packed(spans), 0)
             if not seen:
-                os.fsync(descriptor)
                 sync_folder(os.path.dirname(self.path))
+            if not seen and now.head.seq:  # A mistyped path would otherwise pass for a witness that agrees.
+                logging.getLogger("eventstore").warning(
+                    "Started a new witness at %s, from event %d on.", self.path, now.head.seq
+                )
+
+    def _spans(self, descriptor: int) -> bytes:
+        content = os.pread(descriptor, os.fstat(descriptor).st_size, 0).ljust(_FIXED_BYTES, b"\0")
+        last_erasure, number, checksum = _ERASURES.unpack_from(content, HEAD_BYTES)
+        packed = content[_FIXED_BYTES : _FIXED_BYTES + number * _SPAN.size]
+        if checksum != _checksum(last_erasure, packed):
+            raise IntegrityError(f"The list of erasures in the witness {self.path} is damaged.")
+        return packed
 
     def _news(self, reader: Reader, seen: Testimony | None) -> tuple[Testimony, list[Span]]:
         if seen:
@@ -96,7 +117,7 @@ class Witness:
     def _decode(self, content: bytes) -> Testimony:
         if len(content) < _FIXED_BYTES or (found := decode_head(content[:HEAD_BYTES])) is None:
             raise IntegrityError(f"{self.path} is damaged, or is no witness.")
-        return Testimony(*found, int.from_bytes(content[HEAD_BYTES:]))
+        return Testimony(*found, _ERASURES.unpack_from(content, HEAD_BYTES)[0])
 
     @contextmanager
     def _locked(self, flags: int, mode: int) -> Iterator[int]:
@@ -127,3 +148,7 @@ def _accounts(reader: Reader, event_type: str, after: int, until: int) -> Iterat
 
 def _packed(spans: list[Span]) -> bytes:
     return b"".join(_SPAN.pack(*span) for span in spans)
+
+
+def _checksum(last_erasure: int, packed: bytes) -> bytes:
+    return blake3(b"W" + last_erasure.to_bytes(8) + packed).digest(8)

@@ -3,11 +3,9 @@
 These are puts and deletes like any other, so `history` shows them with their evidence.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise, takewhile
-from typing import Any, Literal
-
-import msgspec
+from collections.abc import Sequence
+from itertools import islice, pairwise
+from typing import Any
 
 from eventstore.drafts import check_causes
 from eventstore.errors import ConflictError, InvalidInputError
@@ -15,6 +13,7 @@ from eventstore.events import Causes, Event
 from eventstore.indexes import slot_of
 from eventstore.lookups import event_at
 from eventstore.names import check_name
+from eventstore.projections.doubts import VERSIONS_LOOKED_AT, Doubt, review
 from eventstore.projections.memory import marks
 from eventstore.projections.memory.committing import decide, still
 from eventstore.projections.memory.entries import DELETE, PUT, Entry, entry_of, says_the_same
@@ -22,7 +21,6 @@ from eventstore.projections.memory.memory import writer_of
 from eventstore.projections.memory.models import to_plain
 from eventstore.projections.memory.reading import Reading, can_expire
 from eventstore.projections.memory.resolution import has_value_to_come
-from eventstore.projections.memory.settings import Settings
 from eventstore.projections.memory.traits import (
     ANCHOR,
     CONFIRMED,
@@ -34,19 +32,11 @@ from eventstore.projections.memory.traits import (
     SUMMARY,
     Traits,
     Ttl,
-    is_long_term,
 )
 from eventstore.projections.memory.view import MemoryView, check_view, reading_of
 from eventstore.projections.memory.writes import Write, Writer, with_ttl
 from eventstore.times import to_us
 from eventstore.values import canonical
-
-_VERSIONS_LOOKED_AT = 30
-
-
-class Doubt(msgspec.Struct, frozen=True):
-    entry: Entry
-    why: Literal["unchecked", "stale", "flipping"]
 
 
 class Beliefs:
@@ -176,35 +166,7 @@ class Beliefs:
 
     def review(self) -> list[Doubt]:
         """Return, by key, the guesses that nothing has checked, and the facts that are stale or keep flipping."""
-        reading = reading_of(self._memory)
-        rules = reading.settings()
-        doubts = (doubt for entry in reading.keyed_entries() for doubt in _doubts(reading, rules, entry))
-        return sorted(doubts, key=lambda doubt: doubt.entry.key)
-
-
-def _doubts(reading: Reading, rules: Settings, entry: Entry) -> Iterator[Doubt]:
-    if entry.grade == GUESS:
-        yield Doubt(entry, "unchecked")
-    if entry.probe or not is_long_term(entry.kind, entry.stratum):
-        return
-    fresh_since_us = reading.point.time_us - rules.stale_after_seconds * 1_000_000
-    if entry.time_us <= fresh_since_us:
-        if entry.kind != ANCHOR:
-            yield Doubt(entry, "stale")
-    elif _flips(reading, entry.key, fresh_since_us, rules.flips_to_review) >= rules.flips_to_review:
-        yield Doubt(entry, "flipping")
-
-
-def _flips(reading: Reading, key: str, since_us: float, enough: int) -> int:
-    """Count the recent changes of value that no confirmation has settled."""
-    versions = (entry for entry in reading.history(key, reverse=True) if not (entry.deleted or entry.reverted))
-    steps = pairwise(islice(versions, max(_VERSIONS_LOOKED_AT, 2 * enough)))
-    unsettled = takewhile(lambda step: step[0].time_us > since_us and not _is_confirmation(*step), steps)
-    return sum(not says_the_same(newer, older) for newer, older in unsettled)
-
-
-def _is_confirmation(newer: Entry, older: Entry) -> bool:
-    return newer.grade == CONFIRMED and says_the_same(newer, older)
+        return review(reading_of(self._memory))
 
 
 def _belief(reading: Reading, key: str) -> Entry:
@@ -222,13 +184,13 @@ def _confirmation(writer: Writer, entry: Entry, expect: int | None) -> Write:
 
 
 def _was_refuted(reading: Reading, guess: Entry) -> bool:
-    steps = pairwise(islice(reading.history(guess.key, reverse=True), _VERSIONS_LOOKED_AT))
+    steps = pairwise(islice(reading.history(guess.key, reverse=True), VERSIONS_LOOKED_AT))
     return any(newer.deleted_as == "refuted" and says_the_same(older, guess) for newer, older in steps)
 
 
 def _traits_after(reading: Reading, key: str, old: Entry | None, given: dict[str, Any], ttl: Ttl | None) -> Traits:
     """Take over from the version before, also if that has expired or was deleted. A copy has no TTL of its own."""
-    recent = islice(reading.history(key, reverse=True), _VERSIONS_LOOKED_AT)
+    recent = islice(reading.history(key, reverse=True), VERSIONS_LOOKED_AT)
     versions = [entry for entry in recent if not (entry.deleted or entry.reverted)]
     old = old or next(iter(versions), None)
     if old is None:

@@ -19,8 +19,9 @@ from click.testing import CliRunner
 from eventstore import EventStore, NewEvent
 from eventstore.findings import Findings
 from eventstore.store import log_of
+from eventstore.tally import Expected
 from eventstore.tools.cli import main
-from eventstore.verification import Expected, verify_rows
+from eventstore.verification import verify_rows
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("eventstore"))

@@ -48,6 +48,14 @@ def test_a_current_fact_stays_though_it_was_copied_from_what_goes(store, memory,
     ]
 
 
+def test_a_recent_copy_of_an_old_version_stays_with_the_recent_writes_before_it(store, memory, clock):
+    memory.put("k", "old")
+    cutoff = clock.move(days=400)
+    revert(store, seqs=[memory.put("k", "bad")])
+    memory.put("k", "new")
+    assert erase_before(store, cutoff).spans == [(1, 1)]
+
+
 def test_a_namespace_of_other_events_goes_only_whole_and_once_idle(store, clock):
     store.append([note(namespace=name, key="k") for name in ("shop/idle", "shop/busy", "shop/mixed", "other")])
     Memory(store, "shop/mixed").put("fact", 1)

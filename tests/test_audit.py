@@ -18,6 +18,8 @@ from eventstore import (
     why,
 )
 from eventstore.projections.audit import reverts
+from eventstore.tools.exporters import export_file
+from eventstore.tools.importers import import_file
 from support import START, cli, cli_json, drop_caches, keys, note, seqs, values
 
 
@@ -153,6 +155,27 @@ def test_a_write_that_overtakes_a_revert_is_kept(store, memory, monkeypatch):
         reverts, "_Plan", lambda *given: (plan(*given), [memory.put("k", value) for value in writes])[0]
     )
     assert (len(revert(store, seqs=[bad]).conflicts), memory.get("k").value) == (1, "newer")
+
+
+def test_a_revert_that_an_erasure_overtakes_writes_nothing_back(store, memory, monkeypatch):
+    memory.put("k", "private")
+    bad, plan = memory.put("k", "bad"), reverts._Plan
+    monkeypatch.setattr(reverts, "_Plan", lambda *given: (plan(*given), store.erase("users"))[0])
+    assert (revert(store, seqs=[bad]).reverted, memory.history()) == ([], [])
+
+
+@pytest.mark.parametrize("format", ["chat", "json", "trmm"])
+def test_an_import_that_was_reverted_can_be_made_again(store, memory, tmp_path, format):
+    file = tmp_path / "file"
+    memory.add_message("hi")
+    memory.put("k", 1)
+    file.write_text('{"role": "user", "content": "hi"}\n' * 2) if format == "chat" else export_file(
+        memory, file, format
+    )
+    for _ in range(2):
+        result = import_file(store, file, "copy")
+        assert (result.added, import_file(store, file, "copy").added, len(Memory(store, "copy").entries())) == (2, 0, 2)
+        revert(store, runs=[result.run])
 
 
 @pytest.mark.parametrize("seed", range(12))

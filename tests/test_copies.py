@@ -87,7 +87,9 @@ def test_a_backup_that_stopped_before_an_erasure_holds_it_as_pending(store, copy
     report = check_health(copy)
     assert (report.ok, report.trust_level, report.total) == (True, "none", 2)
     shutil.copytree(copy, copy.with_name("promoted"))
-    assert promote(copy.with_name("promoted")).erased == [(1, 1)]
+    with pytest.raises(IntegrityError, match="Events 1 are marked as erased"):
+        promote(copy.with_name("promoted"))
+    assert promote(copy.with_name("promoted"), accept_loss=True).erased == [(1, 1)]
     assert (check_health(copy.with_name("promoted")).erased, store.backup(copy).copied) == (1, 2)
 
 
@@ -135,6 +137,29 @@ def test_a_backup_carries_seals_and_follows_a_new_secret(path, copy):
                     without.backup(copy)
             store.backup(copy)
             assert check_health(copy, secret=secret).trust_level == "sealed"
+
+
+def test_a_backup_keeps_what_the_store_has_lost_and_gets_what_it_has_found_again(path, copy):
+    later = copy.with_name("later")
+    with EventStore(fill(path, 20)) as store:
+        store.backup(copy)
+    destroy(path, 5)
+    repair(path, accept_loss=True)
+    with EventStore(path) as store:
+        store.backup(later)
+        store.seal(SECRET)
+        store.backup(copy)
+        assert repair(path, copy, secret=SECRET).restored == [(5, 5)]
+        store.backup(later)
+    assert (everything(later), check_health(later, secret=SECRET).state) == (everything(path), "repaired")
+
+
+def test_an_export_overwrites_neither_the_store_nor_its_witness(path, tmp_path):
+    with EventStore(path, witness=tmp_path / "witness") as store:
+        for target in (path / "head", tmp_path / "witness"):
+            with pytest.raises(InvalidInputError):
+                export_file(store, target)
+        assert check_health(store).ok
 
 
 def test_backup_follows_until_interrupted(path, copy):

@@ -73,3 +73,8 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings
         ]
+
+
+def test_every_public_name_can_be_imported_and_no_other_is_made_up():
+    assert [getattr(eventstore, name).__name__ for name in eventstore.__all__] == eventstore.__all__
+    assert not hasattr(eventstore, "Memmory")

@@ -7,6 +7,7 @@ import pytest
 
 from eventstore import (
     Beliefs,
+    ConflictError,
     Continuity,
     EventStore,
     IntegrityError,
@@ -30,6 +31,7 @@ from support import (
     failed,
     files_holding,
     fill,
+    flip_last_bit,
     keys,
     note,
     python_command,
@@ -163,7 +165,8 @@ def test_derived_also_takes_the_keys_that_came_from_it(store, memory):
     Memory(store, "team").put("report", 3, causes=[answer])
     Traces(memory).record("q", "execute", "used it", causes=[secret])
     memory.put("other", 4)
-    assert store.erase("users/alice", "secret", dry_run=True).events == 1
+    alone = store.erase("users/alice", "secret", dry_run=True)
+    assert (alone.events, alone.out_of_reach[0].endswith("their keys are erased: 4, 6-7.")) == (1, True)
     assert store.erase("users/alice", "secret", derived=True).spans == [(1, 2), (4, 7)]
     assert (keys(memory.entries()), seqs(store.read(type="memory.receipt"))) == (["other"], [receipt.seq])
 
@@ -179,7 +182,7 @@ def test_the_indexes_stay_what_the_remaining_events_give(path, seed):
                     "key": rng.choice([None, "k", "l" * 99]),
                     "valid_from": rng.choice([None, START]),
                 }
-                sources = [rng.randint(1, store.head.seq)] if store.head.seq and rng.random() < 0.1 else []
+                sources = rng.sample(list(store.read()), 1) if store.head.seq and rng.random() < 0.1 else []
                 store.append([note(sources=sources, **fields)] * rng.choice([1, 40]), idempotency_key=str(rng.random()))
             store.erase(rng.choice(names), rng.choice([None, "k"]), purge=False)
     assert (verify_independently(path).stderr, check_health(path).faults) == ("", [])
@@ -245,6 +248,33 @@ def test_a_purge_without_room_says_so_and_health_remembers_it(path, monkeypatch)
         report = check_health(store)
         assert (report.ok, report.unfinished_purge, files_holding(path, "secret")) == (True, True, ["secret"])
         assert (store.purge(), check_health(store).warnings, files_holding(path, "secret")) == (True, [], [])
+
+
+def test_an_erasure_whose_purge_meets_damage_says_that_it_took_place(path):
+    with EventStore(fill(path, 20)) as store:
+        store.append([note(namespace="bob")])
+    edit_record(path, 6, flip_last_bit)
+    told = cli("erase", path, "-n", "bob", "--yes", exit_code=1).stderr
+    assert "erased and hidden, but not purged. Event 6 does not match" in told
+
+
+def test_a_damaged_manifest_does_not_make_a_purge_delete_the_only_volume(path):
+    with EventStore(fill(path, 5)) as store:
+        manifest, before = path / "store.json", os.stat(path / "store.json")
+        manifest.write_text(manifest.read_text().replace("volume-1", "volume-3"))
+        for times in ((before.st_atime_ns, before.st_mtime_ns), (1, 1)):
+            os.utime(manifest, ns=times)
+            with pytest.raises(IntegrityError):
+                store.purge()
+    assert (path / "volume-1" / "data.mdb").exists()
+
+
+def test_nothing_may_copy_what_has_been_erased(store):
+    store.append([note()])
+    store.erase("default")
+    with pytest.raises(ConflictError, match="Event 1 has been erased"):
+        store.append([note(sources=[1])])
+    assert store.append([note(causes=[1])])[0].causes == (1,)
 
 
 @pytest.mark.parametrize("by", [0, 2, 4, 99])

@@ -35,6 +35,7 @@ from support import (
     failed,
     files_holding,
     fill,
+    flip_last_bit,
     note,
     raw_rows,
     record_key,
@@ -232,7 +233,10 @@ def test_repair_never_brings_back_what_was_erased(path, copy, doomed):
     )
     assert files_holding(data_file(path).parent, "x" * 50, "y" * 50, "after") == ["after"]
     with EventStore(path) as store:
-        assert done.kept in store.erase("default", dry_run=True).out_of_reach[0]
+        assert done.kept in " ".join(store.erase("default", dry_run=True).out_of_reach)
+    assert done.kept in check_health(path).warnings[-1]
+    assert done.kept in cli("purge", path).stdout
+    assert f"Would delete {done.kept}" in cli("repair", path, "--discard-damaged", "--dry-run").stdout
     cli("repair", path, "--discard-damaged")
     assert files_holding(path, "x" * 50, "y" * 50) == []
 
@@ -262,6 +266,88 @@ def test_a_sealed_store_is_repaired_only_with_its_secret_and_keeps_no_forged_app
             repair(path, backup, secret=SECRET.upper(), accept_loss=True)
     done = repair(path, copy, secret=SECRET, accept_loss=True)
     assert (done.restored, done.lost, check_health(path, secret=SECRET).faults) == ([(5, 5)], [(202, 202)], [])
+
+
+@pytest.mark.parametrize(("is_head_kept", "doomed"), [(True, 7), (False, 7), (False, 20)])
+@pytest.mark.parametrize("can_lmdb_read", [True, False])
+def test_a_head_file_that_lags_or_is_missing_hides_no_loss(path, is_head_kept, doomed, can_lmdb_read):
+    for number in range(20):
+        fill(path, 1)
+        if number == 4:
+            older = (path / "head").read_bytes()
+    (path / "head").write_bytes(older if is_head_kept else b"")
+    destroy(path, doomed)
+    if not can_lmdb_read and doomed < 20:
+        zero_pages(path, 0, 2)
+    assert (repair(path, accept_loss=True).lost, check_health(path).total) == ([(doomed, doomed)], 22)
+
+
+def test_a_store_that_was_rolled_back_gets_what_its_backup_has_beyond_it(path, copy, tmp_path):
+    shutil.copytree(path, tmp_path / "older")
+    with EventStore(fill(path, 5)) as store:
+        store.backup(copy)
+    assert repair(tmp_path / "older", copy).restored == [(201, 205)]
+
+
+def test_an_event_that_was_restored_cannot_be_lost_again_without_consent(path, copy):
+    destroy(path, 5)
+    repair(path, accept_loss=True)
+    repair(path, copy)
+    destroy(path, 5)
+    assert repair(path, dry_run=True).lost == [(5, 5)]
+
+
+def test_a_lost_event_is_not_restored_after_an_erasure_that_might_have_taken_it(path, copy):
+    destroy(path, 5)
+    repair(path, accept_loss=True, discard_damaged=True)
+    with EventStore(path) as store:
+        assert "lost events held" in store.erase("default").out_of_reach[0]
+    done = repair(path, copy)
+    assert (done.restored, done.still_lost, files_holding(path, "x" * 50)) == ([], 1, [])
+
+
+def test_a_forged_erasure_or_append_is_not_sealed_by_a_repair(path, copy, tmp_path):
+    options = {"secret": SECRET, "witness": tmp_path / "witness"}
+    with EventStore(path, witness=options["witness"]) as store:
+        store.seal(SECRET)
+        store.backup(copy)
+    edit_record(path, 3, lambda record: records.as_erased(record, 999))
+    edit_record(path, 201, lambda record: records.with_seal(record, b""))
+    EventStore(fill(path, 1), witness=options["witness"]).close()
+    (path / "head").unlink()
+    plan = repair(path, copy, dry_run=True, **options)
+    assert (plan.erased, plan.lost) == ([], [(202, 202)])
+    with pytest.raises(IntegrityError, match="no good copy"):
+        repair(path, copy, **options)
+
+
+def test_a_damaged_list_of_erasures_in_the_witness_erases_nothing(path, copy, tmp_path):
+    witness = tmp_path / "witness"
+    with EventStore(path, witness=witness) as store:
+        store.erase("default", "large")
+    witness.write_bytes(flip_last_bit(witness.read_bytes()))
+    assert failed(check_health(path, witness=witness)) == {"witness": [None]}
+    with pytest.raises(IntegrityError, match="list of erasures"):
+        repair(path, copy, witness=witness)
+
+
+def test_the_backups_older_secret_is_no_licence_to_drop_what_came_later(path, copy):
+    with EventStore(path) as store:
+        store.seal(SECRET)
+        store.backup(copy)
+        store.seal(SECRET.upper())
+    with pytest.raises(IntegrityError, match="give its present one"):
+        repair(path, copy, secret=SECRET, accept_loss=True)
+
+
+def test_without_a_manifest_the_volume_with_the_head_is_the_store(path, copy):
+    shutil.copytree(path / "volume-1", copy.with_name("stale"))
+    with EventStore(path) as store:
+        store.erase("default", "large")
+    original = everything(path)
+    copy.with_name("stale").rename(path / "volume-1")
+    (path / "store.json").unlink()
+    assert (repair(path).lost, everything(path)[:202]) == ([], original)
 
 
 def test_processes_that_have_the_store_open_go_on_in_the_repaired_one(path, copy):

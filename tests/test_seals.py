@@ -91,11 +91,12 @@ def test_a_store_that_does_not_verify_is_not_sealed(path):
         store.seal(SECRET)
 
 
-def test_a_witness_notices_a_rollback_of_the_whole_folder(path, witness, tmp_path):
+def test_a_witness_notices_a_rollback_of_the_whole_folder(path, witness, tmp_path, caplog):
     shutil.copytree(fill(path, 5), tmp_path / "older")
     with EventStore(path, witness=witness) as store:
         store.append([note()])
-        assert check_health(store).trust_level == "witnessed"
+        assert (check_health(store).trust_level, "Started a new witness" in caplog.text) == ("witnessed", True)
+    assert "vouches for 6 of the 7" in cli("verify", fill(path, 1), "--witness", witness).stdout
     shutil.rmtree(path)
     shutil.copytree(tmp_path / "older", path)
     for options in ({}, {"readonly": True}):
@@ -136,7 +137,7 @@ def test_commands_take_the_secret_and_the_witness_from_files_or_the_environment(
     cli("put", path, "k", "v")
     told = cli("verify", path).stdout
     assert ("Trust level: witnessed" in told, "does not catch" in told) == (True, False)
-    assert "another secret" in cli("verify", path, "--secret-file", tmp_path / "first", exit_code=1).stdout
+    assert "Is it the right one" in cli("verify", path, "--secret-file", tmp_path / "first", exit_code=1).stdout
 
 
 class Adapter(MemoryAdapter):

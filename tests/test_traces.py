@@ -94,7 +94,7 @@ def test_a_chain_imports_as_a_trace_and_exports_with_its_hashes_and_no_stray_byt
         ("execute", "", 1),
         ("execute", "step", 0.75),
     ]
-    assert (steps[3].causes, "1 of 3 quarks are broken" in result.notes[0]) == (tuple(seqs(steps[:2])), True)
+    assert (steps[3].causes, "1 of 3 quarks have" in result.notes[0]) == (tuple(seqs(steps[:2])), True)
     assert export_file(Memory(store), file).losses == []
     assert (file.read_bytes(), import_file(store, file).added) == (pack(version, stray=b"\0") + bytes(2), 0)
 

@@ -103,7 +103,7 @@ class FolderBackend:
 
     def renew(self, fill: Callable[[Table, bool], None], deadline: Callable[[], float]) -> None:
         with volumes.renewing(self.folder, deadline()):
-            volumes.drop_leftovers(self.folder)
+            self._drop_leftovers()
             log_id = self.log_id
             with volumes.fresh_volume(self.folder, log_id, os.path.getsize(self.volume.data_path)) as fresh:
 
@@ -114,15 +114,14 @@ class FolderBackend:
 
                 fill(fresh, False)
                 self._writer_lock.run(self.folder, finish, deadline())
-            self.read(lambda _: None)  # This lets go of the old volume.
-            volumes.drop_leftovers(self.folder)
+            self._drop_leftovers()
 
     def drop_leftovers(self, deadline: float) -> bool:
         with refusals(f"read {self.folder}"):
             if not volumes.leftovers(self.folder):
                 return False
         with volumes.renewing(self.folder, deadline):
-            return volumes.drop_leftovers(self.folder)
+            return self._drop_leftovers()
 
     def kept_by_repairs(self) -> list[str]:
         with refusals(f"read {self.folder}"):
@@ -167,6 +166,10 @@ class FolderBackend:
     def after_fork(self, *, in_child: bool) -> None:
         self._reading.release()
         self._writing.release()
+
+    def _drop_leftovers(self) -> bool:
+        """Asking for the volume opens and checks the current one, and lets go of any other."""
+        return volumes.drop_leftovers(self.folder, os.path.basename(self.volume.path))
 
     def _write_locked(self, work: Callable[[Writer], T], role: str) -> T:
         for _ in range(_MAX_REOPENINGS):

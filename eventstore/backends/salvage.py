@@ -57,15 +57,23 @@ class Salvage:
         return list(filter(None, found))
 
     def end_from(self, known: Head | None) -> int:
-        """Return where the log ends: with the last batch that links on from a known head, or with the last of all."""
-        if known is None:
-            seqs = range(self.highest_seq, 0, -1)
-            return next((seq for seq in seqs if any(event.ends_batch for event, _ in self.candidates(seq))), 0)
-        end, seq, hashes = known.seq, known.seq, {known.hash}
-        while linked := [event for event, _ in self.candidates(seq + 1) if event.prev_hash in hashes]:
-            seq, hashes = seq + 1, {event.hash for event in linked}
-            end = seq if any(event.ends_batch for event in linked) else end
-        return end
+        """Return where the log ends: with the last batch that is no older than the known head, which may lag.
+
+        An older one that stands past the head was never committed.
+        """
+        seq, since_us = known.seq if known else 0, None
+        if known:
+            before = (
+                event for earlier in range(min(seq, self.highest_seq), 0, -1) for event, _ in self.candidates(earlier)
+            )
+            since_us = next((event.time_us for event in before if event.seq < seq or event.hash == known.hash), None)
+        for later in range(self.highest_seq, seq, -1):
+            if any(
+                event.ends_batch and (since_us is None or event.time_us >= since_us)
+                for event, _ in self.candidates(later)
+            ):
+                return later
+        return seq
 
     def close(self) -> None:
         if self._descriptor is not None:

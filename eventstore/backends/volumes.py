@@ -15,7 +15,7 @@ from eventstore.backends import locks, manifest
 from eventstore.backends.base import Arguments, Reader, T, Writer
 from eventstore.backends.files import FILE_MODE, inherit_access, refusals, sync_folder
 from eventstore.backends.volume import DATA_FILE, LOCK_FILE, Reopen, Volume, create_volume
-from eventstore.errors import LockTimeoutError, StorageError
+from eventstore.errors import IntegrityError, LockTimeoutError, StorageError
 
 RENEWAL_LOCK = "renewal.lock"
 KEPT_PREFIX = "damaged-"
@@ -102,8 +102,13 @@ def leftovers(folder: str) -> list[str]:
     return sorted(name for name in os.listdir(folder) if _VOLUME.fullmatch(name) and name != current)
 
 
-def drop_leftovers(folder: str) -> bool:
-    """A volume is renamed first, so that a process which is just opening it cannot put new files into it."""
+def drop_leftovers(folder: str, in_use: str) -> bool:
+    """`in_use` is the volume that the caller has found sound: the manifest's word alone could cost the only one.
+
+    A volume is renamed first, so that a process which is just opening it cannot put new files into it.
+    """
+    if manifest.read_manifest(folder).volume != in_use:
+        raise IntegrityError(f"The manifest of {folder} no longer names {in_use}, which is in use. Repair the store.")
     names = leftovers(folder)
     for name in names:
         retired = os.path.join(folder, name.replace("volume", "retired"))

@@ -24,13 +24,22 @@ class Wreck:
         self.folder = folder
         stated = _stated(folder)
         volumes = sorted((name for name in os.listdir(folder) if re.fullmatch(r"volume-\d+", name)), key=_number)
-        is_named = stated is not None and (stated.volume in volumes or not volumes)
-        # A fresh volume is only ever begun beside an older one, so without the manifest's word the oldest is whole.
-        self.volume = stated.volume if stated and is_named else volumes[0] if volumes else "volume-1"
         self.role = stated.role if stated else BACKUP if b"backup" in _content(folder, manifest.NAME) else PRIMARY
         noted = headfile.decode_head(_content(folder, headfile.NAME))
-        self.salvage = Salvage(os.path.join(folder, self.volume, DATA_FILE))
         claims = [*([stated.log_id] if stated else []), *([noted[0]] if noted else [])]
+        salvages = {name: Salvage(os.path.join(folder, name, DATA_FILE)) for name in volumes or ["volume-1"]}
+
+        def merit(name: str) -> tuple[bool, bool, bool, int]:
+            """A purge or a repair that was killed leaves a second volume, which may be the older or the newer."""
+            is_this_log = salvages[name].log_ids <= set(claims) or not salvages[name].log_ids.isdisjoint(claims)
+            found = salvages[name].candidates(noted[1].seq) if noted else []
+            has_head = any(noted and event.hash == noted[1].hash for event, _ in found)
+            return is_this_log, has_head, stated is not None and name == stated.volume, salvages[name].highest_seq
+
+        self._volumes = volumes
+        self.salvage = salvages.pop(max(salvages, key=merit))
+        for other in salvages.values():
+            other.close()
         agreed = [log_id for log_id in claims if log_id in self.salvage.log_ids]
         if not (log_ids := agreed or claims[::-1] or sorted(self.salvage.log_ids)):
             self.close()
@@ -43,12 +52,15 @@ class Wreck:
         return any(is_account(event, REPAIR) and event.data.get("former_log_id") == log_id for event in events)
 
     def keep(self) -> str:
-        """Put the files aside. The data file gets a second name, which takes no room and no time."""
+        """Put the files aside. Each data file gets a second name, which takes no room and no time."""
         taken = (_number(name) for name in os.listdir(self.folder) if re.fullmatch(rf"{KEPT_PREFIX}\d+", name))
         kept = os.path.join(self.folder, f"{KEPT_PREFIX}{max(taken, default=0) + 1}")
         os.mkdir(kept, FOLDER_MODE)
-        with suppress(FileNotFoundError, NotADirectoryError):
-            os.link(os.path.join(self.folder, self.volume, DATA_FILE), os.path.join(kept, DATA_FILE))
+        for volume in self._volumes:
+            os.mkdir(os.path.join(kept, volume), FOLDER_MODE)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.link(*(os.path.join(folder, volume, DATA_FILE) for folder in (self.folder, kept)))
+            sync_folder(os.path.join(kept, volume))
         for name in (manifest.NAME, headfile.NAME):
             with suppress(FileNotFoundError):
                 shutil.copy(os.path.join(self.folder, name), kept)

@@ -16,10 +16,10 @@ from eventstore.batches import append_within
 from eventstore.copies.copying import Stored, catch_up, stored, write_all
 from eventstore.copies.renewal import purge, renew
 from eventstore.errors import ConflictError, IntegrityError
-from eventstore.events import ERASED, Head
+from eventstore.events import BOOKKEEPING_NAMESPACE, ERASED, LOST, Head
 from eventstore.log import Log
 from eventstore.seals import SealingWriter
-from eventstore.spans import Span, add_to
+from eventstore.spans import Span, add_to, seqs_in
 from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
@@ -57,13 +57,15 @@ def back_up(log: Log, folder: str, progress: Progress | None) -> Backup:
     )
     with closing(target):
         start = _common_head(log, target, folder)
-        if _was_resealed(log, target, start.seq, folder):
-            renew(target, log, progress)
+        was_resealed = _was_resealed(log, target, folder)
         catch_up(log, _AsCopy(target), progress)
         while target.last_erasure() < log.last_erasure():  # Some of what was copied may wait for that erasure.
             if not catch_up(log, _AsCopy(target), progress):
                 raise IntegrityError("The store's note of its last erasure is damaged. Repair the store.")
-        purged = purge(target, progress)
+        has_erased = target.read(bookkeeping.holds_erased_bytes)
+        if was_resealed or _lacks_restored(target):
+            renew(target, progress, partial(_as_in, log))
+        purged = purge(target, progress) or has_erased
         head = target.read(stated_head)
         for _ in streams.all_events(target, start.seq, head.seq):
             pass  # Reading it back checks it.
@@ -114,10 +116,33 @@ def _common_head(log: Log, target: Log, folder: str) -> Head:
     return Head(last.seq, last.hash) if last else records.EMPTY
 
 
-def _was_resealed(log: Log, target: Log, seq: int, folder: str) -> bool:
-    ours, theirs = (each.read(lambda reader: reader.get(records.record_key(seq))) or b"" for each in (log, target))
-    if records.seal_of(ours) == records.seal_of(theirs):
+def _was_resealed(log: Log, target: Log, folder: str) -> bool:
+    ours, theirs = (_record(each, 1) for each in (log, target))
+    if not theirs or records.seal_of(ours) == records.seal_of(theirs):
         return False
     if records.seal_of(theirs) and log.secret is None:  # Else whoever strips the seals would strip the backup's too.
         raise ConflictError(f"The store's seals differ from those of the backup at {folder}. Give the store's secret.")
     return True
+
+
+def _lacks_restored(target: Log) -> bool:
+    """Say whether the backup holds an event as lost that a later repair has found again."""
+    accounts = streams.in_namespace(target, BOOKKEEPING_NAMESPACE, 0, target.seq(None), below=False)
+    repairs = (event for event in accounts if event.type == bookkeeping.REPAIR)
+    restored = (
+        (target.read(lookups.event_at, seq), event) for event in repairs for seq in seqs_in(event.data["restored"])
+    )
+    return any(found.type == LOST and found.data["by"] < repair.seq for found, repair in restored)
+
+
+def _as_in(log: Log, own: Stored) -> Stored:
+    """Give a backup's record the store's seal. It keeps its own body, which the store may have lost."""
+    event, record = own
+    theirs = _record(log, event.seq)
+    found = records.decode_record(event.seq, theirs)
+    return (found, theirs) if event.type == LOST else (event, records.with_seal(record, records.seal_of(theirs)))
+
+
+def _record(log: Log, seq: int) -> bytes:
+    record = log.read(lambda reader: reader.get(records.record_key(seq)))
+    return b"" if record is None else record

@@ -16,7 +16,7 @@ from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
 Stored = tuple[Event, bytes]  # an event, and its record
-Reseal = Callable[[bytes], bytes]
+Amend = Callable[[Stored], Stored]
 
 _EVENTS_A_COMMIT = 16_384
 _BYTES_A_COMMIT = 16 * 1024 * 1024
@@ -36,11 +36,11 @@ def stored(source: Source, after: int, until: int) -> Iterator[Stored]:
         raise records.damaged(seq + 1, "is missing")
 
 
-def catch_up(source: Source, target: Table, progress: Progress | None, reseal: Reseal | None = None) -> int:
+def catch_up(source: Source, target: Table, progress: Progress | None, amend: Amend | None = None) -> int:
     """Copy what the target lacks up to the source's head, and return how many events that was."""
     after, until = target.read(lookups.last_seq), source.read(lookups.last_seq)
     found = stored(source, after, until)
-    write_all(target, ((event, reseal(record)) for event, record in found) if reseal else found, until, progress)
+    write_all(target, map(amend, found) if amend else found, until, progress)
     return until - after
 
 

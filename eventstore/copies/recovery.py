@@ -7,6 +7,7 @@ it erased, so none of those comes back from a backup or a free page.
 
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from eventstore import bookkeeping, records
 from eventstore.backends.base import BACKUP
@@ -23,7 +24,10 @@ _LOST, _UNRECORDED = 0xFF, 2**64 - 1
 
 
 class Recovery:
-    """`restored` came from the backup. `lost` and `erased` are those that no event in the log accounts for yet."""
+    """`restored` came from the backup. `lost` and `erased` are those that no event in the log accounts for yet.
+
+    Of the erased, the `doubtful` have only their own record's word for it, which needs no secret to forge.
+    """
 
     def __init__(
         self,
@@ -32,20 +36,28 @@ class Recovery:
         secret: Secret | None,
         witnessed: Head | None,
         erased_since: Sequence[Span],
+        at_least: int,
     ) -> None:
         self._wreck, self._backup, self._secret = wreck, backup, secret
         self._vouched = [head for head in (witnessed, self._last_of(backup) if backup else None) if head and head.seq]
+        self._is_end_known = wreck.role != BACKUP and (wreck.head is not None or witnessed is not None)
+        self._later_erasures: list[int] = []
+        self._closed: set[int] = set()  # the lost that an erasure since might have taken
         self._noted = self._last_of(wreck)
-        self.end = max(head.seq for head in (self._noted, *self._vouched))
+        self.end = max(at_least, *(head.seq for head in (self._noted, *self._vouched)))
         self._choices = bytearray(self.end + 1)
         self._erased_by, self._lost_by = (array("Q", bytes(8 * (self.end + 1))) for _ in range(2))
         self._hashes: dict[int, bytes] = {}  # of the lost, where it is known
         for seq in seqs_in((first, min(last, self.end)) for first, last in erased_since):
             self._erased_by[seq] = _UNRECORDED
+        self._doubtful: list[int] = []
         self.restored = spans_of(reversed(list(self._choose_all())))
         seqs = range(1, self.end + 1)
-        self.lost = spans_of(seq for seq in seqs if self._choices[seq] == _LOST and not self._lost_by[seq])
+        self.lost = spans_of(
+            seq for seq in seqs if self._choices[seq] == _LOST and self._lost_by[seq] in (0, _UNRECORDED)
+        )
         self.erased = spans_of(s for s in seqs if self._choices[s] != _LOST and self._erased_by[s] == _UNRECORDED)
+        self.doubtful = spans_of(reversed(self._doubtful))
         self.has_lost_a_hash = any(seq not in self._hashes for seq in seqs_in(self.lost))
 
     def stored(self, repair_seq: int, now_us: int) -> Iterator[Stored]:
@@ -54,7 +66,7 @@ class Recovery:
         last_hash, time_us = records.EMPTY.hash, first.time_us if first else now_us
         for seq in range(1, self.end + 1):
             if self._choices[seq] == _LOST:
-                by = self._lost_by[seq] or repair_seq
+                by = repair_seq if self._lost_by[seq] in (0, _UNRECORDED) else self._lost_by[seq]
                 record = records.lost_record(seq, time_us, last_hash, self._hashes.get(seq, GONE), by)
                 event = records.decode_record(seq, record)
             else:
@@ -75,7 +87,7 @@ class Recovery:
                 for position, (event, record) in enumerate(everyone)
                 if wanted in (None, event.hash) and (is_vouched or self._is_sealed(record)) and self._is_whole(event)
             ]
-            if len({event.hash for _, event in fitting}) != 1:
+            if len({event.hash for _, event in fitting}) != 1 or seq in self._closed:
                 self._choices[seq], linked = _LOST, None
                 self._hashes.update({seq: wanted} if wanted else {})
                 continue
@@ -86,7 +98,7 @@ class Recovery:
                 yield seq
 
     def _wanted(self, seq: int, linked: bytes | None, found: list[Stored]) -> tuple[bytes | None, bool]:
-        """Return the hash that the event must have, if anything says, and whether that word is as good as a seal."""
+        """Return the hash that the event must have, if anything says, and whether a sound successor says so."""
         vouched = {head.hash for head in self._vouched if head.seq == seq} | {linked or GONE}
         vouched.discard(GONE)
         hashes = set(vouched)
@@ -98,7 +110,7 @@ class Recovery:
                 f"The store has diverged from its backup or its witness: they differ at event {seq}. One history was "
                 "rewritten, which no repair can mend. If you trust the backup, promote it."
             )
-        return min(hashes, default=None), bool(vouched)
+        return min(hashes, default=None), linked not in (None, GONE)
 
     def _is_whole(self, event: Event) -> bool:
         return not event.is_placeholder or self._is_erased_for_good(event)
@@ -108,20 +120,29 @@ class Recovery:
         if event.type != ERASED:
             return False
         by: int = event.data["by"]
-        if by > self.end:  # Only a backup that was catching up, or a store with no head file, may end before it.
-            return bool(self._erased_by[event.seq]) or self._wreck.role == BACKUP or self._wreck.head is None
+        if by > self.end:  # Only a backup that was catching up, or a store whose end is unknown, may end before it.
+            return bool(self._erased_by[event.seq]) or not self._is_end_known
         return bool(self._erased_by[event.seq]) or (by > event.seq and self._choices[by] == _LOST)
 
     def _take_note(self, event: Event) -> None:
-        if event.type == ERASED:
-            self._erased_by[event.seq] = self._erased_by[event.seq] or _UNRECORDED
-        for kind, field, table in (
-            (bookkeeping.ERASURE, "erased", self._erased_by),
-            (bookkeeping.REPAIR, "lost", self._lost_by),
-        ):
-            for seq in seqs_in(event.data[field]) if bookkeeping.is_account(event, kind) else ():
-                if table[seq] in (0, _UNRECORDED):
-                    table[seq] = event.seq
+        if event.type == ERASED and not self._erased_by[event.seq]:
+            self._erased_by[event.seq] = _UNRECORDED
+            self._doubtful.append(event.seq)
+        elif bookkeeping.is_account(event, bookkeeping.ERASURE):
+            self._later_erasures.append(event.seq)
+            for seq in seqs_in(event.data["erased"]):
+                if self._erased_by[seq] in (0, _UNRECORDED):
+                    self._erased_by[seq] = event.seq
+        elif bookkeeping.is_account(event, bookkeeping.REPAIR):
+            for own in () if event.ends_batch else count(event.seq + 1):  # The erasures in its batch are old ones.
+                if self._later_erasures[-1:] != [own]:
+                    break
+                self._later_erasures.pop()
+            for seq in seqs_in(event.data["restored"]):  # That undoes the consent to an earlier loss.
+                self._lost_by[seq] = self._lost_by[seq] or _UNRECORDED
+            for seq in (seq for seq in seqs_in(event.data["lost"]) if not self._lost_by[seq]):
+                self._lost_by[seq] = event.seq
+                self._closed.update([seq] if self._later_erasures else ())
 
     def _candidates(self, seq: int) -> tuple[int, list[Stored]]:
         ours = self._wreck.salvage.candidates(seq)[: _LOST // 2]

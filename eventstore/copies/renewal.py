@@ -1,11 +1,9 @@
 """Purging and sealing: the log is written into a fresh volume while others go on using it."""
 
-from functools import partial
-
 from eventstore import bookkeeping
-from eventstore.backends.base import Source, Table
+from eventstore.backends.base import Table
 from eventstore.bookkeeping import Asker
-from eventstore.copies.copying import Reseal, catch_up
+from eventstore.copies.copying import Amend, catch_up
 from eventstore.errors import IntegrityError, ReadOnlyError
 from eventstore.inspection import inspect_log
 from eventstore.log import Log
@@ -21,7 +19,7 @@ def purge(log: Log, progress: Progress | None) -> bool:
     log.require_writable()
     was_needed = log.backend.drop_leftovers(log.deadline())
     while log.read(bookkeeping.holds_erased_bytes):
-        renew(log, log, progress)
+        renew(log, progress)
         was_needed = True
     return was_needed
 
@@ -30,18 +28,19 @@ def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> N
     log.require_writable()
     request = asker.request("seal")
     if log.secret is None and log.read(is_sealed):
-        raise ReadOnlyError("The store is sealed already. To change its secret, open it with the present one.")
+        raise ReadOnlyError("The store is sealed already. To change its secret, give the present one and a new one.")
     if faults := inspect_log(log, None, progress).faults:
         raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)
-    renew(log, log, progress, partial(secret.seal, bytes.fromhex(log.backend.log_id)))
+    log_id = bytes.fromhex(log.backend.log_id)
+    renew(log, progress, lambda found: (found[0], secret.seal(log_id, found[1])))
     log.secret = secret
     log.append([request])
 
 
-def renew(log: Log, source: Source, progress: Progress | None, reseal: Reseal | None = None) -> None:
+def renew(log: Log, progress: Progress | None, amend: Amend | None = None) -> None:
     def fill(fresh: Table, is_last: bool) -> None:
         for _ in range(1 if is_last else _MOST_ROUNDS):
-            if catch_up(source, fresh, None if is_last else progress, reseal) <= _FEW_EVENTS:
+            if catch_up(log, fresh, None if is_last else progress, amend) <= _FEW_EVENTS:
                 break
 
     log.backend.renew(fill, log.deadline)

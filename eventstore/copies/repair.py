@@ -35,7 +35,8 @@ _RECORDS_LOOKED_AT = 64
 class Repair(msgspec.Struct, frozen=True):
     """`seq` is that of the event which records it: None for a dry run, or if the store `was_sound`.
 
-    `erased` are events that were erased after the backup, and so again. `kept` is where the damaged files are.
+    `erased` are events that were erased after the backup, and so again. `kept` is where the damaged files are, and
+    `discarded` where those of earlier repairs were. `still_lost` counts the losses that were accepted before.
     """
 
     seq: int | None = None
@@ -46,18 +47,21 @@ class Repair(msgspec.Struct, frozen=True):
     erased: list[Span] = []
     new_log_id: bool = False
     kept: str | None = None
+    discarded: list[str] = []
+    still_lost: int = 0
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):
-    """What to repair, and how. `findings` are the names of the phases that failed."""
+    """What to repair, and how. `findings` are the names of the phases that failed, and `total` the events seen."""
 
     folder: str
-    backup: str | None
+    backup: str | None = None
     findings: list[str]
+    total: int
     accept_loss: bool
     dry_run: bool
-    promoting: bool
-    keeping: bool
+    promoting: bool = False
+    keeping: bool = True
     secret: Secret | None
     witness: Witness | None
     asker: Asker
@@ -90,12 +94,12 @@ def _mend(order: Order) -> Repair:
         if seen and seen.log_id != wreck.log_id and not wreck.has_had_id(seen.log_id):
             raise ConflictError("The witness belongs to another log.")
         recovery = Recovery(
-            wreck, backup, order.secret, seen.head if seen else None, witness.erased() if witness else []
+            wreck, backup, order.secret, seen.head if seen else None, witness.erased() if witness else [], order.total
         )
         outcome = Repair(
             None, False, order.dry_run, recovery.restored, recovery.lost, recovery.erased, recovery.has_lost_a_hash
         )
-        if not (order.findings or order.promoting or recovery.restored):  # The backup lacks the lost events too.
+        if not (order.findings or order.promoting or recovery.restored):
             return Repair(was_sound=True, dry_run=order.dry_run)
         if order.dry_run:
             return outcome
@@ -105,6 +109,12 @@ def _mend(order: Order) -> Repair:
                 f"There is no good copy of {size_of(recovery.lost):,} of the events: {show_spans(recovery.lost)}. "
                 f"Nothing was changed. {way_out} backup, or accept the loss.",
                 recovery.lost[0][0],
+            )
+        if recovery.doubtful and not order.accept_loss:
+            raise IntegrityError(
+                f"Events {show_spans(recovery.doubtful)} are marked as erased, but neither the log nor a witness has "
+                "that erasure. Nothing was changed. Accept their loss to record it.",
+                recovery.doubtful[0][0],
             )
         return _rewrite(order, wreck, recovery, outcome, max(wreck.salvage.size, backup.salvage.size if backup else 0))
 
@@ -117,8 +127,11 @@ def _check(order: Order, wreck: Wreck, backup: Wreck | None) -> None:
     seals = [*_some_seals(wreck), *(_some_seals(backup) if backup else ())]
     if order.secret is None and any(len(seal) == records.SEAL_BYTES for seal in seals):
         raise ReadOnlyError("The store is sealed, and can only be repaired with its secret.")
-    if order.secret and seals and not any(seal.startswith(order.secret.key_id) for seal in seals):
-        raise IntegrityError("The store's records are not sealed with this secret. Nothing was changed.")
+    deciding = [seal for seal in _some_seals(wreck) if len(seal) == records.SEAL_BYTES] or seals
+    if order.secret and deciding and not any(seal.startswith(order.secret.key_id) for seal in deciding):
+        raise IntegrityError(
+            "The store's records are not sealed with this secret: give its present one. Nothing was changed."
+        )
 
 
 def _some_seals(wreck: Wreck) -> Iterator[bytes]:
@@ -153,5 +166,5 @@ def _rewrite(order: Order, wreck: Wreck, recovery: Recovery, outcome: Repair, ro
         volumes.switch(folder, fresh, log_id, PRIMARY)
     write_file(os.path.join(folder, HEAD_FILE), encode_head(log_id, head), sync=True)
     inherit_access(os.path.join(folder, HEAD_FILE), folder)
-    volumes.drop_leftovers(folder)
+    volumes.drop_leftovers(folder, fresh.name)
     return msgspec.structs.replace(outcome, seq=recovery.end + 2, kept=kept)

@@ -70,11 +70,9 @@ class _Aged(Selection):
                 self.namespaces = {seq: name for seq, name in self.namespaces.items() if name not in busy}
         self.take_copies(source, after, until)
 
-    def is_spared(self, source: Source, copy: Event) -> bool:
-        if copy.type != PUT:
-            return True
-        history = list(streams.of_key(source, copy.namespace, str(copy.key), 0, self._point.seq))
-        return entry_of(copy).kind != SUMMARY and copy.seq >= self._first_needed(source, history)
+    def is_spared(self, copy: Event) -> bool:
+        """Any other copy goes in its own time, once it is old and no longer counts."""
+        return copy.type != PUT or entry_of(copy).kind != SUMMARY
 
     def _choose_in(self, source: Source, namespace: str, whole: set[str]) -> None:
         old: dict[str, list[int]] = defaultdict(list)
@@ -93,14 +91,12 @@ class _Aged(Selection):
             self.namespaces |= dict.fromkeys(others, namespace)
         for key in old:
             history = list(streams.of_key(source, namespace, key, 0, self._point.seq))
-            needed = self._first_needed(source, history)
+            answers = source.read(self._answers, history, ())
+            needed = min(filter(None, answers), default=MAX_SEQ)
             aged = takewhile(lambda each: each.type in _AGING and each.time_us < self._before_us, history)
             seqs = {event.seq for event in aged if event.seq < needed}
-            if source.read(self._answers, history, seqs) == source.read(self._answers, history, ()):
+            if source.read(self._answers, history, seqs) == answers:
                 self.namespaces |= dict.fromkeys(seqs, namespace)
-
-    def _first_needed(self, source: Source, history: list[Event]) -> int:
-        return min(filter(None, source.read(self._answers, history, ())), default=MAX_SEQ)
 
     def _answers(self, reader: Reader, history: list[Event], without: Collection[int]) -> list[int]:
         """Return the seq of the key's entry, or 0, for now and for each time to come at which that may change."""

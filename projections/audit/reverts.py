@@ -11,7 +11,7 @@ from itertools import takewhile
 
 import msgspec
 
-from eventstore import lookups, streams
+from eventstore import bookkeeping, lookups, streams
 from eventstore.backends.base import Reader
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.events import Event, HasSeq
@@ -125,7 +125,8 @@ class _Plan:
         self.reversion.reverted.sort()
 
     def still_holds(self, reader: Reader, _: int) -> bool:
-        return all(lookups.last_seq_of(reader, *name) <= self._point.seq for name in self._watched)
+        is_unchanged = all(lookups.last_seq_of(reader, *name) <= self._point.seq for name in self._watched)
+        return is_unchanged and bookkeeping.last_erasure(reader) <= self._point.seq
 
     def _undo(self, reading: Reading, writer: Writer, events: list[Event]) -> None:
         by_key: dict[str, set[int]] = defaultdict(set)

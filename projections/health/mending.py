@@ -40,34 +40,22 @@ def repair(
     If some event has no good copy, this raises IntegrityError and changes nothing, unless you `accept_loss`. The
     damaged files stay in the store's folder until a call with `discard_damaged`. A sound store is left as it is.
     """
-    folder, asker = check_path(path), Asker(actor, run, reason)
+    folder = check_path(path)
     source = None if backup is None else check_outside(backup, folder, "The backup")
-    findings, failed = _examine(folder, secret, witness, asker, progress)
+    findings, order = _prepare(
+        folder, accept_loss, dry_run, secret, witness, Asker(actor, run, reason), clock, progress
+    )
     with refusals(f"repair the store at {folder}"):
         if source:
             require_store(source)
         outcome = Repair(was_sound=True, dry_run=dry_run)
-        if failed or (source and findings.lost):
-            order = Order(
-                folder=folder,
-                backup=source,
-                findings=failed,
-                accept_loss=accept_loss,
-                dry_run=dry_run,
-                promoting=False,
-                keeping=not discard_damaged,
-                secret=secret_of(secret),
-                witness=witness_of(witness, folder),
-                asker=asker,
-                clock=make_clock(clock),
-                progress=progress,
-            )
-            outcome = mend(order)
-        for kept in volumes.kept_by_repairs(folder) if discard_damaged and not dry_run else ():
+        if order.findings or source:  # Even a sound store may lack what its backup has.
+            outcome = mend(msgspec.structs.replace(order, backup=source, keeping=not discard_damaged))
+        discarded = volumes.kept_by_repairs(folder) if discard_damaged else []
+        for kept in () if dry_run else discarded:
             shutil.rmtree(kept)
-    if not dry_run:
-        _tell(witness, folder, secret)
-    return outcome
+    _tell(order)
+    return msgspec.structs.replace(outcome, discarded=discarded, still_lost=findings.lost if outcome.was_sound else 0)
 
 
 def promote(
@@ -87,51 +75,60 @@ def promote(
 
     If the `witness` saw later events, they are lost, which you must accept; what they erased is erased here too.
     """
-    folder, asker = check_path(path), Asker(actor, run, reason)
-    findings, failed = _examine(folder, secret, witness, asker, progress)
+    folder = check_path(path)
+    findings, order = _prepare(
+        folder, accept_loss, dry_run, secret, witness, Asker(actor, run, reason), clock, progress
+    )
     if findings.role == PRIMARY:
         raise ConflictError(f"{folder} is a live store already.")
     with refusals(f"promote the backup at {folder}"):
-        outcome = Repair(was_sound=True, dry_run=dry_run)
-        if failed or findings.pending:
-            order = Order(
-                folder=folder,
-                backup=None,
-                findings=failed,
-                accept_loss=accept_loss,
-                dry_run=dry_run,
-                promoting=True,
-                keeping="failed" in (findings.structure.verdict, findings.chain.verdict),
-                secret=secret_of(secret),
-                witness=witness_of(witness, folder),
-                asker=asker,
-                clock=make_clock(clock),
-                progress=progress,
-            )
-            outcome = mend(order)
+        outcome = Repair(was_sound=True, dry_run=dry_run, still_lost=findings.lost)
+        if order.findings or findings.pending:
+            is_damaged = "failed" in (findings.structure.verdict, findings.chain.verdict)
+            outcome = mend(msgspec.structs.replace(order, promoting=True, keeping=is_damaged))
         elif not dry_run:
             with_writer_lock(folder, lambda: _make_primary(folder))
-    if not dry_run:
-        _tell(witness, folder, secret)
+    _tell(order)
     return outcome
 
 
-def _examine(
-    folder: str, secret: bytes | str | None, witness: StorePath | None, asker: Asker, progress: Progress | None
-) -> tuple[Findings, list[str]]:
-    """Return the findings, and the failed phases that a repair can mend: a trace's order is not among them."""
+def _prepare(
+    folder: str,
+    accept_loss: bool,
+    dry_run: bool,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    asker: Asker,
+    clock: Callable[[], datetime] | None,
+    progress: Progress | None,
+) -> tuple[Findings, Order]:
+    """Check the store. Of the phases that can fail, a repair can mend all but a trace's order."""
     asker.request("repair")
     if (seer := witness_of(witness, folder)) and not seer.exists():
         raise InvalidInputError(f"There is no witness at {seer.path}. Name the right file, or none.")
     findings, upper = examine(folder, secret, witness, None, None, progress)
-    phases = (*findings.phases, *upper)
-    return findings, [phase.name for phase in phases if phase.verdict == "failed" and phase.name != "traces"]
+    failed = [
+        phase.name for phase in (*findings.phases, *upper) if phase.verdict == "failed" and phase.name != "traces"
+    ]
+    return findings, Order(
+        folder=folder,
+        findings=failed,
+        total=findings.total,
+        accept_loss=accept_loss,
+        dry_run=dry_run,
+        secret=secret_of(secret),
+        witness=seer,
+        asker=asker,
+        clock=make_clock(clock),
+        progress=progress,
+    )
 
 
 def _make_primary(folder: str) -> None:
     manifest.replace_manifest(folder, msgspec.structs.replace(manifest.read_manifest(folder), role=PRIMARY))
 
 
-def _tell(witness: StorePath | None, folder: str, secret: bytes | str | None) -> None:
-    if witness is not None:
-        EventStore(folder, create=False, secret=secret, witness=witness).close()
+def _tell(order: Order) -> None:
+    if order.witness and not order.dry_run:
+        secret = order.secret.material if order.secret else None
+        EventStore(order.folder, create=False, secret=secret, witness=order.witness.path).close()

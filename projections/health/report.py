@@ -152,9 +152,14 @@ def _warnings(findings: Findings) -> list[str]:
     warnings = []
     if findings.lost:
         warnings.append(
-            f"A repair accepted the loss of {findings.lost:,} of the events. If one was a delete, a revert or a newer "
+            f"The loss of {findings.lost:,} of the events was accepted. If one was a delete, a revert or a newer "
             "value, an older value has come back."
         )
     if findings.holds_erased_bytes:
         warnings.append("A purge is unfinished, so the store's files may hold erased bytes. Run purge.")
+    if findings.pending:
+        warnings.append(f"Nothing accounts yet for {findings.pending:,} missing bodies. Run the backup again.")
+    warnings += [
+        f"A repair kept damaged files in {path}. They may hold what has been erased." for path in findings.kept
+    ]
     return warnings

@@ -63,8 +63,8 @@ def promote(path: str, as_json: bool, **flags: Any) -> None:
         return
     say(f"{path} {'would become' if done.dry_run else 'is now'} the live store.")
     print_repair(done)
-    if not given()["witness"]:
-        say("Without a witness, it cannot know what was written or erased after its last run. Repeat any such erasure.")
+    unknown = "that the witness was not told of" if given()["witness"] else "that was made after its last run"
+    say(f"Repeat any erasure {unknown}.")
 
 
 @click.command()

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from eventstore import Erasure, erase_before
+from eventstore.store import log_of
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import miss, open_store
 from eventstore.tools.cli.output import print_json, say
@@ -79,8 +80,13 @@ def purge(path: str, as_json: bool) -> None:
       eventstore purge agent.mem
     """
     with open_store(path, create=False) as store, options.progress_bar("Purging") as progress:
-        was_needed = store.purge(progress=progress)
-    print_json({"purged": was_needed}) if as_json else say("Purged." if was_needed else "There is nothing to purge.")
+        was_needed, kept = store.purge(progress=progress), log_of(store).backend.kept_by_repairs()
+    if as_json:
+        print_json({"purged": was_needed, "kept": kept})
+        return
+    say("Purged." if was_needed else "There is nothing to purge.")
+    for place in kept:
+        say(f"Erased data may still be in {place}, until repair --discard-damaged.")
 
 
 def _print_erasure(done: Erasure) -> None:

@@ -112,13 +112,13 @@ def repair(path: str, as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json(done)
     elif done.was_sound:
-        say(
-            "There is nothing to repair."
-            + (" No damaged files are kept." if flags["discard_damaged"] and not done.dry_run else "")
-        )
+        lost = f" Still lost: {count(done.still_lost, 'event')}, which a backup may have." if done.still_lost else ""
+        say(f"There is nothing to repair.{lost}")
     else:
         say("Would rebuild the store." if done.dry_run else f"Rebuilt the store, as event {done.seq} records.")
         print_repair(done)
+    for kept in () if as_json else done.discarded:
+        say(f"{'Would delete' if done.dry_run else 'Deleted'} {kept}.")
 
 
 def print_repair(done: Repair) -> None:
@@ -154,7 +154,7 @@ def _print_health(report: HealthReport) -> None:
 def _print_phases(report: HealthReport, *, only_failed: bool) -> None:
     for phase in report.phases:
         is_unasked = phase.verdict == "skipped" and str(phase.note).startswith("No ")
-        if only_failed and (phase.verdict == "passed" or is_unasked):
+        if only_failed and ((phase.verdict == "passed" and not (phase.name == "witness" and phase.note)) or is_unasked):
             continue
         summary = {"passed": _PHASES[phase.name], "skipped": phase.note, "failed": count(phase.fault_count, "fault")}
         say(f"{phase.verdict:<8} {phase.name:<11} {summary[phase.verdict]}")
@@ -169,8 +169,8 @@ def _print_verdict(report: HealthReport) -> None:
         say(f"Warning: {warning}")
     if report.faults:
         sound = count(report.total - report.broken, "event")
-        say(f"FAILED: the store is degraded. Found sound: {sound} of {report.total:,}.")
-        say("`repair --dry-run` says what can be saved.")
+        say(f"FAILED. Found sound: {sound} of {report.total:,}.")
+        say(_advice(report))
         return
     verified = count(report.total - report.broken, "event")
     say(f"{'OK' if report.ok else 'DEGRADED'}: {verified} verified. Head: {report.head.hash.hex()}")
@@ -186,6 +186,17 @@ def _print_verdict(report: HealthReport) -> None:
     misses = ([] if is_sealed else ["appends"]) + ([] if is_sealed or is_witnessed else ["rewrites with fresh hashes"])
     if misses := misses + ([] if is_witnessed else ["truncates or rolls back"]):
         say(f"It does not catch someone with write access who {', or '.join(misses)}.")
+
+
+def _advice(report: HealthReport) -> str:
+    failed = {phase.name: phase for phase in report.phases if phase.verdict == "failed"}
+    if failed.keys() == {"seals"} and failed["seals"].fault_count == report.total:
+        return "No event has this secret's seal. Is it the right one, and was the store sealed?"
+    if failed.keys() <= {"witness", "checkpoint"}:
+        return "The store agrees with itself, but not with what you gave. It is another one, older, or was rewritten."
+    if failed.keys() == {"traces"}:
+        return "No data is damaged. To be rid of a trace, erase its key, trace/NAME."
+    return "`repair --dry-run` says what can be saved. If this is a backup, make a new one."
 
 
 def _print_history(path: str, as_json: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from eventstore import Traces
+from eventstore import Memory, Step, Traces
 from eventstore.projections.traces import LOW_CONFIDENCE, STAGES
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import reading, write
@@ -72,5 +72,13 @@ def add_step(
       eventstore add-step agent.mem query-17 execute "Searched flights" --confidence 0.9
     """
     content, order = value_of(value, from_json), [each.strip() for each in stages.split(",")]
-    step = write(path, flags, lambda memory: Traces(memory, order).record(name, stage, content, **flags), create=True)
+
+    def record(memory: Memory) -> tuple[Step, bool]:
+        traces = Traces(memory, order)
+        step = traces.record(name, stage, content, **flags)
+        return step, step in traces.check(name).out_of_order
+
+    step, is_late = write(path, flags, record, create=True)
     print_json(step) if as_json else say(f"Added a step to {name} at seq {step.seq}.")
+    if is_late:
+        click.echo("It is out of order, which the store's health reports until the trace is erased.", err=True)

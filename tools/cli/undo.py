@@ -85,7 +85,9 @@ def revert(path: str, as_json: bool, **flags: Any) -> None:
         done = revert_writes(store, **flags)
     print_json(done) if as_json else _print_reversion(done)
     if not done.reverted:
-        raise click.ClickException("Nothing was reverted: no such write can be undone, or it is undone already.")
+        hint = " --actor says whose writes to undo, and --as-actor who reverts." if flags["written_by"] else ""
+        cause = "what matches cannot be undone" if done.not_undone else "no write matches, or it is undone already"
+        raise click.ClickException(f"Nothing was reverted: {cause}.{hint}")
 
 
 def _key_or_seq(view: MemoryView, subject: str) -> str | int:

@@ -16,7 +16,7 @@ from eventstore.log import Log
 from eventstore.points import Point
 from eventstore.projections.memory.traits import check_choice
 from eventstore.projections.memory.view import MemoryView, check_view, reading_of
-from eventstore.store import EventStore, log_of
+from eventstore.store import EventStore, check_outside, log_of
 from eventstore.tools.exporters.to_json import to_json
 from eventstore.tools.exporters.to_qgc import to_qgc
 from eventstore.tools.exporters.to_ring import to_ring
@@ -52,6 +52,10 @@ def export_file(
     if format is None and isinstance(source, MemoryView):
         format = _SUFFIXES.get(os.path.splitext(path)[1].lower())
     content, result = export_content(source, format, capacity, trace)
+    log = log_of(source) if isinstance(source, EventStore) else reading_of(source).log
+    target = check_outside(path, getattr(log.backend, "folder", None), "An export")
+    if log.witness and target == log.witness.path:
+        raise InvalidInputError(f"{os.fspath(path)} is the store's witness. Export to another file.")
     with refusals(f"write {os.fspath(path)}"):
         _replace(path, content)
     return result

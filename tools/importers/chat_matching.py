@@ -19,7 +19,7 @@ import msgspec
 from blake3 import blake3
 
 from eventstore.events import Event
-from eventstore.projections.memory.entries import MESSAGE, is_memory_event
+from eventstore.projections.memory.entries import MESSAGE, is_memory_event, is_retraction
 from eventstore.tools.importers.chat_shapes import ChatMessage
 from eventstore.values import canonical
 
@@ -78,12 +78,15 @@ class _StoredPieces:
         self._ending_with: dict[bytes, list[str]] = defaultdict(list)
         self._unclaimed: dict[str, int] = {}
         self._tries: dict[bytes, int] = {}
-        for name, piece in _read_pieces(events).items():
+        pieces, reverted = _read_pieces(events)
+        for name, piece in pieces.items():
+            if name in reverted:
+                continue
             self._unclaimed[name] = len(piece.digests)
             self._ending_with[piece.digests[-1]].append(name)
             for digest in wanted.intersection(piece.digests):
                 self._holding[digest].append(name)
-        self._in_use = set(self._unclaimed)
+        self._in_use = set(pieces)
 
     def equal_to(self, piece: Piece) -> Match | None:
         return self._claim(self._ending_with, piece.digests[-1])
@@ -118,9 +121,14 @@ class _StoredPieces:
         return None
 
 
-def _read_pieces(events: Iterable[Event]) -> dict[str, Piece]:
+def _read_pieces(events: Iterable[Event]) -> tuple[dict[str, Piece], set[str]]:
+    """Return the stored pieces, and the names of those that were reverted as a whole."""
     pieces: dict[str, Piece] = {}
+    names: dict[int, str] = {}
+    retractions = []
     for event in events:
+        if is_retraction(event):
+            retractions.append(event)
         key = _IMPORT_KEY.fullmatch(event.idempotency_key or "")
         if key and event.type == MESSAGE and is_memory_event(event):
             name, position, parent = key.groups()
@@ -131,4 +139,8 @@ def _read_pieces(events: Iterable[Event]) -> dict[str, Piece]:
             if len(pieces[name].digests) + 1 != int(position):  # Some were erased, so no file may go on from here.
                 pieces[name].digests.append(name.encode())
             pieces[name].add(item)
-    return pieces
+            names[event.seq] = name
+    gone: set[int] = set()
+    for retraction in reversed(retractions):
+        gone.update(() if retraction.seq in gone else retraction.data["retracts"])
+    return pieces, pieces.keys() - {name for seq, name in names.items() if seq not in gone}

@@ -12,9 +12,10 @@ from eventstore.findings import Findings
 from eventstore.log import Log
 from eventstore.projections.memory.writes import Writer
 from eventstore.seals import Secret
+from eventstore.tally import Expected
 from eventstore.tools.formats import ARCHIVE, archive
 from eventstore.usage import Progress
-from eventstore.verification import Expected, verify_rows
+from eventstore.verification import verify_rows
 
 
 class ArchiveSource:

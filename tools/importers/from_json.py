@@ -71,10 +71,11 @@ class JsonSource(WholeSource):
         positions: dict[int | None, int] = {}  # or to positions in this batch
         overtaken = 0
         for name, each in zip(names_for(_identities(self._listed)), self._listed, strict=True):
-            item, earlier = each.item, imported_as(reading, f"json:{name}")
+            item, (earlier, free) = each.item, imported_as(reading, f"json:{name}")
             has_key = isinstance(item, Item) and (is_home or not is_summary_key(item.key))
             key = item.key if isinstance(item, Item) else numbered_key(MESSAGE_PREFIX, item.seq or 0)
-            history = list(reading.history(key)) if has_key or (is_home and item.seq) else []
+            written = reading.history(key) if has_key or (is_home and item.seq) else ()
+            history = [entry for entry in written if not entry.reverted and entry.deleted_as != "reverted"]
             here = reading.get(key, include_expired=True) if history else None
             same = next((entry.seq for entry in history[::-1] if _is_same(entry, each)), 0) or earlier
             if same and (not has_key or (here and here.seq == same)):
@@ -87,7 +88,7 @@ class JsonSource(WholeSource):
                 sources = [seqs.get(old) or positions[old] - len(plan.items) for old in cited]
                 positions[item.seq] = len(plan.items)
                 write = _write(writer, each, rules, sources, renumber=not has_key)
-                plan.items.append(write.once(f"json:{name}:{reading.point.seq}" if earlier else f"json:{name}"))
+                plan.items.append(write.once(free))
         if overtaken:
             plan.notes.append(f"Left out {entries(overtaken)} that the namespace has changed or deleted since.")
 

@@ -57,4 +57,5 @@ def _origin(position: int, record: qgc.Record, text: str) -> dict[str, Any]:
 def _verdicts(report: QgcReport) -> str:
     phases = {"provenance": report.provenance_chain} | report.phases
     told = ", ".join(f"{name} {'passed' if passed else 'failed'}" for name, passed in phases.items())
-    return f"Phases: {told}. Health {report.health_score:g}: {report.broken} of {report.total} quarks are broken."
+    health = f"Health {report.health_score:g}: {report.broken} of {report.total}"
+    return f"Phases: {told}. {health} quarks have a wrong hash or a confidence below 0.3."

@@ -26,11 +26,12 @@ class TrmmSource(WholeSource):
         names = names_for((each.kind, next(said) if each.kind == "message" else each.content) for each in self._records)
         long_term = 0
         for name, record in zip(names, self._records, strict=True):
-            if imported_as(reading, f"trmm:{name}"):
+            earlier, free = imported_as(reading, f"trmm:{name}")
+            if earlier:
                 plan.already_present += 1
             else:
                 long_term += record.kind in LONG_TERM_KINDS
-                plan.items.append(self._write(writer, f"trmm/{name}", record).once(f"trmm:{name}"))
+                plan.items.append(self._write(writer, f"trmm/{name}", record).once(free))
         state = retention_of(reading)
         for window, number in (state.short, len(plan.items) - long_term), (state.long, long_term):
             if number and (surplus := len(held(reading, window.places.values())) + number - window.capacity) > 0:

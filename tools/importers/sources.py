@@ -10,10 +10,13 @@ import msgspec
 from blake3 import blake3
 
 from eventstore import lookups
+from eventstore.backends.base import Reader
+from eventstore.indexes import slot_of
 from eventstore.log import Log
 from eventstore.projections.memory import marks
 from eventstore.projections.memory.committing import decide, no_new
 from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.resolution import retracted
 from eventstore.projections.memory.writes import Write, Writer
 from eventstore.tools.formats.headers import has_header
 from eventstore.usage import Progress
@@ -77,6 +80,17 @@ def in_context(contents: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
     return pairwise(chain([None], contents))
 
 
-def imported_as(reading: Reading, idempotency_key: str) -> int:
-    """Return the seq under which an earlier import appended the item, or 0. So what was deleted stays deleted."""
-    return reading.log.read(lookups.seq_of_idempotency_key, reading.namespace, idempotency_key)
+def imported_as(reading: Reading, name: str) -> tuple[int, str]:
+    """Return the seq under which an earlier import appended the item, or 0, and an idempotency key that is free.
+
+    So what was deleted stays deleted. What was reverted counts as never written.
+    """
+
+    def look(reader: Reader) -> tuple[int, str]:
+        earlier, free = 0, name
+        while seq := lookups.seq_of_idempotency_key(reader, reading.namespace, free):
+            slot = slot_of(reading.namespace, str(lookups.event_at(reader, seq).key))
+            earlier, free = earlier if seq in retracted(reader, slot, reading.point.seq) else seq, f"{name}:{seq}"
+        return earlier, free
+
+    return reading.log.read(look)
