@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from eventstore import Beliefs, ConflictError, Continuity, InvalidInputError, Memory, NotFoundError
+from eventstore import Beliefs, ConflictError, Continuity, InvalidInputError, Memory, NotFoundError, revert
 from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
 from support import note
 
@@ -62,6 +62,7 @@ def act(rng, store, memory, clock):
         lambda: beliefs.confirm(any_key, [1]): 1,
         lambda: beliefs.refute(key, [1]): 1,
         lambda: beliefs.merge([key, other], rng.choice([key, "merged"]), value): 2,
+        lambda: revert(store, seqs=[rng.randint(0, store.head.seq)], run="undo"): 2,
         lambda: continuity.snapshot(energy=value): 3,
         lambda: continuity.handover(value): 1,
         lambda: clock.move(hours=rng.choice([1, 1, 2, 13])): 5,

@@ -20,15 +20,16 @@ from eventstore import (
 from eventstore.projections.audit import reverts
 from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_file
-from support import START, cli, cli_json, drop_caches, keys, note, seqs, values
+from support import cli, cli_json, drop_caches, keys, note, seqs, values
 
 
 def tree(node):
     return (node.event.seq, *map(tree, node.causes)) if node.causes else f"{node.event.seq}{'+' * node.has_more}"
 
 
-def state(view, **options):
-    return {entry.key: (entry.value, entry.kind, entry.grade, entry.expires_at) for entry in view.entries(**options)}
+def state(view, valid_at=None, but=""):
+    entries = (entry for entry in view.entries(valid_at=valid_at) if entry.stratum != but)
+    return {entry.key: (entry.value, entry.kind, entry.grade, entry.expires_at) for entry in entries}
 
 
 def test_three_bad_facts_among_a_hundred_are_traced_to_their_run_and_undone_alone(path):
@@ -78,13 +79,13 @@ def test_a_revert_retracts_a_version_wholly_and_leaves_the_past_as_it_was(store,
     clock.move(days=1)
     done = revert(store, seqs=list(bad), actor="auditor", reason="poison")
     restored = memory.get("home")
-    assert (restored.value, restored.sources, restored.valid_from, memory.long_term()) == (
+    assert (restored.value, restored.sources, restored.kind, memory.long_term()) == (
         "Paris",
         (1,),
-        START,
+        "anchor",
         [restored],
     )
-    assert [memory.get("home", valid_at=when) for when in ("2021-01-01", "2026-03-02")] == [None, restored]
+    assert [memory.get("home", valid_at=when) for when in ("2021-01-01", "2026-03-02")] == [None, good]
     assert (memory.at(3).get("home").value, done.changes[0].after) == ("Mars", good)
     assert [(entry.value, entry.reverted, entry.deleted_as) for entry in memory.history("home")] == [
         ("Paris", False, None),
@@ -92,6 +93,7 @@ def test_a_revert_retracts_a_version_wholly_and_leaves_the_past_as_it_was(store,
         (None, False, "reverted"),
         ("Paris", False, None),
     ]
+    assert not store.path or "it was reverted" in cli("departures", store.path, "-n", "users/alice").stdout
     assert ("Mars", "reverted") in [(gone.entry.value, gone.why) for gone in memory.departures("home")]
     with pytest.raises(ConflictError):
         memory.put("home", "x", expect=good.seq)
@@ -144,7 +146,19 @@ def test_deletes_completions_and_settings_are_undone_too(store, memory):
     with pytest.raises(NotAWriterError):
         revert(store, written_by="intruder")
     assert revert(store, written_by="intruder", actor="chief").reverted == [4, 5, 6]
-    assert (state(memory), memory.settings(), keys(memory.short_term())) == (before, memory.at(3).settings(), ["goal"])
+    assert (state(memory), memory.settings(), keys(memory.short_term())) == (
+        before,
+        memory.at(3).settings(),
+        [said.key, "goal"],
+    )
+
+
+def test_a_revert_leaves_an_anchor_that_is_still_to_come_its_place(store, memory, clock):
+    memory.put("k", "rule", kind="anchor", valid_from="2026-03-02")
+    for write in (lambda: memory.put("k", "oops"), lambda: memory.delete("k")):
+        revert(store, seqs=[write()])
+    clock.move(days=1)
+    assert memory.context().text == "[anchor] k: rule\n"
 
 
 def test_a_write_that_overtakes_a_revert_is_kept(store, memory, monkeypatch):
@@ -190,7 +204,7 @@ def test_reverting_to_a_point_gives_what_would_have_been_without_all_since(store
         revert(store, to=point)
         assert (state(memory), memory.settings()) == (state(then), then.settings())
         for when in ("2026-03-01T15:00", "2026-03-09"):
-            assert state(memory, valid_at=when) == state(then, valid_at=when)
+            assert state(memory, valid_at=when, but="working_task") == state(then, valid_at=when, but="working_task")
     seen = projections(memory)
     drop_caches(store)
     assert projections(memory) == seen

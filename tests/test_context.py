@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -137,6 +138,19 @@ def test_the_newest_message_is_cut_rather_than_left_out(memory):
         assert (context.messages[0], context.messages[2]["tool_call_id"]) == (question.message, "x")
         assert "(cut: entry 3 has " in context.messages[2]["content"]
     assert memory.context(5000).pieces[2].entry == result
+
+
+def test_a_call_that_is_cut_keeps_its_id_and_has_json_for_arguments(memory):
+    call = {"id": "i" * 120, "function": {"name": "write", "arguments": json.dumps({"text": "x" * 9000})}}
+    memory.add_message(None, role="assistant", tool_calls=[call])
+    memory.add_message("ok", role="tool", tool_call_id=call["id"])
+    asked, answered = memory.context(300).messages
+    [cut] = asked["tool_calls"]
+    assert (cut["id"], answered["tool_call_id"], list(json.loads(cut["function"]["arguments"]))) == (
+        call["id"],
+        call["id"],
+        ["cut"],
+    )
 
 
 def test_results_directly_follow_their_call(memory):

@@ -37,6 +37,7 @@ def test_whatever_left_a_view_has_a_departure_and_the_steps_are_the_comparisons(
     departures = memory.departures()
     for (start, before), (end, after) in pairwise(seen):
         between = memory.at(end).departures()
+        assert [entry for entry in after["entries"] if entry.kind == "anchor" and entry not in after["long_term"]] == []
         assert set(map(repr, between)) <= set(map(repr, departures))
         for view in ("entries", "short_term", "long_term"):
             for entry in before[view]:

@@ -16,6 +16,7 @@ from eventstore import (
     ReadOnlyError,
     check_health,
     health_history,
+    promote,
     record_health,
     records,
     repair,
@@ -51,6 +52,16 @@ def copy(path, tmp_path):
         store.append([note("y" * 9000, key="large")] * 10)
         store.backup(tmp_path / "copy.mem")
     return tmp_path / "copy.mem"
+
+
+def wipe_out(path, *doomed):
+    """Zero every copy of these records. A flipped bit would leave an erased one its use."""
+    with raw_rows(path) as rows:
+        found = [rows.get(record_key(seq)) for seq in doomed]
+    content = data_file(path).read_bytes()
+    for record in found:
+        content = content.replace(record, bytes(len(record)))
+    data_file(path).write_bytes(content)
 
 
 def drop_an_index_row(path):
@@ -218,12 +229,7 @@ def test_repair_never_brings_back_what_was_erased(path, copy, doomed):
     with EventStore(path) as store:
         store.erase("default", purge=False)
         store.append([note("after")])
-    content = data_file(path).read_bytes()
-    with raw_rows(path) as rows:
-        found = [rows.get(record_key(seq)) for seq in doomed]
-    for record in found:
-        content = content.replace(record, record[:5] + bytes(len(record) - 5))
-    data_file(path).write_bytes(content)
+    wipe_out(path, *doomed)
     drop_an_index_row(path)
     done = repair(path, copy, accept_loss=True)
     assert (done.lost, check_health(path).erased, check_health(path).faults) == (
@@ -304,6 +310,37 @@ def test_a_lost_event_is_not_restored_after_an_erasure_that_might_have_taken_it(
         assert "lost events held" in store.erase("default").out_of_reach[0]
     done = repair(path, copy)
     assert (done.restored, done.still_lost, files_holding(path, "x" * 50)) == ([], 1, [])
+    with EventStore(path) as store:
+        store.append([note()])
+        store.backup(shutil.copytree(copy, copy.with_name("followed")))
+    assert files_holding(copy.with_name("followed"), "x" * 50) == []
+    for doomed in (202, 204):  # the repair's event, and then the erasure's
+        destroy(path, doomed)
+        repair(path, copy, accept_loss=True, discard_damaged=True)
+        assert (files_holding(path, "x" * 50), check_health(path).faults) == ([], [])
+
+
+def test_a_record_that_names_a_lost_erasure_keeps_the_backups_bodies_out(path, copy):
+    with EventStore(path) as store:
+        store.erase("default", "large")
+        store.append([note()])
+    wipe_out(path, 195, 202)
+    done = repair(path, copy, accept_loss=True, discard_damaged=True)
+    assert (done.lost, files_holding(path, "y" * 50)) == ([(195, 195), (202, 202)], [])
+
+
+def test_an_event_that_a_promoted_backup_kept_is_not_lost_again_without_consent(path, copy):
+    destroy(path, 5)
+    repair(path, accept_loss=True)
+    with EventStore(path) as store:
+        store.backup(copy)
+    promote(copy)
+    with EventStore(copy) as store:
+        store.erase("default", "large")
+    drop_an_index_row(copy)
+    assert (repair(copy).lost, check_health(copy).lost) == ([], 0)
+    destroy(copy, 5)
+    assert repair(copy, dry_run=True).lost == [(5, 5)]
 
 
 def test_a_forged_erasure_or_append_is_not_sealed_by_a_repair(path, copy, tmp_path):

@@ -19,7 +19,7 @@ from contextlib import suppress
 from eventstore import records
 from eventstore.backends.base import LOG_ID_KEY, SCAN_BYTES, Row
 from eventstore.errors import IntegrityError
-from eventstore.events import Event, Head
+from eventstore.events import ERASED, Event, Head
 from eventstore.values import MAX_EVENT_BYTES
 
 _NODE = struct.Struct("=IHH")
@@ -38,6 +38,7 @@ class Salvage:
 
     def __init__(self, data_path: str) -> None:
         self.log_ids: set[str] = set()
+        self.erasures: set[int] = set()  # that its erased records name
         self._first = array("Q")  # by seq
         self._more: dict[int, list[int]] = {}
         self._descriptor = None
@@ -85,7 +86,9 @@ class Salvage:
         for found in _RECORD_NODE.finditer(chunk):
             node, seq = start + found.start() - 6, int.from_bytes(chunk[found.start() + 3 : found.start() + 11])
             is_plausible = node > 0 and found.start() < _CHUNK_BYTES and 0 < seq < self.size // 64 + _MOST_MISSING
-            if is_plausible and self._read_node(node, seq):
+            if is_plausible and (sound := self._read_node(node, seq)):
+                if sound[0].type == ERASED:
+                    self.erasures.add(sound[0].data["by"])
                 self._first.frombytes(bytes(8 * max(0, seq + 1 - len(self._first))))
                 if self._first[seq]:
                     self._more.setdefault(seq, []).append(node)

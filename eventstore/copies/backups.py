@@ -63,8 +63,8 @@ def back_up(log: Log, folder: str, progress: Progress | None) -> Backup:
             if not catch_up(log, _AsCopy(target), progress):
                 raise IntegrityError("The store's note of its last erasure is damaged. Repair the store.")
         has_erased = target.read(bookkeeping.holds_erased_bytes)
-        if was_resealed or _lacks_restored(target):
-            renew(target, progress, partial(_as_in, log))
+        if was_resealed or _differs_in_losses(log, target):
+            renew(target, progress, partial(_as_in, log, target))
         purged = purge(target, progress) or has_erased
         head = target.read(stated_head)
         for _ in streams.all_events(target, start.seq, head.seq):
@@ -125,22 +125,29 @@ def _was_resealed(log: Log, target: Log, folder: str) -> bool:
     return True
 
 
-def _lacks_restored(target: Log) -> bool:
-    """Say whether the backup holds an event as lost that a later repair has found again."""
+def _differs_in_losses(log: Log, target: Log) -> bool:
+    """Say whether the backup lacks an event that a repair found again, or holds one that it must let go."""
     accounts = streams.in_namespace(target, BOOKKEEPING_NAMESPACE, 0, target.seq(None), below=False)
-    repairs = (event for event in accounts if event.type == bookkeeping.REPAIR)
-    restored = (
-        (target.read(lookups.event_at, seq), event) for event in repairs for seq in seqs_in(event.data["restored"])
+    once_lost = (seq for event in accounts if event.type == bookkeeping.REPAIR for seq in seqs_in(event.data["lost"]))
+    return any(
+        own.type != _as_in(log, target, (own, _record(target, own.seq)))[0].type
+        for own in (target.read(lookups.event_at, seq) for seq in once_lost)
     )
-    return any(found.type == LOST and found.data["by"] < repair.seq for found, repair in restored)
 
 
-def _as_in(log: Log, own: Stored) -> Stored:
-    """Give a backup's record the store's seal. It keeps its own body, which the store may have lost."""
+def _as_in(log: Log, target: Log, own: Stored) -> Stored:
+    """Give a backup's record the store's seal.
+
+    It keeps a body that the store has lost until an erasure, since nothing can tell whether that would have taken it.
+    """
     event, record = own
     theirs = _record(log, event.seq)
     found = records.decode_record(event.seq, theirs)
-    return (found, theirs) if event.type == LOST else (event, records.with_seal(record, records.seal_of(theirs)))
+    if event.type == LOST or (
+        found.type == LOST and not event.is_placeholder and found.data["by"] < target.last_erasure()
+    ):
+        return found, theirs
+    return event, records.with_seal(record, records.seal_of(theirs))
 
 
 def _record(log: Log, seq: int) -> bytes:

@@ -7,7 +7,6 @@ it erased, so none of those comes back from a backup or a free page.
 
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import count
 
 from eventstore import bookkeeping, records
 from eventstore.backends.base import BACKUP
@@ -16,7 +15,8 @@ from eventstore.copies.copying import Stored
 from eventstore.errors import ConflictError
 from eventstore.events import ERASED, LOST, Event, Head
 from eventstore.seals import Secret
-from eventstore.spans import Span, seqs_in, spans_of
+from eventstore.spans import Span, covers, seqs_in, spans_of
+from eventstore.witness import Testimony
 
 GONE = bytes(32)  # stands for the hash of a lost event, if nothing says what it was
 
@@ -34,31 +34,33 @@ class Recovery:
         wreck: Wreck,
         backup: Wreck | None,
         secret: Secret | None,
-        witnessed: Head | None,
+        witnessed: Testimony | None,
         erased_since: Sequence[Span],
         at_least: int,
     ) -> None:
         self._wreck, self._backup, self._secret = wreck, backup, secret
-        self._vouched = [head for head in (witnessed, self._last_of(backup) if backup else None) if head and head.seq]
-        self._is_end_known = wreck.role != BACKUP and (wreck.head is not None or witnessed is not None)
-        self._later_erasures: list[int] = []
-        self._closed: set[int] = set()  # the lost that an erasure since might have taken
+        heads = witnessed.head if witnessed else None, self._last_of(backup) if backup else None
+        self._vouched = [head for head in heads if head and head.seq]
         self._noted = self._last_of(wreck)
         self.end = max(at_least, *(head.seq for head in (self._noted, *self._vouched)))
+        self._is_end_known = wreck.role != BACKUP and (wreck.head is not None or witnessed is not None)
+        self._witnessed_erasure = witnessed.last_erasure if witnessed else 0
+        self._last_erasure = max(
+            self._witnessed_erasure, 0, *(seq for seq in wreck.salvage.erasures if seq <= self.end)
+        )
+        self._has_lost_an_erasure = False
         self._choices = bytearray(self.end + 1)
         self._erased_by, self._lost_by = (array("Q", bytes(8 * (self.end + 1))) for _ in range(2))
         self._hashes: dict[int, bytes] = {}  # of the lost, where it is known
+        self._newly_lost: list[int] = []
+        self._doubtful: list[int] = []
         for seq in seqs_in((first, min(last, self.end)) for first, last in erased_since):
             self._erased_by[seq] = _UNRECORDED
-        self._doubtful: list[int] = []
         self.restored = spans_of(reversed(list(self._choose_all())))
+        self.lost, self.doubtful = spans_of(reversed(self._newly_lost)), spans_of(reversed(self._doubtful))
         seqs = range(1, self.end + 1)
-        self.lost = spans_of(
-            seq for seq in seqs if self._choices[seq] == _LOST and self._lost_by[seq] in (0, _UNRECORDED)
-        )
         self.erased = spans_of(s for s in seqs if self._choices[s] != _LOST and self._erased_by[s] == _UNRECORDED)
-        self.doubtful = spans_of(reversed(self._doubtful))
-        self.has_lost_a_hash = any(seq not in self._hashes for seq in seqs_in(self.lost))
+        self.has_lost_a_hash = any(seq not in self._hashes for seq in self._newly_lost)
 
     def stored(self, repair_seq: int, now_us: int) -> Iterator[Stored]:
         """Yield the whole log. A lost event takes the time of the one before it."""
@@ -66,7 +68,7 @@ class Recovery:
         last_hash, time_us = records.EMPTY.hash, first.time_us if first else now_us
         for seq in range(1, self.end + 1):
             if self._choices[seq] == _LOST:
-                by = repair_seq if self._lost_by[seq] in (0, _UNRECORDED) else self._lost_by[seq]
+                by = repair_seq if covers(self.lost, seq) else self._lost_by[seq]
                 record = records.lost_record(seq, time_us, last_hash, self._hashes.get(seq, GONE), by)
                 event = records.decode_record(seq, record)
             else:
@@ -82,20 +84,37 @@ class Recovery:
         for seq in range(self.end, 0, -1):
             ours, everyone = self._candidates(seq)
             wanted, is_vouched = self._wanted(seq, linked, everyone)
+            usable = everyone[:ours] if self._may_have_been_erased(seq, everyone[:ours]) else everyone
             fitting = [
                 (position, event)
-                for position, (event, record) in enumerate(everyone)
+                for position, (event, record) in enumerate(usable)
                 if wanted in (None, event.hash) and (is_vouched or self._is_sealed(record)) and self._is_whole(event)
             ]
-            if len({event.hash for _, event in fitting}) != 1 or seq in self._closed:
-                self._choices[seq], linked = _LOST, None
-                self._hashes.update({seq: wanted} if wanted else {})
+            if len({event.hash for _, event in fitting}) != 1:
+                self._lose(seq, wanted, everyone[:ours])
+                linked = None
                 continue
             position, event = min(fitting, key=lambda each: (not self._is_erased_for_good(each[1]), each[0]))
             self._choices[seq], linked = position, event.prev_hash
             self._take_note(event)
             if position >= ours:
                 yield seq
+
+    def _lose(self, seq: int, known_hash: bytes | None, ours: list[Stored]) -> None:
+        """A loss counts as accepted only if both the store's own record and a repair say so."""
+        self._choices[seq] = _LOST
+        self._hashes.update({seq: known_hash} if known_hash else {})
+        self._has_lost_an_erasure |= seq > self._witnessed_erasure and seq in self._wreck.salvage.erasures
+        if not any(event.type == LOST and event.data["by"] == self._lost_by[seq] for event, _ in ours):
+            self._newly_lost.append(seq)
+
+    def _may_have_been_erased(self, seq: int, ours: list[Stored]) -> bool:
+        """Then the backup's body must not come back: if an erasure is lost, or one ran while this event was."""
+        if self._erased_by[seq]:
+            return False  # That is known, and the backup only lends its commitment.
+        marked = (event.data["by"] for event, _ in ours if event.type == LOST)
+        lost_at = max(marked, default=0) or self._lost_by[seq]
+        return self._has_lost_an_erasure or 0 < lost_at < self._last_erasure
 
     def _wanted(self, seq: int, linked: bytes | None, found: list[Stored]) -> tuple[bytes | None, bool]:
         """Return the hash that the event must have, if anything says, and whether a sound successor says so."""
@@ -129,20 +148,14 @@ class Recovery:
             self._erased_by[event.seq] = _UNRECORDED
             self._doubtful.append(event.seq)
         elif bookkeeping.is_account(event, bookkeeping.ERASURE):
-            self._later_erasures.append(event.seq)
+            self._last_erasure = max(self._last_erasure, event.seq)
             for seq in seqs_in(event.data["erased"]):
                 if self._erased_by[seq] in (0, _UNRECORDED):
                     self._erased_by[seq] = event.seq
         elif bookkeeping.is_account(event, bookkeeping.REPAIR):
-            for own in () if event.ends_batch else count(event.seq + 1):  # The erasures in its batch are old ones.
-                if self._later_erasures[-1:] != [own]:
-                    break
-                self._later_erasures.pop()
-            for seq in seqs_in(event.data["restored"]):  # That undoes the consent to an earlier loss.
-                self._lost_by[seq] = self._lost_by[seq] or _UNRECORDED
-            for seq in (seq for seq in seqs_in(event.data["lost"]) if not self._lost_by[seq]):
-                self._lost_by[seq] = event.seq
-                self._closed.update([seq] if self._later_erasures else ())
+            for field, note in ("restored", _UNRECORDED), ("lost", event.seq):  # The latest word on an event counts.
+                for seq in seqs_in(event.data[field]):
+                    self._lost_by[seq] = self._lost_by[seq] or note
 
     def _candidates(self, seq: int) -> tuple[int, list[Stored]]:
         ours = self._wreck.salvage.candidates(seq)[: _LOST // 2]

@@ -91,11 +91,13 @@ def _mend(order: Order) -> Repair:
         _check(order, wreck, backup)
         witness = order.witness if order.witness and order.witness.exists() else None
         seen = witness.read() if witness else None
-        if seen and seen.log_id != wreck.log_id and not wreck.has_had_id(seen.log_id):
+        if (
+            seen
+            and seen.log_id != wreck.log_id
+            and not any(each.has_had_id(seen.log_id) for each in (wreck, backup) if each)
+        ):
             raise ConflictError("The witness belongs to another log.")
-        recovery = Recovery(
-            wreck, backup, order.secret, seen.head if seen else None, witness.erased() if witness else [], order.total
-        )
+        recovery = Recovery(wreck, backup, order.secret, seen, witness.erased() if witness else [], order.total)
         outcome = Repair(
             None, False, order.dry_run, recovery.restored, recovery.lost, recovery.erased, recovery.has_lost_a_hash
         )

@@ -1,7 +1,7 @@
 """Undoing writes by appending: a retraction takes versions out of a key's history as if they had never been written.
 
-Where an earlier version so counts again, a copy of it follows. That gives the key a new seq, so that `expect` notices,
-and puts it back into its window.
+Where an earlier version so counts again, a copy of it follows. That gives the key a new seq, so that `expect` notices.
+The copy is valid from its own time, so it changes no answer about the past.
 """
 
 import uuid
@@ -169,7 +169,7 @@ class _Plan:
             self.reversion.changes.append(Change(reading.namespace, key, before, after))
         if not (is_changed and after and after.message is None):
             return False
-        self.writes.append(writer.explained(None, [-1] if seqs else sorted(completions)).copy(after, after.valid_from))
+        self.writes.append(writer.explained(None, [-1] if seqs else sorted(completions)).copy(after, None))
         return True
 
 

@@ -48,8 +48,11 @@ def _from_windows(reading: Reading, key: str | None, first_seq: int) -> Iterator
     for event in streams.in_namespace(log, namespace, first_seq - 1, reading.point.seq, below=False):
         state.apply(log, event)
         for gone, window, why in left:
-            if key in (None, gone) and (entry := reading.at(Point(event.seq - 1, event.time_us)).get(gone)):
-                yield Departure(entry, window, why, event.time, event.seq)
+            if key not in (None, gone):
+                continue
+            before, after = (reading.at(Point(seq, event.time_us)).get(gone) for seq in (event.seq - 1, event.seq))
+            if before and (why != "moved" or (after and after.seq == before.seq)):
+                yield Departure(before, window, why, event.time, event.seq)
         left.clear()
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.exchanges import is_turn
-from eventstore.projections.memory.texts import TokenCounter, is_media, is_nameless, speaker_of, text_of
+from eventstore.projections.memory.texts import TokenCounter, as_text, is_media, is_nameless, speaker_of, text_of
 from eventstore.projections.memory.traits import (
     ANCHOR,
     CONTEXT,
@@ -24,7 +24,8 @@ MESSAGE = "message"
 SECTIONS = (ANCHOR, IDENTITY, PREFERENCE, WORKING_TASK, LEARNING, NAVIGATION, CONTEXT, SUMMARY, MESSAGE)
 
 _SHARERS = (MESSAGE, CONTEXT, SUMMARY, LEARNING, NAVIGATION)
-_SHORTEST_CUT = 100  # in characters, and so longer than the id of a tool call
+_SHORTEST_CUT = 100  # in characters
+_NEVER_CUT = frozenset({"id", "tool_call_id", "tool_use_id", "call_id", "name", "type", "role"})
 
 
 class Piece(msgspec.Struct, frozen=True):
@@ -131,8 +132,15 @@ def _shortened(value: Any, characters: int, seq: int) -> Any:
     if type(value) is str and len(value) > characters:
         return f"{value[:characters]}... (cut: entry {seq} has {len(value) - characters:,} more characters)"
     if type(value) is dict and not is_media(value):
-        return {name: _shortened(item, characters, seq) for name, item in value.items()}
+        return {name: _shortened_field(name, item, characters, seq) for name, item in value.items()}
     return [_shortened(item, characters, seq) for item in value] if type(value) is list else value
+
+
+def _shortened_field(name: str, value: Any, characters: int, seq: int) -> Any:
+    """A call's arguments are JSON in a string, and must stay so."""
+    if name == "arguments" and type(value) is str and len(value) > characters:
+        return as_text({"cut": _shortened(value, characters, seq)})
+    return value if name in _NEVER_CUT else _shortened(value, characters, seq)
 
 
 def _cost(offer: _Offer) -> int:

@@ -61,6 +61,21 @@ def has_value_to_come(reader: Reader, slot: bytes, point: Point) -> bool:
     return newest > 0 and not versions.last_delete(newest, point.seq)
 
 
+def still_to_count(reader: Reader, slot: bytes, point: Point) -> list[Event]:
+    """Return, oldest first, the versions that count at the point or will at some later time."""
+    versions, found = _Versions(reader, slot, point, ()), {}
+    coming = takewhile(lambda version: version[0] > point.time_us, indexes.dated(reader, slot, LATEST_US))
+    times = [point.time_us, *(valid_from for valid_from, _ in coming)]
+    seen = set(times)
+    while times:
+        if event := versions.resolve(times.pop(), point.seq):
+            found[event.seq] = event
+            if "valid_until" in event.data and (until_us := to_us(event.data["valid_until"])) not in seen:
+                seen.add(until_us)
+                times.append(until_us)
+    return [found[seq] for seq in sorted(found)]
+
+
 def retracted(reader: Reader, slot: bytes, until: int, also: Collection[int] = ()) -> set[int]:
     """Return the seqs that are retracted. A retraction that is among them has no effect."""
     gone = set(also)

@@ -12,7 +12,9 @@ import msgspec
 from eventstore import lookups
 from eventstore.drafts import numbered_key
 from eventstore.events import Event
+from eventstore.indexes import slot_of
 from eventstore.log import Log
+from eventstore.points import Point
 from eventstore.projections.memory import marks
 from eventstore.projections.memory.entries import (
     DELETE,
@@ -27,6 +29,7 @@ from eventstore.projections.memory.entries import (
 )
 from eventstore.projections.memory.periods import Period
 from eventstore.projections.memory.reading import can_expire
+from eventstore.projections.memory.resolution import still_to_count
 from eventstore.projections.memory.settings import DEFAULTS, Settings, settings_of
 from eventstore.projections.memory.traits import SUMMARY, WORKING_TASK
 from eventstore.projections.memory.windows import NEVER_US, Place, Window
@@ -35,7 +38,8 @@ from eventstore.times import to_us
 
 SHORT_TERM, LONG_TERM = "short_term", "long_term"
 
-# Hears of each entry that leaves a window though it is still live: its key, the window's name, and why.
+# Hears of each entry that leaves a window: its key, the window's name, and why. One that has "moved" only lost a place
+# which it shared with another version, and mostly left the memory with that.
 Listener = Callable[[str, str, str], None]
 
 _KNOWN = TYPES | marks.MARKS | {RETRACTION, TRACE}
@@ -72,8 +76,8 @@ class Retention:
         if kind in TYPES:
             beside.period.add(event)
             self._forget(event.key or "") if kind == DELETE else self._write(entry_of(event))
-        elif kind == RETRACTION and event.data["ends"]:
-            self._forget(event.key or "")
+        elif kind == RETRACTION and (event.data["ends"] or event.key not in self.places):
+            self._place_anew(log, event)
         elif kind == marks.TOUCH:
             self._touch(log, event.data["seq"], event.time_us)
         elif kind == marks.RECEIPT:
@@ -84,7 +88,7 @@ class Retention:
         elif kind == marks.COMPLETION:
             beside.lapsed.clear()
             for place in [place for place in self.short.places.values() if place.stratum == WORKING_TASK]:
-                self._remove(place)
+                self._remove(place, "moved")
         elif kind == marks.SETTINGS:
             self._configure(settings_of(event), event.time_us)
         elif kind == marks.HANDOVER:
@@ -109,9 +113,17 @@ class Retention:
                     other.starts_us = place.starts_us
                     self._window_of(other).extend(other, place.ends_us)
                     return
-            self._remove(other)
+            self._remove(other, "moved" if other.is_long_term != place.is_long_term else None)
         if place.ends_us > now_us:
             self._admit(place, now_us)
+
+    def _place_anew(self, log: Log, retraction: Event) -> None:
+        """Place a key by the versions that a revert has left it, among them any that are still to come."""
+        key, point = str(retraction.key), Point(retraction.seq, retraction.time_us)
+        self._forget(key)
+        for event in log.read(still_to_count, slot_of(retraction.namespace, key), point):
+            entry = entry_of(event)
+            self._write(msgspec.structs.replace(entry, stated_from=entry.valid_from, time_us=point.time_us))
 
     def _forget(self, key: str, why: str | None = None) -> None:
         self.beside.unsummarised.pop(key, None)
@@ -150,7 +162,7 @@ class Retention:
 
     def _make_room(self, window: Window, newcomer: Place | None, now_us: int) -> None:
         for place in window.ended(now_us):
-            self._remove(place)
+            self._remove(place, "moved")
             if place.stratum == WORKING_TASK:
                 _keep(self.beside.lapsed, place.key)
         for place in window.surplus(newcomer):

@@ -64,6 +64,8 @@ def erase(
         with options.progress_bar("Purging") as progress:
             done = work(purge=not no_purge, dry_run=dry_run, progress=progress, **who)
     if not done.events and before is None:
+        if any("lost events" in place for place in done.out_of_reach):
+            click.echo("Some events are lost. If a repair restores them, erase again.", err=True)
         raise miss(key, str(namespace))
     print_json(done) if as_json else _print_erasure(done)
 

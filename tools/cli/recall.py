@@ -25,6 +25,8 @@ _WHY = {
     "evicted": "the window was full, and it ranked lowest",
     "summarised": "it had faded, and a summary stands for it",
     "promoted": "it kept being used, and moved to long-term memory",
+    "moved": "its key's place went with a version for another time",
+    "reverted": "it was reverted",
     "replaced": "another version took over",
     "deleted": "it was deleted",
     "refuted": "it was refuted",
