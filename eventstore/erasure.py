@@ -14,11 +14,11 @@ from eventstore.batches import append_within
 from eventstore.bookkeeping import Asker
 from eventstore.copies.renewal import purge
 from eventstore.errors import IntegrityError, StorageError
-from eventstore.events import BOOKKEEPING, BOOKKEEPING_NAMESPACE, LOST, Event
+from eventstore.events import BOOKKEEPING, LOST, Event
 from eventstore.log import Log
 from eventstore.names import RESERVED_KEY_PREFIX
 from eventstore.queries import Query
-from eventstore.spans import Span, seqs_in, show_spans, spans_of
+from eventstore.spans import Span, show_spans, spans_of
 from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
@@ -153,8 +153,7 @@ def erase(
 def _out_of_reach(log: Log, derived: list[Span]) -> Iterator[str]:
     if derived:
         yield f"Events that came from these, and stay until their keys are erased: {show_spans(derived)}."
-    accounts = streams.in_namespace(log, BOOKKEEPING_NAMESPACE, 0, log.seq(None), below=False)
-    once_lost = {seq for event in accounts if event.type == bookkeeping.REPAIR for seq in seqs_in(event.data["lost"])}
+    once_lost = set(streams.once_lost(log, log.seq(None)))
     if lost := spans_of(seq for seq in sorted(once_lost) if log.read(lookups.event_at, seq).type == LOST):
         yield f"Whatever the lost events held, in the backups that still have them: {show_spans(lost)}."
     for path in log.backend.kept_by_repairs():

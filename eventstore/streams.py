@@ -13,10 +13,11 @@ from blake3 import blake3
 
 from eventstore import indexes, lookups, records
 from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Reader, Row, Source, walk
-from eventstore.bookkeeping import Accounts
+from eventstore.bookkeeping import REPAIR, Accounts, is_account
 from eventstore.errors import IntegrityError
-from eventstore.events import Event
+from eventstore.events import BOOKKEEPING_NAMESPACE, Event
 from eventstore.names import is_under
+from eventstore.spans import seqs_in
 
 _Run = tuple[int, int]  # its first and last seq
 
@@ -51,6 +52,17 @@ def of_key(
         if event.key != key or event.namespace != namespace:
             raise lookups.misfiled(event.seq)
         yield event
+
+
+def accounts_of(source: Source, event_type: str, after: int, until: int) -> Iterator[Event]:
+    """Yield the log's own events of one type: its erasures, or its repairs."""
+    events = in_namespace(source, BOOKKEEPING_NAMESPACE, after, until, below=False) if until > after else ()
+    return (event for event in events if is_account(event, event_type))
+
+
+def once_lost(source: Source, until: int) -> Iterator[int]:
+    """Yield the seqs that a repair gave up, maybe twice. A later repair may have found them again."""
+    return (seq for event in accounts_of(source, REPAIR, 0, until) for seq in seqs_in(event.data["lost"]))
 
 
 def namespaces(source: Source, until: int) -> Iterator[str]:

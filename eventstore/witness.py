@@ -24,7 +24,7 @@ from eventstore.backends.base import LOG_ID_KEY, Reader, Source, Within
 from eventstore.backends.files import FILE_MODE, refusals, sync_folder
 from eventstore.backends.headfile import HEAD_BYTES, decode_head, encode_head, stated_head
 from eventstore.errors import IntegrityError
-from eventstore.events import BOOKKEEPING_NAMESPACE, Event, Head
+from eventstore.events import Head
 from eventstore.spans import Span
 
 _ERASURES = struct.Struct(">QQ8s")
@@ -111,7 +111,8 @@ class Witness:
             self.check(reader, seen)
         lookups.last_event(reader)  # Vouch only for an event that is sound.
         now = Testimony((reader.get(LOG_ID_KEY) or b"").hex(), stated_head(reader), bookkeeping.last_erasure(reader))
-        accounts = _accounts(reader, bookkeeping.ERASURE, seen.last_erasure if seen else 0, now.last_erasure)
+        after = seen.last_erasure if seen else 0
+        accounts = streams.accounts_of(Within(reader), bookkeeping.ERASURE, after, now.last_erasure)
         return now, [span for event in accounts for span in event.data["erased"]]
 
     def _decode(self, content: bytes) -> Testimony:
@@ -135,15 +136,8 @@ def is_same_log(reader: Reader, log_id: str) -> bool:
     """A log that lost a hash has taken a new id, and the repair names the old one."""
     if reader.get(LOG_ID_KEY) == bytes.fromhex(log_id):
         return True
-    repairs = _accounts(reader, bookkeeping.REPAIR, 0, lookups.last_seq(reader))
+    repairs = streams.accounts_of(Within(reader), bookkeeping.REPAIR, 0, lookups.last_seq(reader))
     return any(event.data.get("former_log_id") == log_id for event in repairs)
-
-
-def _accounts(reader: Reader, event_type: str, after: int, until: int) -> Iterator[Event]:
-    events = (
-        streams.in_namespace(Within(reader), BOOKKEEPING_NAMESPACE, after, until, below=False) if until > after else ()
-    )
-    return (event for event in events if bookkeeping.is_account(event, event_type))
 
 
 def _packed(spans: list[Span]) -> bytes:

@@ -16,10 +16,10 @@ from eventstore.batches import append_within
 from eventstore.copies.copying import Stored, catch_up, stored, write_all
 from eventstore.copies.renewal import purge, renew
 from eventstore.errors import ConflictError, IntegrityError
-from eventstore.events import BOOKKEEPING_NAMESPACE, ERASED, LOST, Head
+from eventstore.events import ERASED, LOST, Head
 from eventstore.log import Log
 from eventstore.seals import SealingWriter
-from eventstore.spans import Span, add_to, seqs_in
+from eventstore.spans import Span, add_to
 from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
@@ -127,8 +127,7 @@ def _was_resealed(log: Log, target: Log, folder: str) -> bool:
 
 def _differs_in_losses(log: Log, target: Log) -> bool:
     """Say whether the backup lacks an event that a repair found again, or holds one that it must let go."""
-    accounts = streams.in_namespace(target, BOOKKEEPING_NAMESPACE, 0, target.seq(None), below=False)
-    once_lost = (seq for event in accounts if event.type == bookkeeping.REPAIR for seq in seqs_in(event.data["lost"]))
+    once_lost = streams.once_lost(target, target.seq(None))
     return any(
         own.type != _as_in(log, target, (own, _record(target, own.seq)))[0].type
         for own in (target.read(lookups.event_at, seq) for seq in once_lost)

@@ -89,7 +89,7 @@ def _mend(order: Order) -> Repair:
         wreck = stack.enter_context(closing(Wreck(order.folder)))
         backup = stack.enter_context(closing(Wreck(order.backup))) if order.backup else None
         _check(order, wreck, backup)
-        witness = order.witness if order.witness and order.witness.exists() else None
+        witness = order.witness
         seen = witness.read() if witness else None
         if (
             seen
@@ -98,11 +98,11 @@ def _mend(order: Order) -> Repair:
         ):
             raise ConflictError("The witness belongs to another log.")
         recovery = Recovery(wreck, backup, order.secret, seen, witness.erased() if witness else [], order.total)
+        if not (order.findings or order.promoting or recovery.restored):
+            return Repair(was_sound=True, dry_run=order.dry_run)
         outcome = Repair(
             None, False, order.dry_run, recovery.restored, recovery.lost, recovery.erased, recovery.has_lost_a_hash
         )
-        if not (order.findings or order.promoting or recovery.restored):
-            return Repair(was_sound=True, dry_run=order.dry_run)
         if order.dry_run:
             return outcome
         if recovery.lost and not order.accept_loss:
@@ -126,10 +126,11 @@ def _check(order: Order, wreck: Wreck, backup: Wreck | None) -> None:
         raise ReadOnlyError(f"{order.folder} is a {wreck.role}, and takes no repair. Make a new one, or promote it.")
     if backup and backup.log_id != wreck.log_id:
         raise ConflictError(f"{order.backup} holds another log, or is from before this one took a new id.")
-    seals = [*_some_seals(wreck), *(_some_seals(backup) if backup else ())]
+    own = list(_some_seals(wreck))
+    seals = [*own, *(_some_seals(backup) if backup else ())]
     if order.secret is None and any(len(seal) == records.SEAL_BYTES for seal in seals):
         raise ReadOnlyError("The store is sealed, and can only be repaired with its secret.")
-    deciding = [seal for seal in _some_seals(wreck) if len(seal) == records.SEAL_BYTES] or seals
+    deciding = [seal for seal in own if len(seal) == records.SEAL_BYTES] or seals
     if order.secret and deciding and not any(seal.startswith(order.secret.key_id) for seal in deciding):
         raise IntegrityError(
             "The store's records are not sealed with this secret: give its present one. Nothing was changed."

@@ -6,7 +6,7 @@ from contextlib import suppress
 from eventstore import indexes, lookups
 from eventstore.backends.base import Reader
 from eventstore.batches import key_taken
-from eventstore.errors import ConflictError, EventStoreError, NotAWriterError, ReadOnlyError
+from eventstore.errors import ConflictError, EventStoreError, NotAWriterError
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.names import check_name
@@ -55,8 +55,7 @@ def decide(
     A retry would plan something else, having its own first attempt to read. So the idempotency key is looked up
     first, and `is_repeat` says whether the events that it names are this command's.
     """
-    if log.readonly:
-        raise ReadOnlyError("The store was opened with readonly=True.")
+    log.require_writable()
     attempts_left = _MOST_ATTEMPTS
     while True:
         if earlier := _appended_under(log, writer.namespace, idempotency_key):

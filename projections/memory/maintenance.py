@@ -15,7 +15,6 @@ from eventstore.projections.memory.entries import PUT, SUMMARY_PREFIX, Entry, en
 from eventstore.projections.memory.exchanges import exchanges, is_tool_message
 from eventstore.projections.memory.holdings import held, retention_of
 from eventstore.projections.memory.reading import Reading, can_expire
-from eventstore.projections.memory.summaries import summarise
 from eventstore.projections.memory.traits import SUMMARY, Traits
 from eventstore.projections.memory.windows import decayed
 from eventstore.projections.memory.writes import Write, Writer
@@ -39,6 +38,8 @@ class Planner:
         if summariser is not None and not callable(summariser):
             raise InvalidInputError(f"The summariser must be a function of a list of entries, not {summariser!r:.40}.")
         self._writer = writer
+        from eventstore.projections.memory.summaries import summarise  # Its patterns are slow to compile.
+
         self._summariser = summariser or summarise
         self._texts: dict[tuple[int, ...], str] = {}
 
