@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from eventstore import Beliefs, ConflictError, Continuity, InvalidInputError, Memory, NotFoundError
+from eventstore.log import Log
 from support import START, keys, values
 
 
@@ -254,3 +255,19 @@ def test_a_command_that_reads_first_can_be_retried_under_its_idempotency_key(sto
         with pytest.raises(ConflictError, match=f"idempotency key '{key}'"):
             command(memory, argument, idempotency_key=key)
     assert store.head == head
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "complete_task"])  # That one reads nothing.
+def test_a_retry_is_a_repeat_if_its_first_attempt_lands_just_before_it_reads(store, memory, monkeypatch, name):
+    memory.put("a", "A")
+    memory.put("b", "B")
+    memory.add_message("hi")
+    command, first_attempt = COMMANDS[name], []
+
+    def point_after_the_first_attempt(log, at):
+        monkeypatch.undo()
+        first_attempt.extend([command(memory, 0, idempotency_key="once"), store.head])
+        return log.point(at)
+
+    monkeypatch.setattr(Log, "point", point_after_the_first_attempt)
+    assert [command(memory, 0, idempotency_key="once"), store.head] == first_attempt

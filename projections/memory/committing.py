@@ -53,18 +53,19 @@ def decide(
     """Run a command that reads and then writes, planning it anew if another writer overtakes it.
 
     A retry would plan something else, having its own first attempt to read. So the idempotency key is looked up
-    first, and `is_repeat` says whether the events that it names are this command's.
+    first, and `is_repeat` says whether the events that it names are this command's. The point is pinned before
+    that, so no plan reads an attempt that the lookup missed.
     """
     log.require_writable()
     attempts_left = _MOST_ATTEMPTS
     while True:
+        reading = Reading(log, writer.namespace, log.point(None))
         if earlier := _appended_under(log, writer.namespace, idempotency_key):
             first = earlier[0]
             is_same_writer = (first.actor, first.run, first.reason) == (writer.actor, writer.run, writer.reason)
             if is_same_writer and is_repeat(earlier):
                 return earlier
             raise key_taken(writer.namespace, str(idempotency_key), first.seq)
-        reading = Reading(log, writer.namespace, log.point(None))
         log.read(require_writer, writer, reading.point.seq)  # A plan may call a model: refuse before that.
         try:
             writes = plan(reading)
