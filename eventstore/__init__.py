@@ -10,6 +10,7 @@ from eventstore.errors import (
     IntegrityError,
     InvalidInputError,
     LockTimeoutError,
+    MissingExtraError,
     NewerFormatError,
     NotAStoreError,
     NotAWriterError,
@@ -31,6 +32,7 @@ from eventstore.projections.memory.packing import Piece
 from eventstore.projections.memory.settings import Settings
 from eventstore.projections.memory.view import MemoryView
 from eventstore.projections.projection import Projection, project
+from eventstore.projections.search.hits import Embedder, Hit, Search
 from eventstore.store import EventStore
 
 if TYPE_CHECKING:
@@ -90,6 +92,7 @@ __all__ = [
     "Counts",
     "Departure",
     "Doubt",
+    "Embedder",
     "Entry",
     "Erasure",
     "Event",
@@ -99,6 +102,7 @@ __all__ = [
     "Handover",
     "Head",
     "HealthReport",
+    "Hit",
     "IntegrityError",
     "InvalidInputError",
     "LockTimeoutError",
@@ -106,6 +110,7 @@ __all__ = [
     "Memory",
     "MemoryBatch",
     "MemoryView",
+    "MissingExtraError",
     "NewEvent",
     "NewerFormatError",
     "NotAStoreError",
@@ -120,6 +125,7 @@ __all__ = [
     "Resumption",
     "Reversion",
     "Score",
+    "Search",
     "Settings",
     "Snapshot",
     "Step",

@@ -128,7 +128,7 @@ def erase(
 
     seq = None if dry_run else log.write(work, log.deadline())
     if seq:
-        log.caches.clear()
+        log.drop_caches()
     if purging and not dry_run:
         try:
             purge(log, progress)

@@ -58,3 +58,7 @@ class LockTimeoutError(StorageError):
             or "Timed out waiting for the store's writer lock, so nothing was written. "
             "Look for a stopped or stuck process that has the store open, or try again."
         )
+
+
+class MissingExtraError(EventStoreError, ImportError):
+    """A feature needs packages that the base install leaves out. The message names the extra that has them."""

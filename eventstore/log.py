@@ -1,8 +1,8 @@
 """One opening of a log: what `EventStore` and the projections are both built on. Not public."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from eventstore import bookkeeping, lookups, points
 from eventstore.backends.base import Arguments, Backend, Caches, Reader, T, Writer
@@ -38,6 +38,7 @@ class Log:
         self.secret = secret
         self.witness = witness
         self.closed = False
+        self.derived: dict[Hashable, Any] = {}  # What projections keep between calls. It goes with the caches.
         check_seconds(lock_timeout_seconds, "lock_timeout_seconds")
         self.lock_timeout_seconds = min(lock_timeout_seconds, _LONGEST_WAIT_SECONDS)
         self._backend = open_backend(self)
@@ -57,6 +58,10 @@ class Log:
     @property
     def caches(self) -> Caches:
         return self.backend.caches
+
+    def drop_caches(self) -> None:
+        self.derived.clear()
+        self.caches.clear()
 
     def deadline(self) -> float:
         return time.monotonic() + self.lock_timeout_seconds
@@ -119,6 +124,7 @@ class Log:
 
     def close(self) -> None:
         self.closed = True
+        self.derived.clear()
         self._backend.release(self)
 
     def _check_opening(self) -> None:

@@ -11,7 +11,7 @@ from eventstore.backends.base import Reader
 from eventstore.errors import InvalidInputError
 from eventstore.events import HasSeq
 from eventstore.names import check_name
-from eventstore.times import EARLIEST_US, LATEST_US, Clock, When, end_us, format_us, from_us, to_us
+from eventstore.times import EARLIEST_US, LATEST_US, Clock, When, end_us, format_us, from_us, start_us, to_us
 
 TAG_TYPE = "eventstore.tag"
 TAG_NAMESPACE = ".tags"
@@ -35,7 +35,7 @@ class Point(msgspec.Struct, frozen=True):
         return from_us(self.time_us)
 
 
-At = int | When | Point | HasSeq
+At = int | When | Point | HasSeq | dict[str, Any]  # The last is a point as an event records it.
 
 
 def resolve(reader: Reader, at: At | None, clock: Clock) -> Point:
@@ -47,6 +47,8 @@ def resolve(reader: Reader, at: At | None, clock: Clock) -> Point:
             return _find_tag(reader, at)
     if at is None:
         return now(reader, clock)
+    if type(at) is dict and at.keys() == {"seq", "time"}:
+        at = Point(at["seq"], start_us(at["time"]))
     if isinstance(at, str | date):
         return _at_time(reader, at, clock)
     seq = getattr(at, "seq", at)

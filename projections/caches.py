@@ -5,6 +5,7 @@ built from: the projection's name and version, the namespace, the hash of the la
 erasure. So one comparison finds both a damaged blob and one that belongs to another history.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -45,14 +46,18 @@ class Cache:
         self._projection = projection
         self._caches = log.caches
         self._group = group_of(projection.name, namespace)
-        self._origin = [projection.name, str(projection.version), namespace, log.last_erasure()]
+        self._last_erasure = log.last_erasure()
+        self._origin = [projection.name, str(projection.version), namespace, self._last_erasure]
         self._can_save = not log.readonly
         self._saves = 0
         self._pace(0)
 
+    def seqs(self) -> list[int]:
+        return self._caches.seqs(self._group)
+
     def nearest(self, until: int) -> tuple[int, Any] | None:
         """Return the seq and state of the last good point up to `until`, dropping the bad ones on the way."""
-        for seq in reversed(self._caches.seqs(self._group)):
+        for seq in reversed(self.seqs()):
             if seq > until:
                 continue
             if (encoded := self.saved_at(seq)) is not None:
@@ -69,20 +74,28 @@ class Cache:
         return encoded if checksum == self._checksum_at(seq, encoded) else None
 
     def save(self, event: Event, state: Any) -> None:
-        """Keep the state as it is after `event`, if it would come back exactly."""
+        """Add a saved point, and keep the points few."""
+        if self.replace(event, state, ()):
+            self._thin_out(keep=event.seq)
+
+    def replace(self, event: Event, state: Any, outdated: Iterable[int]) -> bool:
+        """Keep the state as it is after `event` instead of those points, if it would come back exactly."""
         if not self._can_save:
-            return
+            return False
         data = self._projection.dump(state) if hasattr(self._projection, "dump") else state
         try:
             _require_exact(data, set(), 2 * MAX_NESTING)
             encoded = msgspec.msgpack.encode(data)
         except (_WouldChange, OverflowError, UnicodeEncodeError) as obstacle:
             self._give_up(obstacle)
-            return
+            return False
         self._caches.save(self._group, event.seq, self._checksum(event.hash, encoded) + encoded)
         self._saves += 1
         self._pace(len(encoded))
-        self._thin_out(keep=event.seq)
+        is_stale = self._log.last_erasure() != self._last_erasure  # That erasure may have cleared the caches already.
+        for seq in {event.seq} if is_stale else set(outdated) - {event.seq}:
+            self._caches.drop(self._group, seq)
+        return not is_stale
 
     def _pace(self, state_bytes: int) -> None:
         self.events_worth_a_save = max(1, state_bytes // _STATE_BYTES_AN_EVENT)
@@ -91,7 +104,7 @@ class Cache:
 
     def _thin_out(self, keep: int) -> None:
         """Drop the points that leave the smallest gaps, so that the rest stay spread along the history."""
-        seqs = [0, *self._caches.seqs(self._group)]
+        seqs = [0, *self.seqs()]
         while len(seqs) - 1 > MAX_SAVED_POINTS:
             inner = (index for index in range(1, len(seqs) - 1) if seqs[index] != keep)
             closest = min(inner, key=lambda index: seqs[index + 1] - seqs[index - 1])

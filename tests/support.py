@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -147,11 +146,7 @@ def values(entries):
 
 
 def drop_caches(store):
-    caches = log_of(store).caches
-    if store.path:
-        shutil.rmtree(data_file(store.path).with_name("caches"), ignore_errors=True)
-    else:
-        caches.__init__()
+    log_of(store).drop_caches()
 
 
 def samples(folder):

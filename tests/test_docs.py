@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import eventstore
-from eventstore.tools import exporters, importers
+from eventstore.tools import embedding, exporters, importers
 from eventstore.tools.cli import COMMANDS, load_command
 from support import COMMAND, ROOT
 
@@ -48,7 +48,7 @@ def test_the_demo_runs():
     assert "OK: 9 events verified" in output
 
 
-@pytest.mark.parametrize("module", [eventstore, importers, exporters])
+@pytest.mark.parametrize("module", [eventstore, importers, exporters, embedding])
 def test_every_public_name_is_documented(module):
     names = set(module.__all__)
     for public in (getattr(module, name) for name in module.__all__):

@@ -90,7 +90,7 @@ def test_the_events_of_an_agent_are_pinned_and_documented(store, fixed_salts, tm
     for name in ("file.trmm", "file.smd"):
         export_file(memory, tmp_path / name)
         import_file(store, tmp_path / name, "copy", run="import")
-    assert store.head.hash.hex() == "2a7b2db2b2facfc4463654af314a30362518345ff7febf2271fb765e3631ffab"
+    assert store.head.hash.hex() == "56e60e0dbb918348fb2b53dd9944f8836cdab2b03f08f72eae6ec73d47091f11"
     rows = dict(re.findall(r"^\| `(memory\.\w+)` \| (.*)", (ROOT / "docs" / "format.md").read_text(), re.MULTILINE))
     assert {event.type for event in store.read()} == rows.keys()
     for event in store.read(type="memory.put"):

@@ -4,13 +4,14 @@ import os
 import shutil
 from contextlib import suppress
 
-from eventstore.backends.files import FOLDER_MODE, write_file
+from eventstore.backends.files import FOLDER_MODE, inherit_access, write_file
 
 
 class CacheFiles:
     """Neither synced nor renamed into place: every blob carries a checksum, and a torn one is just a miss."""
 
     def __init__(self, volume: str) -> None:
+        self._volume = volume
         self._root = os.path.join(volume, "caches")
 
     def seqs(self, group: str) -> list[int]:
@@ -33,7 +34,9 @@ class CacheFiles:
             ):  # Never the volume: it may be retired.
                 with suppress(FileExistsError):
                     os.mkdir(folder, FOLDER_MODE)
+                    inherit_access(folder, self._volume)  # What root saves, the owner must be able to erase.
             write_file(self._path(group, seq), blob, sync=False)
+            inherit_access(self._path(group, seq), self._volume)
         except OSError:
             self.drop(group, seq)
 

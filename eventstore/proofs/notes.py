@@ -14,7 +14,8 @@ from types import ModuleType
 
 import msgspec
 
-from eventstore.errors import EventStoreError, IntegrityError, InvalidInputError
+from eventstore.errors import IntegrityError, InvalidInputError
+from eventstore.extras import needing
 
 _ED25519, _PRIVATE = b"\x01", "PRIVATE+KEY+"
 _BODY = re.compile(r"eventstore/([0-9a-f]{32})\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n")
@@ -99,8 +100,6 @@ def _key_id(name: str, public: bytes) -> bytes:
 
 
 def _ed25519() -> ModuleType:
-    try:
+    with needing("signing", "Working with signatures"):
         from cryptography.hazmat.primitives.asymmetric import ed25519
-    except ImportError:
-        raise EventStoreError("Signatures need an extra: pip install 'eventstore-memory[signing]'.") from None
     return ed25519

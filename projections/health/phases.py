@@ -1,5 +1,6 @@
 """The phases of a health check that need to know what events mean."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,9 +10,12 @@ from eventstore.findings import Phase
 from eventstore.log import Log
 from eventstore.points import Point
 from eventstore.projections.caches import Cache, group_of
+from eventstore.projections.memory import marks
 from eventstore.projections.memory.conversations import Membership
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import RetentionFold
+from eventstore.projections.memory.settings import DEFAULTS, settings_of
+from eventstore.projections.search.shelf import IndexFold, Scope
 from eventstore.projections.traces import out_of_order, steps_of, trace_names
 
 
@@ -19,18 +23,19 @@ def check_caches(log: Log, phase: Phase) -> None:
     """A cache that fails its checksum is never used, and so is no fault. One that passes must equal a replay."""
     unchecked, last_erasure = set(log.caches.groups()), log.last_erasure()
     faults = []
-    for namespace in streams.namespaces(log, log.seq(None)) if unchecked else ():
-        for projection in (RetentionFold(log), Membership()):
-            if (group := group_of(projection.name, namespace)) in unchecked:
-                unchecked.remove(group)
-                faults += [(seq, namespace) for seq in _wrong_points(log, projection, namespace, group)]
+    for projection, scope in _own_projections(log) if unchecked else ():
+        if (group := group_of(projection.name, scope.name)) in unchecked:
+            unchecked.remove(group)
+            faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope)]
     if log.last_erasure() != last_erasure:
         phase.skip("An erasure dropped the caches during the check.")
         return
     for seq, namespace in faults:
         phase.fail(seq, f"A cache of namespace {namespace!r} at event {seq} differs from a fresh replay.")
     if unchecked:
-        phase.note = f"Not replayed, for want of their code: the caches of {len(unchecked):,} other projections."
+        phase.note = (
+            f"Not replayed, for want of their code: the caches of {len(unchecked):,} other projections or models."
+        )
 
 
 def check_traces(log: Log, phase: Phase) -> None:
@@ -42,11 +47,23 @@ def check_traces(log: Log, phase: Phase) -> None:
                 phase.fail(step.seq, f"In trace {name!r} of {namespace!r}, the stage {step.stage!r} comes too late.")
 
 
-def _wrong_points(log: Log, projection: Any, namespace: str, group: str) -> list[int]:
-    cache, state, after, wrong = Cache(log, projection, namespace), projection.initial(), 0, []
-    for seq in log.caches.seqs(group):
+def _own_projections(log: Log) -> Iterator[tuple[Any, Scope]]:
+    """A search index may be of any prefix, in any language that was ever set there."""
+    head = log.seq(None)
+    namespaces = set(streams.namespaces(log, head))
+    prefixes = {namespace[:end] for namespace in namespaces for end, mark in enumerate(namespace + "/") if mark == "/"}
+    for prefix in sorted(prefixes):
+        settings = marks.every(log, prefix, marks.SETTINGS, head) if prefix in namespaces else ()
+        for language in {DEFAULTS.language, *(settings_of(event).language for event in settings)}:
+            yield from ((IndexFold(log, language), Scope(prefix, below)) for below in (False, True))
+        yield from ((fold, Scope(prefix, False)) for fold in (RetentionFold(log), Membership()))
+
+
+def _wrong_points(log: Log, projection: Any, scope: Scope) -> list[int]:
+    cache, state, after, wrong = Cache(log, projection, scope.name), projection.initial(), 0, []
+    for seq in cache.seqs():
         if (saved := cache.saved_at(seq)) is not None:
-            for event in streams.in_namespace(log, namespace, after, seq, below=False):
+            for event in streams.in_namespace(log, scope.namespace, after, seq, below=scope.below):
                 projection.apply(state, event)
             after = seq
             wrong += [seq] if saved != msgspec.msgpack.encode(projection.dump(state)) else []

@@ -1,5 +1,6 @@
 """What an agent puts in its prompt: the memories that matter most, within a budget."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,7 @@ from eventstore.points import Point
 from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.exchanges import exchanges
 from eventstore.projections.memory.holdings import held
-from eventstore.projections.memory.packing import MESSAGE, Packer, Piece
+from eventstore.projections.memory.packing import MESSAGE, RECALLED, Packer, Piece
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import Retention
 from eventstore.projections.memory.texts import TokenCounter, check_counter
@@ -28,6 +29,7 @@ from eventstore.projections.memory.traits import (
 from eventstore.projections.memory.windows import Place
 
 DEFAULT_BUDGET_TOKENS = 4000
+HITS_OFFERED = 50
 
 _ALWAYS_RECENT = 10  # The talk needs its last few messages word for word, even if a summary stands for them.
 
@@ -63,7 +65,12 @@ class Context(msgspec.Struct, frozen=True):
 
 
 def build_context(
-    reading: Reading, state: Retention, budget_tokens: int, conversation: str | None, count_tokens: TokenCounter | None
+    reading: Reading,
+    state: Retention,
+    budget_tokens: int,
+    conversation: str | None,
+    count_tokens: TokenCounter | None,
+    found: Sequence[Entry] = (),
 ) -> Context:
     if type(budget_tokens) is not int or budget_tokens < 0:
         raise InvalidInputError(f"budget_tokens must be a whole number from 0, not {budget_tokens!r:.40}.")
@@ -88,8 +95,11 @@ def build_context(
     for entry in entries:
         if entry.seq not in recent_seqs:
             packer.offer(_section_of(entry), [entry])
+    probed = {entry.seq: entry for entry in entries}  # so that no probe is asked twice
+    for entry in found:
+        packer.offer(RECALLED, [probed.get(entry.seq) or next(reading.probed_if_possible([entry]))])
     pieces = packer.pack()
-    left_out = {entry.seq for entry in (*entries, *recent)} - {piece.seq for piece in pieces}
+    left_out = {entry.seq for entry in (*entries, *recent, *found)} - {piece.seq for piece in pieces}
     anchors = sorted(entry.key for entry in entries if entry.kind == ANCHOR and entry.seq in left_out)
     log_id = reading.log.backend.log_id
     return Context(log_id, reading.namespace, reading.point, budget_tokens, pieces, sorted(left_out), anchors)

@@ -1,6 +1,6 @@
 """`Memory`: the everyday calls."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,7 +9,7 @@ from eventstore.errors import InvalidInputError, ReadOnlyError
 from eventstore.events import Causes, Event
 from eventstore.log import Log
 from eventstore.names import DEFAULT_NAMESPACE, check_name
-from eventstore.points import At, point_data
+from eventstore.points import At
 from eventstore.projections.memory import following, marks
 from eventstore.projections.memory.batch import MemoryBatch
 from eventstore.projections.memory.committing import commit, decide, no_new, still
@@ -17,10 +17,12 @@ from eventstore.projections.memory.context import Context
 from eventstore.projections.memory.entries import Entry, entry_of
 from eventstore.projections.memory.maintenance import Maintenance, Planner, Summariser, maintenance_of
 from eventstore.projections.memory.reading import Probes, Reading
+from eventstore.projections.memory.receipts import receipt
 from eventstore.projections.memory.settings import Settings, check_settings, settings_of
 from eventstore.projections.memory.traits import FACT, LEARNING, STATED, STRATA, Traits, Ttl, check_choice
 from eventstore.projections.memory.view import MemoryView, reading_of
 from eventstore.projections.memory.writes import Write, Writer, compose_message, make_writer, with_ttl
+from eventstore.projections.search.hits import Embedder, Hit, check_embedder
 from eventstore.queries import Query
 from eventstore.store import EventStore, log_of
 from eventstore.times import When
@@ -32,6 +34,7 @@ class Memory(MemoryView):
     `actor`, `run` and `causes` go with all its writes. Each write also takes a `reason`, more `causes`, and an
     `idempotency_key` under which a retry returns the first result. A write is durable when it returns.
     `probes` maps names to functions without arguments, which give the values of the entries that name them.
+    With an `embedder`, searches go by meaning as well as by words.
     """
 
     __slots__ = ("_writer",)
@@ -45,11 +48,12 @@ class Memory(MemoryView):
         run: str | None = None,
         causes: Causes = (),
         probes: Probes | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
         if probes is not None and not (isinstance(probes, Mapping) and all(map(callable, probes.values()))):
             raise InvalidInputError("probes must map names to functions, as in {'branch': current_branch}.")
         self._writer = make_writer(namespace, actor, run, None, causes)
-        super().__init__(log_of(store), namespace, None, probes)
+        super().__init__(log_of(store), namespace, None, check_embedder(embedder), probes)
 
     def put(
         self,
@@ -143,17 +147,15 @@ class Memory(MemoryView):
         return decide(self._log, writer, plan, idempotency_key, is_repeat)[0]
 
     def record(
-        self, shown: Context, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None
+        self,
+        shown: Context | Sequence[Hit],
+        *,
+        reason: str | None = None,
+        causes: Causes = (),
+        idempotency_key: str | None = None,
     ) -> Event:
-        """Append a receipt, whose causes are the entries that the agent was shown. Each counts as used."""
-        if not isinstance(shown, Context):
-            raise InvalidInputError(f"record takes what context() returns, not {type(shown).__name__}.")
-        if shown.log_id != self._log.backend.log_id:
-            raise InvalidInputError("That context is from another store, where its seqs mean other events.")
-        writer, seqs = self._writer.explained(reason, causes), [piece.seq for piece in shown.pieces]
-        writer = msgspec.structs.replace(writer, causes=tuple(dict.fromkeys((*seqs, *writer.causes))))
-        write = writer.mark(marks.RECEIPT, {"of": "context", "point": point_data(shown.point), "shown": len(seqs)})
-        return self._commit(write, idempotency_key)[0]
+        """Append a receipt of a context or of hits. Its causes are the entries shown, and each counts as used."""
+        return self._commit(receipt(self._log, self._writer.explained(reason, causes), shown), idempotency_key)[0]
 
     def maintain(
         self,

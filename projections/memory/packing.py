@@ -20,10 +20,10 @@ from eventstore.projections.memory.traits import (
     WORKING_TASK,
 )
 
-MESSAGE = "message"
-SECTIONS = (ANCHOR, IDENTITY, PREFERENCE, WORKING_TASK, LEARNING, NAVIGATION, CONTEXT, SUMMARY, MESSAGE)
+MESSAGE, RECALLED = "message", "recalled"
+SECTIONS = (ANCHOR, IDENTITY, PREFERENCE, WORKING_TASK, LEARNING, NAVIGATION, CONTEXT, SUMMARY, RECALLED, MESSAGE)
 
-_SHARERS = (MESSAGE, CONTEXT, SUMMARY, LEARNING, NAVIGATION)
+_SHARERS = (RECALLED, MESSAGE, CONTEXT, SUMMARY, LEARNING, NAVIGATION)
 _SHORTEST_CUT = 100  # in characters
 _NEVER_CUT = frozenset({"id", "tool_call_id", "tool_use_id", "call_id", "name", "type", "role"})
 
@@ -56,6 +56,7 @@ class Packer:
         self._count_tokens = count_tokens
         self._offers: dict[str, deque[_Offer]] = {section: deque() for section in SECTIONS}
         self._taken: list[_Offer] = []
+        self._shown: dict[int, _Offer] = {}  # by the seq of each piece
 
     def offer(self, section: str, entries: list[Entry]) -> None:
         """Offer a section's entries best first, and messages newest first."""
@@ -73,6 +74,7 @@ class Packer:
         for waiting, offer in enumerate(urgent, -len(urgent)):
             room = self._left // -waiting
             self._take_out(offer, self._fitted(offer, room), room)
+        self._offers[RECALLED] = deque(self._fitted(offer, self._left // 2) for offer in self._offers[RECALLED])
         fitted = (self._fitted(offer, self._left) for offer in messages)
         self._offers[MESSAGE] = deque(offer for offer in fitted if _cost(offer) <= self._left)
         for divisor in (2, 1):
@@ -82,12 +84,18 @@ class Packer:
         return [piece for offer in self._taken for piece in offer]
 
     def _take(self, section: str, most_tokens: int) -> None:
-        """Take each offer that fits. Messages stop at the first that does not, so as to leave no gap in the talk."""
+        """Take each offer that fits. Messages stop at the first that does not, so as to leave no gap in the talk.
+
+        Nothing is shown twice: a recalled message that turns out to be recent moves to its place in the talk.
+        """
         offers, passed_over = self._offers[section], []
         while offers:
-            if (cost := _cost(offers[0])) <= most_tokens:
-                most_tokens, self._left = most_tokens - cost, self._left - cost
-                self._taken.append(offers.popleft())
+            twins = [self._shown[piece.seq] for piece in offers[0] if piece.seq in self._shown]
+            if twins and section != MESSAGE:
+                offers.popleft()
+            elif (cost := _cost(offers[0]) - sum(map(_cost, twins))) <= most_tokens:
+                most_tokens -= cost
+                self._add(offers.popleft(), twins)
             elif section == MESSAGE:
                 return
             else:
@@ -99,9 +107,15 @@ class Packer:
         if _cost(fitted) > most_tokens:
             return False
         self._offers[MESSAGE].remove(offer)
-        self._left -= _cost(fitted)
-        self._taken.append(fitted)
+        self._add(fitted, [])
         return True
+
+    def _add(self, offer: _Offer, instead_of: list[_Offer]) -> None:
+        for twin in instead_of:
+            self._taken.remove(twin)
+        self._left -= _cost(offer) - sum(map(_cost, instead_of))
+        self._taken.append(offer)
+        self._shown |= {piece.seq: offer for piece in offer}
 
     def _fitted(self, offer: _Offer, room: int) -> _Offer:
         """Return messages whole if they fit the room, or else cut to half of it, as far as they can be."""
@@ -116,11 +130,13 @@ class Packer:
         if message == piece.entry.message:
             return piece
         entry = msgspec.structs.replace(piece.entry, message=message, value=message.get("content"))
-        return msgspec.structs.replace(self._piece(MESSAGE, entry), is_cut=True)
+        return msgspec.structs.replace(self._piece(piece.section, entry), is_cut=True)
 
     def _piece(self, section: str, entry: Entry) -> Piece:
         if entry.message is not None:
-            name = speaker_of(entry)
+            name = (
+                f"{entry.valid_from.date()} {speaker_of(entry)}".strip() if section == RECALLED else speaker_of(entry)
+            )
         else:
             name = (entry.conversation and f"of {entry.conversation}") or "" if is_nameless(entry) else entry.key
         label = f"[{section}] {name}{' (a guess)' if entry.grade == GUESS else ''}".rstrip()

@@ -45,7 +45,7 @@ class Reading(msgspec.Struct, frozen=True):
         return Reading(self.log, self.namespace, point)
 
     def get(self, key: str, valid_at: When | None = None, *, include_expired: bool = False) -> Entry | None:
-        entry = self.log.read(self._resolver(valid_at, include_expired), indexes.slot_of(self.namespace, key))
+        entry = self.log.read(self.resolver(valid_at, include_expired), indexes.slot_of(self.namespace, key))
         return self._probed(entry) if entry and valid_at is None else entry
 
     def require(self, key: str) -> Entry:
@@ -57,7 +57,7 @@ class Reading(msgspec.Struct, frozen=True):
     def get_many(self, keys: Iterable[str]) -> list[Entry | None]:
         """Return each key's entry, leaving its probe unasked."""
         slots = [indexes.slot_of(self.namespace, key) for key in keys]
-        resolve = self._resolver(None)
+        resolve = self.resolver(None)
 
         def chunk(reader: Reader, start: int) -> list[Entry | None]:
             return [resolve(reader, slot) for slot in slots[start : start + _KEYS_A_TRANSACTION]]
@@ -80,7 +80,7 @@ class Reading(msgspec.Struct, frozen=True):
 
     def keyed_entries(self) -> Iterator[Entry]:
         """Yield the entries that are no messages. Passing over a message takes one seek."""
-        resolve, low = self._resolver(None), indexes.slots_in(self.namespace)
+        resolve, low = self.resolver(None), indexes.slots_in(self.namespace)
 
         def unless_message(reader: Reader, slot: bytes) -> Entry | None:
             return None if is_message_key(slot[len(low) : -1].decode(errors="replace")) else resolve(reader, slot)
@@ -90,7 +90,7 @@ class Reading(msgspec.Struct, frozen=True):
     def entries(self, valid_at: When | None = None, *, include_expired: bool = False) -> Iterator[Entry]:
         """Yield the entries in the index's order, leaving their probes unasked. It takes a few seeks a key."""
         low = indexes.slots_in(self.namespace)
-        return filter(None, self._walk(self._resolver(valid_at, include_expired), low, low + b"\xff", reverse=False))
+        return filter(None, self._walk(self.resolver(valid_at, include_expired), low, low + b"\xff", reverse=False))
 
     def tail(self, stratum: str) -> list[Entry]:
         found = (entry for entry in self.keyed_entries() if entry.stratum == stratum)
@@ -100,7 +100,7 @@ class Reading(msgspec.Struct, frozen=True):
         """Yield the messages, newest first, with None in the place of each that was deleted."""
         until = self.point.seq
         spans = [(1, until)] if conversation is None else spans_of(self.log, self.namespace, conversation, until)
-        resolve = self._resolver(None)
+        resolve = self.resolver(None)
         for first, last in spans:
             low, high = (indexes.slots_in(self.namespace, numbered_key(MESSAGE_PREFIX, n)) for n in (first, last + 1))
             found = self._walk(resolve, low, high, reverse=True)
@@ -138,7 +138,8 @@ class Reading(msgspec.Struct, frozen=True):
             raise
         return msgspec.structs.replace(entry, value=value, probed=True)
 
-    def _resolver(self, valid_at: When | None, include_expired: bool = False) -> _Resolver:
+    def resolver(self, valid_at: When | None, include_expired: bool = False) -> _Resolver:
+        """Return what finds the entry in a slot, of any namespace, within a transaction."""
         point = self.point
         if valid_at is None:
             return lambda reader, slot: current_entry(reader, slot, point, include_expired=include_expired)

@@ -7,7 +7,7 @@ from eventstore.errors import InvalidInputError
 from eventstore.events import Event
 from eventstore.names import check_name
 from eventstore.projections.memory import marks
-from eventstore.projections.memory.traits import NAVIGATION, WORKING_TASK, ttl_to_us
+from eventstore.projections.memory.traits import NAVIGATION, WORKING_TASK, check_choice, ttl_to_us
 
 GOLDEN = 0.618033988749895
 MAX_COUNT = 100_000
@@ -32,6 +32,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     flips_to_review: int = 3
     handover_gap_seconds: float = 12 * _HOUR
     handover_messages: int = 20
+    language: str = "english"
     writers: tuple[str, ...] | None = None
 
 
@@ -69,6 +70,10 @@ def _check_setting(name: str, value: object) -> object:
     if name in _DURATIONS:
         duration_us = ttl_to_us(value, name)
         return float("inf") if duration_us is None else duration_us / 1_000_000
+    if name == "language":
+        from eventstore.projections.search.words import languages  # Only a search should pay for the stemmer.
+
+        return check_choice(value, languages(), "language")
     if name != "writers":
         raise InvalidInputError(f"There is no setting {name!r:.40}. They are {', '.join(Settings.__struct_fields__)}.")
     if value is None:

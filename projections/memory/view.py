@@ -9,10 +9,10 @@ import msgspec
 from eventstore import indexes
 from eventstore.errors import InvalidInputError
 from eventstore.log import Log
-from eventstore.names import check_name
+from eventstore.names import check_name, check_text
 from eventstore.points import At, Point
 from eventstore.projections.memory import holdings, resolution
-from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS, Context, build_context
+from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS, HITS_OFFERED, Context, build_context
 from eventstore.projections.memory.conversations import Conversation, tally
 from eventstore.projections.memory.departures import Departure, departures
 from eventstore.projections.memory.differences import differences
@@ -23,18 +23,23 @@ from eventstore.projections.memory.reading import Probes, Reading, can_expire
 from eventstore.projections.memory.settings import Settings
 from eventstore.projections.memory.texts import TokenCounter, check_counter
 from eventstore.projections.memory.traits import STRATA, check_choice
+from eventstore.projections.search.hits import Choices, Embedder, Hit
 from eventstore.times import When, format_us
+from eventstore.usage import Progress
 
 
 class MemoryView:
     """A namespace's memory, to be read. One from `at()` is pinned, and gives the same answers years later."""
 
-    __slots__ = ("_log", "_namespace", "_point", "_probes")
+    __slots__ = ("_embedder", "_log", "_namespace", "_point", "_probes")
 
-    def __init__(self, log: Log, namespace: str, point: Point | None, probes: Probes | None = None) -> None:
+    def __init__(
+        self, log: Log, namespace: str, point: Point | None, embedder: Embedder | None, probes: Probes | None = None
+    ) -> None:
         self._log = log
         self._namespace = namespace
         self._point = point
+        self._embedder = embedder
         self._probes = probes
 
     @property
@@ -106,16 +111,60 @@ class MemoryView:
         """Return when and why a key's entries, or all, left a window or the memory. It replays from the first on."""
         return departures(reading_of(self), None if key is None else check_name(key, "key"))
 
+    def search(
+        self,
+        query: str,
+        limit: int | None = 10,
+        *,
+        kind: Choices | None = None,
+        stratum: Choices | None = None,
+        grade: Choices | None = None,
+        conversation: Choices | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        valid_since: When | None = None,
+        valid_at: When | None = None,
+        below: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Hit]:
+        """Return the live entries that best match a text, best first: by its words and, with an embedder, its meaning.
+
+        The first four filters take a name or several. `since` and `until` bound the time of writing, and
+        `valid_since` and `valid_at` valid time. `below` takes in the namespaces under this one.
+        """
+        from eventstore.projections.search.filters import check_filters
+        from eventstore.projections.search.searching import Searcher  # Only a search should pay for loading these.
+
+        reading = reading_of(self)
+        chosen = kind, stratum, grade, conversation, since, until, valid_since, valid_at
+        searcher = Searcher(
+            reading, self._embedder, check_filters(reading.point.time_us, *chosen), bool(below), progress
+        )
+        hits = searcher.search(check_text(query, "query"), check_limit(limit))
+        return [_probed(reading, hit) for hit in hits] if self._probes and valid_at is None else hits
+
+    def similar(self, key: str, limit: int | None = 10) -> list[Hit]:
+        """Return the entries whose values are most like the key's, as candidates for a merge. Scores run up to 1."""
+        from eventstore.projections.search.searching import similar
+
+        return similar(reading_of(self), self._embedder, check_name(key, "key"), check_limit(limit))
+
     def context(
         self,
         budget_tokens: int = DEFAULT_BUDGET_TOKENS,
         *,
+        query: str | None = None,
         conversation: str | None = None,
         count_tokens: TokenCounter | None = None,
     ) -> Context:
-        """Return what an agent should be shown, within a budget. With `conversation`, only its messages are recent."""
+        """Return what an agent should be shown, within a budget, and with the best hits for a `query`.
+
+        With `conversation`, only its messages are recent.
+        """
         reading = reading_of(self)
-        return build_context(reading, holdings.retention_of(reading), budget_tokens, conversation, count_tokens)
+        hits = [] if query is None else self.at(reading.point).search(query, HITS_OFFERED)
+        state, found = holdings.retention_of(reading), [hit.entry for hit in hits]
+        return build_context(reading, state, budget_tokens, conversation, count_tokens, found)
 
     def settings(self) -> Settings:
         return reading_of(self).settings()
@@ -144,7 +193,7 @@ class MemoryView:
                 f"That point is later than this view, which ends at seq {self._point.seq}, "
                 f"{format_us(self._point.time_us)}."
             )
-        return MemoryView(self._log, self._namespace, pinned)
+        return MemoryView(self._log, self._namespace, pinned, self._embedder)
 
     def __repr__(self) -> str:
         return f"<memory of {self._namespace!r}{f' at {self._point.seq}' if self._point else ''}>"
@@ -159,6 +208,12 @@ def check_view(view: object) -> MemoryView:
 def reading_of(view: MemoryView) -> Reading:
     """Pin a view for the length of one call."""
     return Reading(view._log, view._namespace, view.point, view._probes)
+
+
+def _probed(reading: Reading, hit: Hit) -> Hit:
+    """Another namespace's probes are not this memory's."""
+    is_own = hit.entry.namespace == reading.namespace
+    return msgspec.structs.replace(hit, entry=reading.probed([hit.entry])[0]) if is_own else hit
 
 
 def check_limit(limit: int | None, what: str = "limit") -> int | None:

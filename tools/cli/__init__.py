@@ -14,6 +14,7 @@ from eventstore.tools.cli.output import escape
 _SECTIONS = {
     "Entries": ("memory", ("put", "get", "delete", "add-message")),
     "What is at hand": ("recall", ("context", "short-term", "long-term", "tail", "conversations", "departures")),
+    "Search": ("search", ("search", "similar")),
     "Upkeep": ("upkeep", ("touch", "maintain", "complete-task", "settings")),
     "Beliefs": ("beliefs", ("observe", "confirm", "refute", "merge", "review")),
     "Continuity": ("continuity", ("snapshot", "continuity", "handover", "handover-due", "resume")),

@@ -1,13 +1,13 @@
 """From a command's flags to the memory that it works on."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 import click
 
-from eventstore import EventStore, Memory, MemoryView, NotAStoreError
+from eventstore import Embedder, EventStore, Memory, MemoryView, NotAStoreError, StorageError
 from eventstore.tools.cli.output import escape
 from eventstore.tools.cli.trust import given
 
@@ -24,6 +24,21 @@ def reading(path: str, namespace: str, at: str | None, *, must_exist: bool = Tru
     with open_store(path, readonly=True) as store:
         memory = Memory(store, namespace)
         if must_exist:
+            require_namespace(store, namespace)
+        yield memory if at is None else memory.at(at)
+
+
+@contextmanager
+def searching(
+    path: str, namespace: str, at: str | None, embedder: Embedder | None, *, below: bool = False
+) -> Iterator[MemoryView]:
+    """A search appends nothing, but only an opening that may write saves the index for the next command."""
+    with ExitStack() as stack:
+        store = stack.enter_context(open_store(path, readonly=True))  # This one checks the witness, and leaves it be.
+        with suppress(StorageError):
+            store = stack.enter_context(open_store(path, create=False, witness=None))
+        memory = Memory(store, namespace, embedder=embedder)
+        if not (below and next(store.read(namespace=namespace), None)):
             require_namespace(store, namespace)
         yield memory if at is None else memory.at(at)
 

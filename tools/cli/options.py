@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from eventstore import Embedder
 from eventstore.names import DEFAULT_NAMESPACE
 from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS
 from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
@@ -24,6 +25,7 @@ from_json = click.option("--from-json", is_flag=True, help="VALUE is JSON, not t
 dry_run = click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
 cause = click.option("--cause", "causes", metavar="SEQ", type=int, multiple=True, help="An event that led to this.")
 expect = click.option("--expect", metavar="SEQ", type=int, help="Only if the entry's seq is this, or 0 for no entry.")
+record = click.option("--record", is_flag=True, help="Append a receipt of it.")
 idempotency_key = click.option("--idempotency-key", help="A retry with the same key writes nothing more.")
 
 
@@ -71,6 +73,22 @@ def budget(command: Command) -> Command:
         ),
         click.option("--conversation", metavar="NAME", help="Take the recent messages from this one alone."),
     )
+
+
+def embedder(command: Command) -> Command:
+    return _with(
+        command,
+        click.option("--semantic", is_flag=True, help="Search by meaning too, with the local model."),
+        click.option("--model", metavar="NAME", help="The same, with this model: a folder, or a name on Hugging Face."),
+    )
+
+
+def load_embedder(semantic: bool, model: str | None) -> Embedder | None:
+    if not semantic and model is None:
+        return None
+    from eventstore.tools.embedding import local_embedder
+
+    return local_embedder() if model is None else local_embedder(model)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

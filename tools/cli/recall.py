@@ -9,7 +9,7 @@ import click
 from eventstore import Context, Departure, Memory, MemoryView
 from eventstore.projections.memory.traits import STRATA
 from eventstore.tools.cli import options
-from eventstore.tools.cli.opening import miss, reading, write
+from eventstore.tools.cli.opening import miss, reading, searching, write
 from eventstore.tools.cli.output import (
     brief,
     escape,
@@ -40,19 +40,33 @@ _WHY = {
 @click.command()
 @options.store
 @options.budget
-@click.option("--record", is_flag=True, help="Append a receipt of it.")
+@click.option("--query", metavar="TEXT", help="Add the entries that best match this.")
+@options.embedder
+@options.record
 @options.at
 @options.writing
 def context(
-    path: str, budget_tokens: int, conversation: str | None, record: bool, at: str | None, as_json: bool, **flags: Any
+    path: str,
+    budget_tokens: int,
+    conversation: str | None,
+    query: str | None,
+    semantic: bool,
+    model: str | None,
+    record: bool,
+    at: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Show what an agent puts in its prompt.
 
     \b
       eventstore context agent.mem -n users/alice --budget-tokens 2000
     """
-    with reading(path, flags["namespace"], at) as view:
-        shown = view.context(budget_tokens, conversation=conversation)
+    if query is None and (semantic or model):
+        raise click.UsageError("--semantic and --model are for a --query.")
+    place = path, flags["namespace"], at
+    with reading(*place) if query is None else searching(*place, options.load_embedder(semantic, model)) as view:
+        shown = view.context(budget_tokens, query=query, conversation=conversation)
     receipt = write(path, flags, lambda memory: memory.record(shown, **flags)).seq if record else None
     if as_json:
         print_json(fields_of(shown) | {"receipt": receipt})

@@ -91,7 +91,8 @@ def settings(
         print_json(current)
         return
     for name, value in msgspec.structs.asdict(current).items():
-        say(f"{name:<25} {', '.join(value or ['(anyone)']) if name == 'writers' else format(value, '.15g')}")
+        shown = ", ".join(value or ["(anyone)"]) if name == "writers" else value
+        say(f"{name:<25} {shown if isinstance(shown, str) else format(shown, '.15g')}")
 
 
 def show_maintenance(done: Maintenance) -> str:
@@ -109,6 +110,8 @@ def _parse_change(change: str) -> tuple[str, Any]:
         raise click.UsageError("Name the writers with --writer.")
     if name not in Settings.__struct_fields__:
         raise click.UsageError(f"There is no setting {name!r}. Run the command without changes to list them.")
+    if name == "language":
+        return name, text.strip().lower()
     try:
         number = float(text)
     except ValueError:
