@@ -1,5 +1,6 @@
 """What a keyword search finds, in which order, and what its filters leave out."""
 
+import json
 import math
 from datetime import timedelta
 
@@ -72,6 +73,9 @@ def test_equal_scores_go_newest_first_and_a_limit_takes_the_beginning(memory):
         ("painted", "She paints daily", "pain"),
         ("alice", "Alice\u2019s hat", "malice"),
         ("cooperate", "co\u00adoperate", "operate"),
+        ("집은 어디", "집에 갑니다", "학교에 갑니다"),
+        ("猫は", "猫が好きです", "犬が好きです"),
+        ("acme", "Acme™", "acne"),
         ("🎉", "done🎉", "done"),
         ("the who", "The Who played", "Queen played"),
         ("where is the cat", "a cat", "where is the dog"),
@@ -125,10 +129,53 @@ def test_the_language_is_a_setting_that_holds_from_then_on(memory):
         memory.configure(language="klingon")
 
 
-def test_russian_endings_are_stemmed(memory):
-    memory.configure(language="russian")
-    memory.put("1", "красный дом")
-    assert found(memory, "красная") == ["красный дом"]
+@pytest.mark.parametrize(
+    ("language", "query", "text"),
+    [
+        ("russian", "красная", "красный дом"),
+        ("french", "marié", "mariée"),
+        ("french", "mariee", "mariée"),
+        ("spanish", "vivir", "vivía"),
+    ],
+)
+def test_endings_are_stemmed_with_and_without_their_accents(memory, language, query, text):
+    memory.configure(language=language)
+    memory.put("1", text)
+    assert found(memory, query) == [text]
+
+
+@pytest.mark.parametrize("query", ["München", "two", "成语", "ORD123", "refunded", "favorite color", "unfinished"])
+def test_a_tools_arguments_are_found_as_what_they_say(memory, query):
+    arguments = json.dumps({"city": "München", "q": "one\ntwo 成语"})
+    calls = [{"function": {"arguments": each}} for each in (arguments, '{"unfinished', "[" * 5000)]
+    used = {"type": "tool_use", "input": {"id": "ORD123", "status": "refunded", "favoriteColor": 1}}
+    assert [memory.add_message([used], tool_calls=calls)] == [hit.entry for hit in memory.search(query)]
+
+
+def test_what_has_expired_counts_in_no_statistic(memory, clock):
+    for number in range(20):
+        memory.put(f"k{number}", "tea", **({"ttl": 1} if number % 2 else {"valid_until": START + timedelta(seconds=1)}))
+    memory.put("1", "green tea")
+    memory.put("2", "green coffee")
+    clock.now += timedelta(seconds=1)
+    assert [hit.score for hit in memory.search("tea coffee")] == [pytest.approx(math.log(2))] * 2
+
+
+def test_a_key_with_a_long_schedule_is_indexed_without_resolving_it_at_each_write(memory, clock, monkeypatch):
+    monkeypatch.delattr("eventstore.projections.search.index.still_to_count")
+    with memory.batch() as batch:
+        for day in range(-200, 200):
+            batch.put("on call", f"doctor {day}", valid_from=START + timedelta(days=day))
+    clock.now += timedelta(days=7)
+    assert found(memory, "doctor") == ["doctor 7"]
+
+
+def test_neighbours_push_out_no_fact(memory):
+    memory.put("allergy", "Allergic to peanuts, carries an EpiPen in her bag at all times")
+    for chat in "abcd":
+        for text in ("hi", "how can I help?", "peanuts recipe?", "Sure, try satay", "thanks"):
+            memory.add_message(text, conversation=chat)
+    assert memory.search("peanuts")[4].entry.key == "allergy"
 
 
 def test_only_what_is_live_is_found(store, memory, clock):
@@ -320,7 +367,11 @@ def test_a_receipt_takes_some_of_one_searchs_hits_or_none(store, memory):
     memory.put("drink", "green tea")
     memory.put("snack", "tea cake")
     assert memory.record(memory.search("tea")[:1]).causes == (2,)
-    assert memory.record(memory.search("nothing")).data == {"of": "search", "shown": 0}
+    assert memory.record([]).data == {"of": "search", "shown": 0}
+    nothing = memory.record(memory.search("nothing")).data
+    assert (nothing["shown"], nothing["point"]["seq"]) == (0, 4)
+    alike = memory.record(memory.similar("drink", 1)).data
+    assert (alike["of"], alike["seq"], alike["options"]) == ("similar", 1, {"limit": 1})
     with pytest.raises(InvalidInputError, match="several searches"):
         memory.record(memory.search("green") + memory.search("cake"))
     with pytest.raises(InvalidInputError, match="another store"):

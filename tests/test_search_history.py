@@ -58,7 +58,7 @@ def test_random_histories_find_what_is_live_and_rank_the_past_as_they_did(store,
         valid_at = rng.choice([None, None, clock.now + timedelta(seconds=rng.randint(-60, 30))])
         everything = alice.search(" ".join(WORDS), None, valid_at=valid_at)
         assert sorted((hit.entry for hit in everything), key=lambda e: e.key) == alice.entries(valid_at=valid_at)
-        assert ranking(everything) == sorted(ranking(everything), key=lambda pair: pair[::-1], reverse=True)
+        assert everything == sorted(everything, key=lambda hit: -hit.score)
         memory, query = rng.choice([alice, users]), " ".join(rng.sample(WORDS, 2))
         options = {"below": memory is users, "valid_at": valid_at}
         seen.append((memory.at(None), query, options, memory.search(query, **options)))

@@ -73,6 +73,7 @@ def test_a_text_is_embedded_once_for_each_model_and_only_if_it_is_needed(path, t
         memory = Memory(store, embedder=Embedder("topics", topics))
         memory.put("old", "never searched")
         memory.delete("old")
+        memory.put("code", "expired", ttl=1e-6)
         memory.add_message(None)
         for number in range(40):
             memory.add_message(f"puppy {number}", author="Ann")
@@ -80,6 +81,9 @@ def test_a_text_is_embedded_once_for_each_model_and_only_if_it_is_needed(path, t
     assert [text for text in topics.texts if text != "pet"] == [f"puppy {number}" for number in range(40)]
     assert len(list(path.glob("*/caches/*/*"))) < 20
     with EventStore(path) as store:
+        topics.texts.clear()
+        assert Memory(store, embedder=Embedder("topics", topics)).at(10).search("pet")
+        assert topics.texts == ["pet"]
         for model, embedded in ("topics", 1), ("another", 41):
             topics.texts.clear()
             assert len(Memory(store, embedder=Embedder(model, topics)).search("pet", None)) >= 40

@@ -141,13 +141,15 @@ class MemoryView:
             reading, self._embedder, check_filters(reading.point.time_us, *chosen), bool(below), progress
         )
         hits = searcher.search(check_text(query, "query"), check_limit(limit))
-        return [_probed(reading, hit) for hit in hits] if self._probes and valid_at is None else hits
+        if self._probes and valid_at is None:
+            hits[:] = [_probed(reading, hit) for hit in hits]
+        return hits
 
     def similar(self, key: str, limit: int | None = 10) -> list[Hit]:
         """Return the entries whose values are most like the key's, as candidates for a merge. Scores run up to 1."""
-        from eventstore.projections.search.searching import similar
+        from eventstore.projections.search.searching import Searcher
 
-        return similar(reading_of(self), self._embedder, check_name(key, "key"), check_limit(limit))
+        return Searcher(reading_of(self), self._embedder).similar(check_name(key, "key"), check_limit(limit))
 
     def context(
         self,

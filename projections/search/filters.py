@@ -37,27 +37,23 @@ class Filters(msgspec.Struct, frozen=True):
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
 
     def on(self, index: Index, reading: Reading) -> Admits:
-        """Return the test of a document. It also spares the log most of those that time has ended."""
+        """Return the test of a document."""
+        if self == NO_FILTERS:
+            return lambda _: True
         first = _written_by(index, reading, to_us(self.since) - 1) if self.since else 0
         end = _written_by(index, reading, to_us(self.until)) if self.until else len(index.seqs)
         earliest_us = to_us(self.valid_since) if self.valid_since else EARLIEST_US
         latest_us = to_us(self.valid_at) if self.valid_at else LATEST_US
-        now_us = min(latest_us, reading.point.time_us)
         wanted = [(name, set(value)) for name, value in self.given().items() if type(value) is list]
-        ends_us, valid_from = index.ends_us, index.valid_from
-
-        def has_not_ended(document: int) -> bool:
-            return document not in ends_us or ends_us[document] > now_us
 
         def admits(document: int) -> bool:
             return (
                 first <= document < end
-                and earliest_us <= valid_from[document] <= latest_us
-                and has_not_ended(document)
+                and earliest_us <= index.valid_from[document] <= latest_us
                 and all(getattr(index.facet(document), name) in choices for name, choices in wanted)
             )
 
-        return has_not_ended if self == NO_FILTERS else admits
+        return admits
 
 
 NO_FILTERS = Filters()

@@ -1,6 +1,6 @@
 """What a search takes and gives. These load nothing heavy, so that a program which never searches starts fast."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -31,7 +31,10 @@ class Embedder(msgspec.Struct, frozen=True):
 
 
 class Search(msgspec.Struct, frozen=True):
-    """All that a ranking depends on. `at(point).search(query, **options)` repeats it, with that ranker and model."""
+    """All that a ranking depends on. `at(point).search(query, **options)` repeats it, with that ranker and model.
+
+    For `similar`, the query is the key, and `similar_to` the seq of its entry.
+    """
 
     log_id: str
     namespace: str
@@ -40,6 +43,7 @@ class Search(msgspec.Struct, frozen=True):
     options: dict[str, Any]
     ranker: str
     model: str | None
+    similar_to: int | None = None
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -55,6 +59,14 @@ class Hit(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"Hit(score={self.score:.4g}, entry={self.entry!r})"
+
+
+class Hits(list[Hit]):
+    """It knows its search even if that found nothing, of which there can be a receipt too."""
+
+    def __init__(self, search: Search, found: Iterable[tuple[float, Entry]]) -> None:
+        super().__init__(Hit(entry, score, search) for score, entry in found)
+        self.search = search
 
 
 def check_embedder(embedder: object) -> Embedder | None:

@@ -32,7 +32,7 @@ from eventstore.projections.memory.resolution import still_to_count
 from eventstore.projections.memory.texts import prose_of
 from eventstore.projections.search.wording import wording_of
 from eventstore.projections.search.words import Analyser, words_of
-from eventstore.times import to_us
+from eventstore.times import EARLIEST_US, to_us
 
 NOBODY = -1
 COUNT_BITS = 8  # A posting's code is the document's length, followed by so many bits of the term's count.
@@ -75,7 +75,8 @@ class Index:
         self.messages: Postings = {}
         self.keys: list[str] = []
         self.facets: list[Facet] = []
-        self.ends_us: dict[int, int] = {}  # of those that expire, or whose valid time ends
+        self.expires_us: dict[int, int] = {}
+        self.valid_until_us: dict[int, int] = {}
         self.seqs, self.facet_of, self.valid_from = array("q"), array("i"), array("q")
         self.earlier, self.later = array("i"), array("i")  # a message's neighbours in its conversation
         self.length_sums = array("q", [0])
@@ -89,19 +90,21 @@ class Index:
     def facet(self, document: int) -> Facet:
         return self.facets[self.facet_of[document]]
 
-    def standing_at(self, seq: int) -> Standing:
-        size, flips = bisect_right(self.seqs, seq), bisect_right(self.flip_seqs, seq)
-        if not flips:
-            return self.written_by(seq)
-        mask = self._stands.copy()
-        for document in self.flips[flips:]:
-            mask[document] ^= 1
-        del mask[size:]
-        return Standing(size, mask.count(1), self.length_sums[size] - self.flip_sums[flips], mask)
+    def standing_at(self, point: Point) -> Standing:
+        size, flips = bisect_right(self.seqs, point.seq), bisect_right(self.flip_seqs, point.seq)
+        mask = None
+        if flips:
+            mask = self._stands.copy()
+            for document in self.flips[flips:]:
+                mask[document] ^= 1
+            del mask[size:]
+        length = self.length_sums[size] - self.flip_sums[flips]
+        return self._less_ended(size, length, mask, point.time_us, self.expires_us, self.valid_until_us)
 
-    def written_by(self, seq: int) -> Standing:
-        size = bisect_right(self.seqs, seq)
-        return Standing(size, size, self.length_sums[size])
+    def written_by(self, point: Point) -> Standing:
+        """For another valid time, any version may count that has not expired."""
+        size = bisect_right(self.seqs, point.seq)
+        return self._less_ended(size, self.length_sums[size], None, point.time_us, self.expires_us)
 
     def apply(self, log: Log, event: Event) -> None:
         if is_retraction(event):
@@ -109,16 +112,34 @@ class Index:
         elif is_memory_event(event) and event.type == DELETE:
             self._stand(event, ())
         elif is_memory_event(event):
-            self._write(log, event, entry_of(event))
+            self._write(event, entry_of(event))
 
     def dump(self) -> bytes:
         columns = [memoryview(getattr(self, name)) for name in _COLUMNS]
-        state = self.notes, self.messages, self.keys, self.facets, self.ends_us, self._stands, columns
+        state = (
+            self.notes,
+            self.messages,
+            self.keys,
+            self.facets,
+            self.expires_us,
+            self.valid_until_us,
+            self._stands,
+            columns,
+        )
         return msgspec.msgpack.encode(state)
 
     def load(self, data: bytes) -> None:
         state = msgspec.msgpack.decode(data, type=_Saved)
-        self.notes, self.messages, self.keys, self.facets, self.ends_us, self._stands, columns = state
+        (
+            self.notes,
+            self.messages,
+            self.keys,
+            self.facets,
+            self.expires_us,
+            self.valid_until_us,
+            self._stands,
+            columns,
+        ) = state
         for field, column in zip(_COLUMNS, columns, strict=True):
             setattr(self, field, array(getattr(self, field).typecode, column))
         self._facet_numbers = {facet: number for number, facet in enumerate(self.facets)}
@@ -129,17 +150,29 @@ class Index:
                 name = facet.namespace, self.keys[document]
                 self._of_key[name] = (*self._of_key.get(name, ()), document)
 
-    def _write(self, log: Log, event: Event, entry: Entry) -> None:
-        """The usual cases need no look at the key's other versions."""
-        document, name = self._add(entry), (entry.namespace, entry.key)
+    def _less_ended(
+        self, size: int, length: int, mask: bytearray | None, now_us: int, *all_ends_us: dict[int, int]
+    ) -> Standing:
+        for ends_us in filter(None, all_ends_us):
+            mask = bytearray([1]) * size if mask is None else mask
+            for document in compress(ends_us, map(now_us.__ge__, ends_us.values())):
+                if document < size and mask[document]:
+                    mask[document] = 0
+                    length -= self._length_of(document)
+        return Standing(size, size if mask is None else mask.count(1), length, mask)
+
+    def _write(self, event: Event, entry: Entry) -> None:
+        """The latest version that has begun and never ends outranks, for good, all that began before it."""
+        document, name, now_us = self._add(entry), (entry.namespace, entry.key), event.time_us
         if entry.message is not None:
             return
-        before = self._of_key.get(name, ())
-        self._of_key[name] = (*before, document)
-        if entry.valid_until or (before and entry.stated_from):
-            self._stand(event, self._still_to_count(log, event))
-        elif before:
-            self._stand(event, (*(other for other in before if self.valid_from[other] > event.time_us), document))
+        self._of_key[name] = versions = (*self._of_key.get(name, ()), document)
+        if len(versions) > 1:
+            starts, ends = self.valid_from, self.valid_until_us
+            lasting = [(starts[each], each) for each in versions if starts[each] <= now_us and each not in ends]
+            floor = max(lasting, default=(EARLIEST_US, 0))
+            going_on = (each for each in versions if each not in ends or ends[each] > now_us)
+            self._stand(event, tuple(each for each in going_on if (starts[each], each) >= floor))
 
     def _add(self, entry: Entry) -> int:
         document, terms = len(self.seqs), self.analyser.terms(wording_of(entry))
@@ -157,11 +190,15 @@ class Index:
         self.length_sums.append(self.length_sums[-1] + len(terms))
         self.facet_of.append(self._number_of(_facet_of(entry)))
         self.valid_from.append(to_us(entry.stated_from) if entry.stated_from else entry.time_us)
-        if entry.expires_at or entry.valid_until:
-            self.ends_us[document] = min(to_us(end) for end in (entry.expires_at, entry.valid_until) if end)
+        for ends_us, end in (self.expires_us, entry.expires_at), (self.valid_until_us, entry.valid_until):
+            if end:
+                ends_us[document] = to_us(end)
         self._stands.append(1)
         self._link(document, entry)
         return document
+
+    def _length_of(self, document: int) -> int:
+        return self.length_sums[document + 1] - self.length_sums[document]
 
     def _number_of(self, facet: Facet) -> int:
         number = self._facet_numbers.setdefault(facet, len(self.facets))
@@ -192,7 +229,7 @@ class Index:
             self._of_key.update({name: documents} if documents else {})
         for document in sorted(set(before).symmetric_difference(documents)):
             self._stands[document] ^= 1
-            length = self.length_sums[document + 1] - self.length_sums[document]
+            length = self._length_of(document)
             self.flips.append(document)
             self.flip_seqs.append(event.seq)
             self.flip_sums.append(self.flip_sums[-1] + (-length if self._stands[document] else length))
@@ -204,7 +241,7 @@ class Index:
         return (document,) if is_there and self._stands[document] else ()
 
 
-_Saved = tuple[Postings, Postings, list[str], list[Facet], dict[int, int], bytearray, list[bytes]]
+_Saved = tuple[Postings, Postings, list[str], list[Facet], dict[int, int], dict[int, int], bytearray, list[bytes]]
 
 
 def codes_of(postings: Postings, term: str, standing: Standing) -> Codes:

@@ -7,6 +7,7 @@ An entry's keyword score is BM25: over the query's terms, the sum of
 
 import heapq
 import math
+import unicodedata
 from collections.abc import Iterator
 from itertools import starmap
 
@@ -15,7 +16,7 @@ import Stemmer
 
 from eventstore.projections.search.index import COUNT_BITS, Codes, Index, Standing, codes_of
 
-RANKER = f"eventstore 1, Snowball {Stemmer.version()}"
+RANKER = f"eventstore 1, Snowball {Stemmer.version()}, Unicode {unicodedata.unidata_version}"
 
 Scores = dict[int, float]  # by document
 Scored = tuple[float, int]  # Among equal scores, the newer document is the greater.

@@ -2,7 +2,9 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -13,7 +15,7 @@ from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.traits import KINDS
 from eventstore.projections.search import ranking
 from eventstore.projections.search.filters import NO_FILTERS, Admits, Filters
-from eventstore.projections.search.hits import Embedder, Hit, Search
+from eventstore.projections.search.hits import Embedder, Hits, Search
 from eventstore.projections.search.index import Index, Standing
 from eventstore.projections.search.ranking import RANKER, WEIGHTS, Scored, Scores, Weights
 from eventstore.projections.search.shelf import Scope, Shelved, shelved
@@ -22,6 +24,7 @@ from eventstore.projections.search.wording import content_of, wording_of
 from eventstore.usage import Progress
 
 _MOST_A_TRANSACTION = 256
+_LIKELY_NEAR_ITSELF = 32  # An entry that is not among so many hits for its own value is as good as the first.
 
 
 class Searcher(msgspec.Struct, frozen=True):
@@ -34,20 +37,32 @@ class Searcher(msgspec.Struct, frozen=True):
     progress: Progress | None = None
     weights: Weights = WEIGHTS
 
-    def search(self, query: str, limit: int | None) -> list[Hit]:
+    def search(self, query: str, limit: int | None) -> Hits:
         """Return the best hits, with their probes unasked."""
-        reading = self.reading
         options = {"limit": limit, **({"below": True} if self.below else {}), **self.filters.given()}
-        model = self.embedder.model if self.embedder else None
-        search = Search(reading.log.backend.log_id, reading.namespace, reading.point, query, options, RANKER, model)
         found = self._found(query, min(limit or _MOST_A_TRANSACTION, _MOST_A_TRANSACTION)) if query.strip() else ()
-        return [Hit(entry, score, search) for score, entry in islice(found, limit)]
+        return Hits(self._described(query, options, None), islice(found, limit))
+
+    def similar(self, key: str, limit: int | None) -> Hits:
+        """Search for a key's value among what could be merged with it. A score is a share of the entry's own."""
+        entry = self.reading.at(self.reading.point).require(key)
+        among_notes = msgspec.structs.replace(self, filters=Filters(kind=list(KINDS)))
+        found = among_notes._found(content_of(entry).strip() or wording_of(entry), _LIKELY_NEAR_ITSELF)
+        first = list(islice(found, _LIKELY_NEAR_ITSELF))
+        own = next((score for score, other in first if other.seq == entry.seq), first[0][0] if first else 1.0)
+        others = ((score, other) for score, other in chain(first, found) if other.seq != entry.seq and not other.probe)
+        shares = ((min(1.0, score / own), other) for score, other in islice(others, limit))
+        return Hits(self._described(key, {"limit": limit}, entry.seq), shares)
+
+    def _described(self, query: str, options: dict[str, Any], similar_to: int | None) -> Search:
+        log_id, model = self.reading.log.backend.log_id, self.embedder.model if self.embedder else None
+        return Search(log_id, self.reading.namespace, self.reading.point, query, options, RANKER, model, similar_to)
 
     def _found(self, query: str, step: int) -> Iterator[tuple[float, Entry]]:
         reading, valid_at = self.reading, self.filters.valid_at
         kept = shelved(reading.log, Scope(reading.namespace, self.below), reading.settings().language)
         with kept.up_to(reading.log, reading.point.seq, self.progress) as index:
-            standing = index.written_by(reading.point.seq) if valid_at else index.standing_at(reading.point.seq)
+            standing = index.written_by(reading.point) if valid_at else index.standing_at(reading.point)
             notes, messages = ranking.match(index, standing, index.analyser.query_terms(query), self.weights)
         confirmer = _Confirmer(reading, index, self.filters)
         admits = confirmer.admits
@@ -57,7 +72,7 @@ class Searcher(msgspec.Struct, frozen=True):
         ranked: Iterator[Scored] = (scored for scored in notes.ranked() if admits(scored[1]))
         if messages:
             said = Talk(index, standing, admits, query, self.weights).ranked(messages)
-            ranked = heapq.merge(ranked, said, reverse=True)
+            ranked = heapq.merge(ranked, said, key=itemgetter(0), reverse=True)
         while proposed := list(islice(ranked, step)):
             entries = confirmer.entries([document for _, document in proposed])
             yield from ((score, entry) for (score, _), entry in zip(proposed, entries, strict=True) if entry)
@@ -71,16 +86,6 @@ class Searcher(msgspec.Struct, frozen=True):
         vectors = kept.vectors.get(embedder.model) or kept.vectors.setdefault(embedder.model, Vectors(embedder.model))
         vectors.fill(log, index, standing, embedder, lambda: kept.cache(log, vectors), self.progress)
         return vectors.closeness(query, standing, admits, embedder)
-
-
-def similar(reading: Reading, embedder: Embedder | None, key: str, limit: int | None) -> list[Hit]:
-    """Search for a key's value among what could be merged with it. A score is a share of the entry's own."""
-    entry = reading.at(reading.point).require(key)
-    query = content_of(entry).strip() or wording_of(entry)
-    hits = Searcher(reading, embedder, Filters(kind=sorted(KINDS))).search(query, limit and limit + _MOST_A_TRANSACTION)
-    own = next((hit.score for hit in hits if hit.seq == entry.seq), hits[0].score if hits else 1.0)
-    others = (hit for hit in hits if hit.seq != entry.seq and not hit.entry.probe)
-    return [Hit(hit.entry, min(1.0, hit.score / own), hit.search) for hit in islice(others, limit)]
 
 
 class _Confirmer:

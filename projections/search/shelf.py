@@ -3,19 +3,18 @@
 import os
 import sys
 import threading
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import msgspec
-import Stemmer
 
 from eventstore import lookups, streams
 from eventstore.events import BOOKKEEPING_NAMESPACE, Event
 from eventstore.log import Log
 from eventstore.projections.caches import Cache
 from eventstore.projections.search.index import Index
+from eventstore.projections.search.ranking import RANKER
 from eventstore.usage import Progress
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class IndexFold:
     version = 1
 
     def __init__(self, log: Log, language: str) -> None:
-        self.name = f"memory.search {language} {Stemmer.version()} {unicodedata.unidata_version} {sys.byteorder}"
+        self.name = f"memory.search {language} {RANKER} {sys.byteorder}"
         self._log = log
         self._language = language
 

@@ -2,14 +2,14 @@
 
 The best messages lend a share of their scores to their neighbours, and more to the one after a question. All these then
 gain a share of their conversation's best score, and are raised if the query names their author or their month.
-That orders messages among themselves: the best one ends with the best score that any had before, and so gains nothing
-over a fact.
+That only orders messages among themselves. They then take, in that order, the scores that messages had before, so a
+fact keeps its rank however much is said around it.
 """
 
 import heapq
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, tee
 
 from eventstore.projections.search.filters import Admits
 from eventstore.projections.search.index import NOBODY, Index, Standing, Thread
@@ -18,6 +18,7 @@ from eventstore.projections.search.words import words_of
 from eventstore.times import from_us
 
 _LENDERS = 32
+_SHARE_OF_THE_LAST = 0.5  # for the neighbours that are left when those scores run out
 _FARTHEST_LINK = 16  # A neighbour may stand beyond messages that were deleted, but not beyond thousands.
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name: number for number, name in enumerate(_MONTHS.split(), 1)}
@@ -32,14 +33,15 @@ class Talk:
         self._query = query
 
     def ranked(self, matches: Matches) -> Iterator[Scored]:
-        others = (scored for scored in matches.ranked() if self._admits(scored[1]))
+        before, others = tee(scored for scored in matches.ranked() if self._admits(scored[1]))
         lenders = list(islice(others, _LENDERS))
-        if not lenders:
-            return iter(())
         raised = self._raised(self._with_shares(matches, lenders), lenders)
-        scale = lenders[0][0] / max(raised.values())
         rest = (scored for scored in others if scored[1] not in raised)
-        return ((score * scale, document) for score, document in heapq.merge(best_first(raised), rest, reverse=True))
+        best, last = max(raised.values(), default=0.0), 0.0
+        for score, document in heapq.merge(best_first(raised), rest, reverse=True):
+            if place := next(before, None):
+                last = place[0]
+            yield last if place else last * _SHARE_OF_THE_LAST * score / best, document
 
     def _with_shares(self, matches: Matches, lenders: list[Scored]) -> Scores:
         index, weights = self._index, self._weights

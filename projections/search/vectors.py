@@ -67,7 +67,7 @@ class Vectors:
             if not self._missing(standing):
                 return
             if cache := open_cache():
-                self._load(cache, index)
+                self._load(cache, index, standing.size)
             missing = self._missing(standing)
             for start in range(0, len(missing), _TEXTS_A_CALL):
                 documents = missing[start : start + _TEXTS_A_CALL]
@@ -148,16 +148,15 @@ class Vectors:
             )
         return width
 
-    def _load(self, cache: Cache, index: Index) -> None:
-        """A part that reaches past the index waits until that has caught up."""
-        size = len(index.seqs)
-        for number in cache.seqs():
-            if number not in self._loaded and number <= index.seqs[size - 1] and (saved := cache.saved_at(number)):
-                seqs, packed = msgspec.msgpack.decode(saved, type=_Part)
-                documents = [bisect_left(index.seqs, seq) for seq in seqs]
-                self._make_room(size, self._rows.shape[1])
-                self._put(documents, np.frombuffer(packed, _STORED).reshape(len(seqs), -1))
-                self._note(number, documents)
+    def _load(self, cache: Cache, index: Index, size: int) -> None:
+        """A part may reach past the point. It is then read again, when more is needed."""
+        for number in set(cache.seqs()) - self._loaded:
+            saved = cache.saved_at(number)
+            seqs, packed = msgspec.msgpack.decode(saved, type=_Part) if saved else ([], b"")
+            if documents := [bisect_left(index.seqs, seq) for seq in seqs if seq <= index.seqs[size - 1]]:
+                self._put(documents, np.frombuffer(packed, _STORED).reshape(len(seqs), -1)[: len(documents)])
+                if len(documents) == len(seqs):
+                    self._note(number, documents)
 
     def _save(self, log: Log, cache: Cache, index: Index, documents: list[int]) -> None:
         """A search after each message makes a part for each, so now and then the small ones are joined."""
