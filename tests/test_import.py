@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from eventstore import EventStore, InvalidInputError, Memory, check_health
-from eventstore.tools import json_input
+from eventstore.tools import json_input, text_input
 from eventstore.tools.importers import chat, import_file
 from support import cli, cli_json, run_command, samples
 
@@ -165,15 +165,15 @@ def test_a_conversation_can_go_on_under_the_name_that_it_was_given(store, load):
 
 def test_an_import_that_is_overtaken_by_one_of_the_grown_file_doubles_nothing(store, load, tmp_path, monkeypatch):
     (tmp_path / "grown").write_text(lines(*map(said, "abc")))
-    match_pieces = chat.match_pieces
+    match = chat.Matches
 
     def match_and_be_overtaken(*arguments):
         monkeypatch.undo()
-        matches = match_pieces(*arguments)
+        matches = match(*arguments)
         import_file(store, tmp_path / "grown")
         return matches
 
-    monkeypatch.setattr(chat, "match_pieces", match_and_be_overtaken)
+    monkeypatch.setattr(chat, "Matches", match_and_be_overtaken)
     assert (load(lines(*map(said, "ab"))).added, conversations(store)) == (0, ["abc"])
 
 
@@ -224,10 +224,10 @@ GOOD = lines(said("fine"))
     [
         ("", "holds no messages"),
         ("[]", "holds no messages"),
-        ("role,content\nuser,hi\n", "Line 1, column 1 is not valid JSON: .*near 'role,content'"),
+        ("role,content\nuser,hi\n", "neither JSON nor a table .* begins 'role,content'"),
         (GOOD + '\n{"role": "user", "content": "cut', "Line 3, column 29 is not valid JSON: Unterminated string"),
         (GOOD + '{"role": "user"\n' + GOOD, "Line 2, column 16 is not valid JSON: it ends too soon"),
-        (GOOD + GOOD.strip() + GOOD, "Line 2, column 36 is not valid JSON: Extra data"),
+        (GOOD + GOOD.strip() + "," + GOOD, "Line 2, column 36 is not valid JSON: Expecting value"),
         ('\n[\n{"role": "user", "content": "a"},\n{"role": }\n]', "Line 4, column 10"),
         (GOOD + '{"role": "user", "content": "a", "content": "b"}', "line 2 .* field 'content' twice"),
         (GOOD + "[" * 100_000, "line 2 is nested too deep"),
@@ -239,7 +239,10 @@ GOOD = lines(said("fine"))
         (GOOD + lines({"role": "user", "text": "hi"}), "Line 2: The message has no 'content'"),
         (GOOD + lines({"messages": [said("a"), said(5)]}), "Line 2, message 2: The 'content' must be text"),
         (GOOD + lines({"messages": "none"}), "Line 2: Its 'messages' must be an array"),
-        (json.dumps([said("a"), said("b", timestamp="01/02/2024")], indent=1), "Item 2: '01/02/2024' is not a time"),
+        (
+            json.dumps([said("a"), said("b", timestamp="01/02/2024")], indent=1),
+            "Line 6, item 2: '01/02/2024' is not a time",
+        ),
         (GOOD + lines(said("a", timestamp=1e30)), "Line 2: The timestamp"),
         (GOOD + lines(said("a", conversation=[1])), "Line 2: The conversation must be a str"),
         (GOOD + '{"role": "user", "content": "\\ud83d"}', r"Line 2: Cannot store message\['content'\].*surrogate"),
@@ -257,9 +260,10 @@ def test_a_bad_file_is_refused_with_its_place_and_nothing_is_written(store, load
 
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_document_past_the_limit_is_refused(load, monkeypatch, indent):
-    monkeypatch.setattr(json_input, "MAX_DOCUMENT_CHARACTERS", 100)
+    monkeypatch.setattr(text_input, "MAX_RECORD_CHARACTERS", 100)
+    monkeypatch.setattr(json_input, "WINDOW_CHARACTERS", 10)
     with pytest.raises(InvalidInputError, match="over 100 characters"):
-        load(json.dumps(MESSAGES, indent=indent))
+        load(json.dumps({"messages": MESSAGES}, indent=indent))
 
 
 def test_one_name_cannot_be_given_to_several_conversations(load):

@@ -15,7 +15,8 @@ from eventstore.tools.cli.opening import open_store, reading
 from eventstore.tools.cli.output import escape, print_json, say
 from eventstore.tools.cli.trust import given
 from eventstore.tools.exporters.exporting import export_content, export_file
-from eventstore.tools.formats import ARCHIVE, CHAT, CONTINUITY, EXPORTED, IMPORTED, JSON, QGC
+from eventstore.tools.formats import ARCHIVE, CHAT, CHATGPT, CONTINUITY, EXPORTED, IMPORTED, JSON, QGC
+from eventstore.tools.importers.detection import Choices
 from eventstore.tools.importers.from_archive import ArchiveSource
 from eventstore.tools.importers.importing import ImportResult, import_source, import_writer, read_source
 from eventstore.tools.wording import count, entries
@@ -29,7 +30,9 @@ _file = click.argument("file", type=click.Path(readable=False))
 @options.namespace
 @click.option("--format", type=click.Choice(IMPORTED), help="By default, it is detected.")
 @click.option("--dry-run", is_flag=True, help="Check and count, but write nothing.")
+@click.option("--skip-bad", is_flag=True, help="Leave out bad records and list them, instead of refusing the file.")
 @click.option("--conversation", metavar="NAME", help="A name for a chat file's conversation, if it has none.")
+@click.option("--user", metavar="ID", help="From a file of mem0, only this user's memories.")
 @options.who_and_why
 @options.as_json
 def import_(
@@ -38,32 +41,36 @@ def import_(
     namespace: str,
     format: str | None,
     dry_run: bool,
+    skip_bad: bool,
     conversation: str | None,
+    user: str | None,
     as_json: bool,
     **flags: str | None,
 ) -> None:
-    """Add a chat or another system's file, or restore an archive.
+    """Add chats, facts or another system's memory, or restore an archive.
 
     FILE, or standard input for -, is checked to its end before anything is written. Importing it again adds
     only what is missing. Creates the store if there is none; an archive needs that there is none.
 
     \b
       eventstore import agent.mem chat.jsonl -n users/alice
+      eventstore import agent.mem facts.csv --skip-bad --dry-run
     """
     writer = import_writer(namespace, **flags)
+    choices = Choices(format=format, conversation=conversation, user=user, skip_bad=skip_bad)
     with ExitStack() as stack:
         with options.progress_bar("Checking") as progress:
-            source = stack.enter_context(read_source(None if file == "-" else file, format, conversation, progress))
+            source, bad = stack.enter_context(read_source(None if file == "-" else file, choices, progress))
         if isinstance(source, ArchiveSource):
             _restore(source, stack.enter_context(TemporaryDirectory()) if dry_run else path, dry_run, as_json)
             return
         store = stack.enter_context(_as_it_is(path) if dry_run else open_store(path))
         with options.progress_bar("Counting" if dry_run else "Importing") as progress:
-            result = import_source(log_of(store), source, writer, dry_run, progress)
+            result = import_source(log_of(store), source, bad, writer, dry_run, progress)
     if as_json:
         print_json(result)
         return
-    for line in (_outcome(result), *result.notes):
+    for line in (_outcome(result), *result.notes, *_skipped(result)):
         say(line)
 
 
@@ -122,15 +129,23 @@ def _as_it_is(path: str) -> EventStore:
 
 def _outcome(result: ImportResult) -> str:
     if not result.added:
-        has = f"has the file's {_items(result.already_present, result.format)} already"
-        return (
-            f"Nothing to add: {f'{result.namespace} {has}' if result.already_present else 'the file holds no records'}."
-        )
+        if result.already_present:
+            has = _items(result.already_present, result.format)
+            return f"Nothing to add: {result.namespace} has the file's {has} already."
+        return "Nothing to add." if result.notes else "Nothing to add: the file holds no records."
     added = f"{_items(result.added, result.format)} to {result.namespace}"
     present = f" {result.already_present:,} more were there already." if result.already_present else ""
     return f"Would add {added}.{present}" if result.dry_run else f"Added {added}, as run {result.run}.{present}"
 
 
+def _skipped(result: ImportResult) -> list[str]:
+    if not result.skipped:
+        return []
+    which = f". The first {len(result.faults):,}" if result.skipped > len(result.faults) else ""
+    heading = f"{'Would skip' if result.dry_run else 'Skipped'} {count(result.skipped, 'bad record')}{which}:"
+    return [heading, *(f"  {fault}" for fault in result.faults)]
+
+
 def _items(number: int, format: str) -> str:
-    noun = {CHAT: "message", CONTINUITY: "snapshot", QGC: "step", ARCHIVE: "event"}.get(format)
+    noun = {CHAT: "message", CHATGPT: "message", CONTINUITY: "snapshot", QGC: "step", ARCHIVE: "event"}.get(format)
     return count(number, noun) if noun else entries(number)

@@ -13,6 +13,7 @@ from eventstore import records
 from eventstore.copies.copying import Stored
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.events import Head
+from eventstore.tools.text_input import Record
 
 NAME = "eventstore.archive"
 VERSION = 1
@@ -55,16 +56,18 @@ def decode_header(document: Any) -> Header:
         raise InvalidInputError(f"Its first line is damaged: {error}.") from None
 
 
-def decode_records(header: Header, documents: Iterable[tuple[int | None, Any]]) -> Iterator[Stored]:
+def decode_records(header: Header, lines: Iterable[Record]) -> Iterator[Stored]:
     head = records.EMPTY
-    for number, document in documents:
+    for found in lines:
+        if found.fault:
+            raise InvalidInputError(found.fault)
         try:
-            line = msgspec.convert(document, _Line)
+            line = msgspec.convert(found.value, _Line)
             event = records.decode_record(head.seq + 1, line.record)
             if (line.seq, line.hash, event.prev_hash) != (event.seq, event.hash.hex(), head.hash):
                 raise records.damaged(event.seq, "does not follow from the line before, or is not what its line says")
         except (msgspec.ValidationError, IntegrityError) as error:
-            raise InvalidInputError(f"Line {number} is damaged: {str(error).rstrip('.')}.") from None
+            raise InvalidInputError(f"{found.place} is damaged: {str(error).rstrip('.')}.") from None
         yield event, line.record
         head = Head(event.seq, event.hash)
     if (head.seq, head.hash.hex()) != (header.seq, header.hash):

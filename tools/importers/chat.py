@@ -1,54 +1,72 @@
-"""Importing an OpenAI-style chat file, so that importing it again adds only what is missing.
+"""Importing messages, so that importing them again adds only what is missing, and none that was deleted."""
 
-An import can be killed and run again, two can run at once, and a message that was deleted does not come back.
-"""
+from collections import Counter
+from collections.abc import Generator, Iterable
+from typing import Protocol
 
-from collections.abc import Sequence
+import msgspec
 
-from eventstore import streams
-from eventstore.errors import ConflictError
-from eventstore.log import Log
-from eventstore.projections.memory.committing import commit
-from eventstore.projections.memory.writes import Write, Writer
-from eventstore.tools.formats import CHAT
-from eventstore.tools.importers.chat_file import ChatFile, Placed
-from eventstore.tools.importers.chat_matching import Match, match_pieces
+from eventstore.errors import InvalidInputError
+from eventstore.names import check_name
+from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.writes import Writer
+from eventstore.tools.importers.batching import ADDED, PRESENT, BatchedSource, Step
+from eventstore.tools.importers.chat_matching import Matches
+from eventstore.tools.importers.chat_pieces import Pieces, own_name
+from eventstore.tools.importers.chat_shapes import ChatMessage
+from eventstore.tools.importers.scratch import Scratch, scratch
 from eventstore.usage import Progress
 
-
-class ChatSource:
-    format = CHAT
-
-    def __init__(self, chat: ChatFile) -> None:
-        self._chat = chat
-
-    def add(self, log: Log, writer: Writer, dry_run: bool, progress: Progress | None) -> tuple[int, int, list[str]]:
-        chat, added = self._chat, 0
-        while True:
-            matched_at = log.seq(None)
-            matches = match_pieces(chat.pieces, streams.in_namespace(log, writer.namespace, 0, matched_at, below=False))
-            done = 0
-            try:
-                for chunk in chat.chunks():
-                    if writes := _missing(writer, chunk, matches):
-                        added += len(writes if dry_run else commit(log, writer, writes, None))
-                    done += len(chunk)
-                    if progress:
-                        progress(done, chat.message_count)
-            except ConflictError:  # Another import has just added to the same piece.
-                if log.seq(None) == matched_at:
-                    raise
-            else:
-                fields = ", ".join(chat.fields_left_out)
-                notes = [f"Left out these fields, which stand beside the messages: {fields}."] if fields else []
-                return added, done - added, notes
+_decode = msgspec.msgpack.Decoder(ChatMessage).decode
 
 
-def _missing(writer: Writer, chunk: Sequence[Placed], matches: Sequence[Match]) -> list[Write]:
-    writes = []
-    for piece, position, item in chunk:
-        match = matches[piece]
-        if position > match.length:
-            name = item.conversation if isinstance(item.conversation, str) else match.conversation
-            writes.append(writer.message(item.message, name, item.timestamp).once(match.key(position)))
-    return writes
+class Messages(Protocol):
+    """A file's checked messages, to be read once. Its notes are complete after that."""
+
+    format: str
+
+    def read(self) -> Iterable[ChatMessage]: ...
+
+    def notes(self) -> list[str]: ...
+
+
+class ChatSource(BatchedSource):
+    """`conversation` names the file's one unnamed conversation."""
+
+    def __init__(self, messages: Messages, conversation: str | None, database: Scratch) -> None:
+        self.format = messages.format
+        self._pieces = Pieces(database)
+        name = None if conversation is None else check_name(conversation, "conversation")
+        unnamed = set()
+        for item in messages.read():
+            if name and isinstance(item.conversation, int):
+                unnamed.add(item.conversation)
+                item.conversation = name
+            self._keep(item)
+        if name and len(unnamed) != 1:
+            raise InvalidInputError(
+                f"It has {len(unnamed)} unnamed conversations, not exactly one that could be named {name!r}."
+            )
+        self._notes = messages.notes()
+
+    def steps(self, reading: Reading, writer: Writer, progress: Progress) -> Generator[Step, None, None]:
+        with scratch() as database:
+            matches = Matches(database, self._pieces, reading, progress)
+            for piece, position, encoded in self._pieces.payloads():
+                match = matches.of(piece)
+                if position <= match.length:
+                    yield Step([PRESENT])
+                    continue
+                item = _decode(encoded)
+                name = item.conversation if isinstance(item.conversation, str) else match.conversation
+                write = writer.message(item.message, name, item.timestamp, item.origin)
+                yield Step([ADDED], [write.once(match.key(position))])
+
+    def notes(self, outcomes: Counter[str]) -> list[str]:
+        return self._notes
+
+    def _keep(self, item: ChatMessage) -> None:
+        named = own_name(item) is not None
+        piece = self._pieces.open(None if named and item.timestamp else item.conversation, named)
+        self._pieces.extend(piece, piece.digest_with(item), msgspec.msgpack.encode(item))
+        self.record_count += 1

@@ -1,42 +1,49 @@
 """Telling which of a file's messages a namespace has already.
 
-Messages are matched in pieces. A message with a timestamp, in a named conversation, is a piece by itself: it is
-known wherever it stands. All other messages of a conversation form one piece, since a bare "ok" is known only by
-what came before it. A piece of the file matches a stored one if either is the beginning of the other, and no
-stored piece is matched twice. In a named conversation, a piece that was edited branches off from the stored one.
-Any other piece is added whole, so a doubt never costs a message.
+A piece of the file matches a stored one if either is the beginning of the other, and no stored piece is matched
+twice. In a named conversation, a piece that was edited branches off from the stored one. Any other piece is added
+whole, so a doubt never costs a message.
 
 An imported message's idempotency key is `import:PIECE:POSITION`, and for a branch's first, `:PARENT` as well. That
-is all that is stored for this purpose: the digests here are computed anew from the messages, and may change.
+is all that is stored for this purpose: the digests are computed anew from the messages, and may change.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import count
 
 import msgspec
 from blake3 import blake3
 
+from eventstore import streams
 from eventstore.events import Event
-from eventstore.projections.memory.entries import MESSAGE, is_memory_event, is_retraction
+from eventstore.indexes import slot_of
+from eventstore.projections.memory.entries import MESSAGE, is_memory_event, is_message_key, is_retraction
+from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.resolution import retracted
+from eventstore.tools.importers.batching import BATCH_RECORDS
+from eventstore.tools.importers.chat_pieces import Piece, Pieces, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage
-from eventstore.values import canonical
+from eventstore.tools.importers.scratch import Scratch
+from eventstore.usage import Progress
 
 _IMPORT_KEY = re.compile(r"import:([0-9a-f]{16}):([0-9]{1,18})(?::([0-9a-f]{16}))?")
-_GENERATED_NAME = re.compile(r"chat-[0-9a-f]{16}")
 _SHORTEST_SHARED_OPENING = 2  # One message in common may be a greeting that opens a later part as well.
 
-
-class Piece(msgspec.Struct, gc=False):
-    """A piece of the file, as the digests of its first message, of its first two, and so on."""
-
-    named: bool
-    digests: list[bytes] = []
-
-    def add(self, item: ChatMessage) -> None:
-        previous = self.digests[-1] if self.digests else None
-        self.digests.append(blake3(canonical((previous, own_name(item), item.timestamp, item.message))).digest(16))
+# Beside these stand the stored pieces' own tables, in which a message's payload is its seq.
+_TABLES = """
+    CREATE TABLE reverted (seq INTEGER PRIMARY KEY);
+    CREATE TABLE ending_with (digest, piece, PRIMARY KEY (digest, piece)) WITHOUT ROWID;
+    CREATE TABLE holding (digest, piece, PRIMARY KEY (digest, piece)) WITHOUT ROWID;
+    CREATE TABLE unclaimed (piece INTEGER PRIMARY KEY);
+    CREATE TABLE attempts (digest PRIMARY KEY, made) WITHOUT ROWID;
+    CREATE TABLE matches (number INTEGER PRIMARY KEY, piece, length, parent);
+"""
+_OFFER_ENDS = """
+    INSERT INTO unclaimed SELECT DISTINCT piece FROM digests WHERE payload NOT NULL AND payload NOT IN reverted;
+    INSERT INTO ending_with SELECT last, number FROM pieces WHERE number IN unclaimed ORDER BY 1, 2;
+"""
+_OFFER_BEGINNINGS = (
+    "INSERT OR IGNORE INTO holding SELECT digest, piece FROM digests WHERE piece IN unclaimed ORDER BY 1"
+)
 
 
 class Match(msgspec.Struct, gc=False):
@@ -56,91 +63,85 @@ class Match(msgspec.Struct, gc=False):
         return f"chat-{self.piece}"
 
 
-def own_name(item: ChatMessage) -> str | None:
-    """Return the name of the message's conversation, unless it has none, or only one that an import made up."""
-    name = item.conversation
-    return name if isinstance(name, str) and not _GENERATED_NAME.fullmatch(name) else None
+class Matches:
+    """A match for each piece of a file. Equal pieces are paired first, and then the longest choose first."""
 
+    def __init__(self, database: Scratch, file: Pieces, reading: Reading, progress: Progress) -> None:
+        self._run, self._file, self._stored = database.execute, file, Pieces(database)
+        database.executescript(_TABLES)
+        self._read_stored(reading, progress)
+        database.executescript(_OFFER_ENDS)
+        if self._stored.count:
+            for piece in file.in_order():
+                self._settle(piece, self._claim("ending_with", piece.last))
+        if self._run(_OFFER_BEGINNINGS).rowcount:
+            for piece in file.longest_first():
+                self._settle(piece, None if self._find(piece.number) else self._closest_to(piece))
+        for piece in file.in_order():
+            self._settle(piece, None if self._find(piece.number) else Match(self._new_name(piece.first), 0))
 
-def match_pieces(pieces: Sequence[Piece], events: Iterable[Event]) -> list[Match]:
-    """Return a match for each piece. `events` are those of the namespace."""
-    wanted = {digest for piece in pieces for digest in (piece.digests if piece.named else piece.digests[-1:])}
-    stored = _StoredPieces(events, wanted)
-    matches = [stored.equal_to(piece) for piece in pieces]
-    for number in sorted(range(len(pieces)), key=lambda number: -len(pieces[number].digests)):
-        matches[number] = matches[number] or stored.closest_to(pieces[number])
-    return [match or stored.start(piece.digests[0]) for match, piece in zip(matches, pieces, strict=True)]
+    def of(self, number: int) -> Match:
+        match = self._find(number)
+        assert match
+        return match
 
+    def _find(self, number: int) -> Match | None:
+        row = self._run("SELECT piece, length, parent FROM matches WHERE number = ?", [number]).fetchone()
+        return Match(*row) if row else None
 
-class _StoredPieces:
-    def __init__(self, events: Iterable[Event], wanted: set[bytes]) -> None:
-        self._holding: dict[bytes, list[str]] = defaultdict(list)
-        self._ending_with: dict[bytes, list[str]] = defaultdict(list)
-        self._unclaimed: dict[str, int] = {}
-        self._tries: dict[bytes, int] = {}
-        pieces, reverted = _read_pieces(events)
-        for name, piece in pieces.items():
-            if name in reverted:
-                continue
-            self._unclaimed[name] = len(piece.digests)
-            self._ending_with[piece.digests[-1]].append(name)
-            for digest in wanted.intersection(piece.digests):
-                self._holding[digest].append(name)
-        self._in_use = set(pieces)
+    def _settle(self, piece: Piece, match: Match | None) -> None:
+        if match:
+            self._run("INSERT INTO matches VALUES (?, ?, ?, ?)", (piece.number, *msgspec.structs.astuple(match)))
 
-    def equal_to(self, piece: Piece) -> Match | None:
-        return self._claim(self._ending_with, piece.digests[-1])
-
-    def closest_to(self, piece: Piece) -> Match | None:
-        if match := self._claim(self._holding, piece.digests[-1]):
+    def _closest_to(self, piece: Piece) -> Match | None:
+        if match := self._claim("holding", piece.last):
             return match
-        for length in range(len(piece.digests) - 1, 0, -1):
-            shared = piece.digests[length - 1]
-            if match := self._claim(self._ending_with, shared):
+        first_own = piece.last
+        for length, shared in self._file.digests(piece, piece.length - 1, reverse=True):
+            if match := self._claim("ending_with", shared):
                 return match
-            if piece.named and length >= _SHORTEST_SHARED_OPENING and (parent := self._claim(self._holding, shared)):
-                return Match(self.start(piece.digests[length]).piece, length, parent.piece)
+            if piece.named and length >= _SHORTEST_SHARED_OPENING and (parent := self._claim("holding", shared)):
+                return Match(self._new_name(first_own), length, parent.piece)
+            first_own = shared
         return None
 
-    def start(self, digest: bytes) -> Match:
+    def _claim(self, offers: str, digest: bytes) -> Match | None:
+        """Take the latest stored piece that is on offer under this digest. No offer is looked at twice."""
+        latest = f"SELECT piece FROM {offers} WHERE digest = ? ORDER BY piece DESC LIMIT 1"
+        while offer := self._run(latest, [digest]).fetchone():
+            self._run(f"DELETE FROM {offers} WHERE digest = ? AND piece = ?", (digest, *offer))
+            if self._run("DELETE FROM unclaimed WHERE piece = ?", offer).rowcount:
+                return Match(*self._run("SELECT name, length FROM pieces WHERE number = ?", offer).fetchone())
+        return None
+
+    def _new_name(self, digest: bytes) -> str:
         """Name a new piece after its first message, so that two imports at once collide instead of both adding it."""
-        for attempt in count(self._tries.get(digest, 0)):
-            name = blake3(digest + attempt.to_bytes(8)).hexdigest(8)
-            if name not in self._in_use:
-                break
-        if attempt:
-            self._tries[digest] = attempt
-        self._in_use.add(name)
-        return Match(name, 0)
+        [attempt] = self._run("SELECT made FROM attempts WHERE digest = ?", [digest]).fetchone() or [0]
+        while self._stored.find(name := blake3(digest + attempt.to_bytes(8)).hexdigest(8)):
+            attempt += 1
+        self._run("REPLACE INTO attempts VALUES (?, ?)", (digest, attempt + 1))
+        return name
 
-    def _claim(self, candidates: dict[bytes, list[str]], digest: bytes) -> Match | None:
-        names = candidates.get(digest)
-        while names:
-            if length := self._unclaimed.pop(name := names.pop(), 0):
-                return Match(name, length)
-        return None
+    def _read_stored(self, reading: Reading, progress: Progress) -> None:
+        log, until = reading.log, reading.point.seq
+        for number, event in enumerate(streams.in_namespace(log, reading.namespace, 0, until, below=False), 1):
+            if is_retraction(event) and is_message_key(key := str(event.key)):
+                for seq in log.read(retracted, slot_of(reading.namespace, key), until):
+                    self._run("REPLACE INTO reverted VALUES (?)", [seq])
+            elif event.type == MESSAGE and is_memory_event(event):
+                self._add_stored(event)
+            if number % (10 * BATCH_RECORDS) == 0:
+                progress(event.seq, until)
 
-
-def _read_pieces(events: Iterable[Event]) -> tuple[dict[str, Piece], set[str]]:
-    """Return the stored pieces, and the names of those that were reverted as a whole."""
-    pieces: dict[str, Piece] = {}
-    names: dict[int, str] = {}
-    retractions = []
-    for event in events:
-        if is_retraction(event):
-            retractions.append(event)
-        key = _IMPORT_KEY.fullmatch(event.idempotency_key or "")
-        if key and event.type == MESSAGE and is_memory_event(event):
-            name, position, parent = key.groups()
-            item = ChatMessage(event.data["message"], event.data.get("conversation", 0), event.data.get("timestamp"))
-            if name not in pieces:
-                opening = pieces[parent].digests[: int(position) - 1] if parent in pieces else []
-                pieces[name] = Piece(own_name(item) is not None, opening)
-            if len(pieces[name].digests) + 1 != int(position):  # Some were erased, so no file may go on from here.
-                pieces[name].digests.append(name.encode())
-            pieces[name].add(item)
-            names[event.seq] = name
-    gone: set[int] = set()
-    for retraction in reversed(retractions):
-        gone.update(() if retraction.seq in gone else retraction.data["retracts"])
-    return pieces, pieces.keys() - {name for seq, name in names.items() if seq not in gone}
+    def _add_stored(self, event: Event) -> None:
+        if not (key := _IMPORT_KEY.fullmatch(event.idempotency_key or "")):
+            return
+        stored, name, position, parent_name = self._stored, key[1], int(key[2]), key[3]
+        item = ChatMessage(event.data["message"], event.data.get("conversation", 0), event.data.get("timestamp"))
+        piece = stored.open(name, own_name(item) is not None)
+        if parent_name and not piece.length and (parent := stored.find(parent_name)):
+            for _, digest in stored.digests(parent, position - 1):
+                stored.extend(piece, digest)
+        if piece.length + 1 != position:  # Some were erased, so no file may go on from here.
+            stored.extend(piece, name.encode())
+        stored.extend(piece, piece.digest_with(item), event.seq)

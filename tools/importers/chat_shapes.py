@@ -1,10 +1,11 @@
 """The shapes of OpenAI-style chat files, reduced to one stream of messages.
 
-A document is a message, a conversation (an object with `messages`), or an array of either.
+A record is a message, or a conversation: an array of messages, or an object with `messages`.
 """
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,11 +13,11 @@ import msgspec
 from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
 from eventstore.records import encode_body
-from eventstore.times import LATEST_US, from_us, start_us
-from eventstore.values import MAX_EVENT_BYTES, TOO_LARGE, check_value
+from eventstore.tools.formats import CHAT
+from eventstore.tools.importers.checking import BadRecords, FieldsLeftOut, check_size, time_of, what_it_has
+from eventstore.tools.text_input import Record
+from eventstore.values import check_value
 
-_ROOM_FOR_THE_REST_BYTES = 64 * 1024  # of an event, beside its message: names, a reason, an idempotency key
-_FIRST_MILLISECONDS = 1e11  # As seconds, this is past the year 5000. As milliseconds, it is 1973.
 _CONVERSATION_FIELDS = ("conversation", "conversation_id")
 _INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
@@ -27,64 +28,72 @@ class ChatMessage(msgspec.Struct, array_like=True):
     message: dict[str, Any]
     conversation: str | int
     timestamp: datetime | None
+    origin: dict[str, Any] | None = None
+
+    def checked(self) -> "ChatMessage":
+        check_value(self.message, "message")
+        if self.origin:
+            check_value(self.origin, "origin")
+        check_size(encode_body((self.message, self.origin)), "message")
+        return self
+
+
+def looks_like(value: Any) -> bool:
+    return type(value) is dict and ("messages" in value or ("role" in value and _says_something(value)))
 
 
 class ChatShapes:
-    def __init__(self) -> None:
-        self.fields_left_out: set[str] = set()
-        self._unnamed = 0  # 0 is the conversation of the messages that stand alone.
+    format = CHAT
 
-    def messages(self, documents: Iterable[tuple[int | None, Any]]) -> Iterator[ChatMessage]:
-        for line, document in documents:
-            place = [f"line {line}"] if line else []
-            if type(document) is not list:
-                yield from self._item(document, place, 0)
-                continue
-            self._unnamed += 1
-            conversation = self._unnamed
-            for number, item in enumerate(document, 1):
-                yield from self._item(item, [*place, f"item {number}"], conversation)
+    def __init__(self, records: Iterable[Record], bad: BadRecords) -> None:
+        self._records, self._bad = records, bad
+        self._left_out = FieldsLeftOut()
+        self._unnamed = 0  # Counts down: 0 is for the messages that stand alone, and above it are the file's arrays.
 
-    def _item(self, item: Any, place: list[str], conversation: str | int) -> Iterator[ChatMessage]:
-        try:
-            if type(item) is list:
-                item = {"messages": item}
-            if type(item) is not dict or "messages" not in item or "role" in item:
-                yield _message(item, conversation)
-                return
-            if type(item["messages"]) is not list:
-                raise InvalidInputError("Its 'messages' must be an array.")
-            fields = dict(item)
-            messages = fields.pop("messages")
-            self._unnamed += 1
-            conversation = _take_name(fields, (*_CONVERSATION_FIELDS, "id")) or self._unnamed
-            self.fields_left_out.update(fields)
-            outer = place
-            for number, message in enumerate(messages, 1):
-                place = [*outer, f"message {number}"]
-                yield _message(message, conversation)
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{', '.join(place).capitalize() or 'The document'}: {error}") from None
+    def read(self) -> Iterator[ChatMessage]:
+        item = None
+        for messages in self._bad.sift(self._records, self._messages_in):
+            for item in messages:
+                yield item
+        if item is None:
+            raise self._bad.nothing_left("messages")
+
+    def notes(self) -> list[str]:
+        return self._left_out.notes("fields, which stand beside the messages")
+
+    def _messages_in(self, record: Record) -> Iterable[ChatMessage]:
+        if type(record.value) is list:
+            record = Record(record.place, {"messages": record.value})
+        if type(record.value) is not dict or "messages" not in record.value or "role" in record.value:
+            return [_message(record.array, record)]
+        fields = dict(record.value)
+        if type(fields.pop("messages")) is not list:
+            raise InvalidInputError("Its 'messages' must be an array.")
+        self._unnamed -= 1
+        conversation = _take_name(fields, (*_CONVERSATION_FIELDS, "id")) or self._unnamed
+        self._left_out.add(fields)
+        return self._bad.sift(record.items("messages", "message"), partial(_message, conversation))
 
 
-def _message(item: Any, conversation: str | int) -> ChatMessage:
+def _message(conversation: str | int, record: Record) -> ChatMessage:
+    item = record.value
     if type(item) is not dict:
         raise InvalidInputError(f"A message must be an object with a 'role' and a 'content', not {item!r:.40}.")
     if "role" not in item:
-        found = ", ".join(repr(name)[:30] for name in list(item)[:6]) or "no field"
-        raise InvalidInputError(f"A message needs a 'role', and a conversation 'messages'. This has {found}.")
+        raise InvalidInputError(f"A message needs a 'role', and a conversation 'messages'. {what_it_has(item)}")
     check_name(item["role"], "role")
-    if "content" not in item and not any(name in item for name in _INSTEAD_OF_CONTENT):
+    if not _says_something(item):
         raise InvalidInputError("The message has no 'content'.")
     if not isinstance(item.get("content"), str | list | None):
         raise InvalidInputError(f"The 'content' must be text, null or an array of parts, not {item['content']!r:.40}.")
     message = dict(item)
     conversation = _take_name(message, _CONVERSATION_FIELDS) or conversation
-    timestamp = _time(message.pop("timestamp", None))
-    check_value(message, "message")
-    if len(encode_body(message)) > MAX_EVENT_BYTES - _ROOM_FOR_THE_REST_BYTES:
-        raise InvalidInputError(f"With its event's other fields, the message may take {TOO_LARGE}.")
-    return ChatMessage(message, conversation, timestamp)
+    timestamp = time_of(message.pop("timestamp", None))
+    return ChatMessage(message, conversation, timestamp).checked()
+
+
+def _says_something(item: dict[str, Any]) -> bool:
+    return "content" in item or any(name in item for name in _INSTEAD_OF_CONTENT)
 
 
 def _take_name(fields: dict[str, Any], names: Iterable[str]) -> str | None:
@@ -93,14 +102,3 @@ def _take_name(fields: dict[str, Any], names: Iterable[str]) -> str | None:
         if (value := fields.pop(name, None)) not in (None, ""):
             return check_name(str(value) if type(value) is int else value, name)
     return None
-
-
-def _time(value: Any) -> datetime | None:
-    if value is None or value == "":
-        return None
-    if type(value) not in (int, float):
-        return from_us(start_us(value))
-    time_us = value * (1000 if value >= _FIRST_MILLISECONDS else 1_000_000)
-    if not 0 <= time_us <= LATEST_US:
-        raise InvalidInputError(f"The timestamp {value!r:.40} is neither seconds nor milliseconds since 1970.")
-    return from_us(round(time_us))

@@ -14,6 +14,7 @@ from eventstore.projections.memory.writes import Writer
 from eventstore.seals import Secret
 from eventstore.tally import Expected
 from eventstore.tools.formats import ARCHIVE, archive
+from eventstore.tools.text_input import Record
 from eventstore.usage import Progress
 from eventstore.verification import verify_rows
 
@@ -23,7 +24,7 @@ class ArchiveSource:
 
     format = ARCHIVE
 
-    def __init__(self, first: Any, rest: Iterable[tuple[int | None, Any]]) -> None:
+    def __init__(self, first: Any, rest: Iterable[Record]) -> None:
         self._header, self._rest = archive.decode_header(first), rest
 
     def add(self, log: Log, writer: Writer, dry_run: bool, progress: Progress | None) -> NoReturn:

@@ -19,9 +19,8 @@ from eventstore.projections.memory.writes import Write, Writer, compose_message
 from eventstore.times import from_us, start_us
 from eventstore.tools.formats import JSON
 from eventstore.tools.formats.memory_json import Document, Item, Message
-from eventstore.tools.importers.sources import Plan, WholeSource, imported_as, in_context, names_for
-from eventstore.tools.wording import entries
-from eventstore.values import canonical
+from eventstore.tools.importers.sources import Plan, WholeSource, imported_as, in_context, names_for, overtaken_notes
+from eventstore.values import canonical, check_value
 
 
 class _Listed(msgspec.Struct):
@@ -89,8 +88,7 @@ class JsonSource(WholeSource):
                 positions[item.seq] = len(plan.items)
                 write = _write(writer, each, rules, sources, renumber=not has_key)
                 plan.items.append(write.once(free))
-        if overtaken:
-            plan.notes.append(f"Left out {entries(overtaken)} that the namespace has changed or deleted since.")
+        plan.notes += overtaken_notes(overtaken)
 
 
 def _in_order_of_writing(listed: list[_Listed]) -> list[_Listed]:
@@ -104,7 +102,8 @@ def _in_order_of_writing(listed: list[_Listed]) -> list[_Listed]:
 
 def _write(writer: Writer, listed: _Listed, rules: Settings, sources: list[int], *, renumber: bool) -> Write:
     item, stratum = listed.item, str(listed.stratum)
-    origin = msgspec.to_builtins(item.origin, builtin_types=(bytes,))
+    origin = msgspec.to_builtins(item.origin, builtin_types=(bytes, datetime))
+    check_value(origin, "origin")
     writer = writer.explained(writer.reason or item.reason, ())
     if isinstance(item, Message):
         return writer.message(compose_message(item.message), item.conversation, item.timestamp, origin)

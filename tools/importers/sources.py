@@ -19,6 +19,7 @@ from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.resolution import retracted
 from eventstore.projections.memory.writes import Write, Writer
 from eventstore.tools.formats.headers import has_header
+from eventstore.tools.wording import entries
 from eventstore.usage import Progress
 from eventstore.values import canonical
 
@@ -94,3 +95,7 @@ def imported_as(reading: Reading, name: str) -> tuple[int, str]:
         return earlier, free
 
     return reading.log.read(look)
+
+
+def overtaken_notes(number: int) -> list[str]:
+    return [f"Left out {entries(number)} that the namespace has changed or deleted since."] if number else []

@@ -1,0 +1,92 @@
+"""The rows of a CSV file. Its header is the row that has the wanted columns, and shows which delimiter is meant."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import TextIO
+
+import msgspec
+
+from eventstore.errors import InvalidInputError
+from eventstore.tools.text_input import BYTE_ORDER_MARK, Record, numbered_lines, require_utf8
+from eventstore.values import MAX_EVENT_BYTES
+
+MOST_LINES_TO_HEADER = 50
+
+_DELIMITERS = ",;\t|"
+_LONGEST_HEADER = 64 * 1024
+_SEPARATORS = re.compile(r"[\s_-]+")
+
+
+class Header(msgspec.Struct, frozen=True):
+    """`is_spaced` says that a space follows each delimiter, and so is no part of the next cell."""
+
+    line: int
+    columns: list[str]
+    delimiter: str
+    is_spaced: bool
+
+
+def column_name(title: str) -> str:
+    """`Valid From` and `valid_from` are one name."""
+    return _SEPARATORS.sub("_", title.removeprefix(BYTE_ORDER_MARK).strip().casefold())
+
+
+def find_header(opening: str, wanted: Collection[str]) -> Header | None:
+    for number, line in enumerate(opening.split("\n", MOST_LINES_TO_HEADER)[:MOST_LINES_TO_HEADER], 1):
+        for delimiter in _DELIMITERS:
+            titles = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
+            columns = list(map(column_name, titles))
+            if set(wanted) <= set(columns):
+                return Header(number, columns, delimiter, f"{delimiter} " in line)
+    return None
+
+
+def read_csv(file: TextIO, header: Header) -> Iterator[Record]:
+    """Yield each row below the header as a dict of text. Empty rows, and the header's repeats, are passed over."""
+    named = [name for name in header.columns if name]
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise InvalidInputError(f"Line {header.line} has the column {twice[0]!r:.80} twice.")
+    for line, cells in _rows(file, header):
+        if "".join(cells).strip() and not _is_header(cells, header):
+            try:
+                yield Record(f"Line {line}", _row(line, cells, header))
+            except InvalidInputError as error:
+                yield Record(f"Line {line}", fault=str(error))
+
+
+def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_EVENT_BYTES))  # The module has one limit for all readers.
+    lines = (line for _, line in islice(numbered_lines(file), header.line, None))
+    rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True)
+    line = header.line + 1
+    try:
+        for cells in rows:
+            yield line, cells
+            line = header.line + rows.line_num + 1
+    except csv.Error as error:  # After a stray quote, there is no telling where the next row begins.
+        raise InvalidInputError(
+            f"The row that begins on line {line} is not valid CSV: {error}. "
+            "A cell that opens with a quote must end with one, and a quote inside it is doubled."
+        ) from None
+
+
+def _is_header(cells: list[str], header: Header) -> bool:
+    return column_name(cells[0]) == header.columns[0] and list(map(column_name, cells)) == header.columns
+
+
+def _row(line: int, cells: list[str], header: Header) -> dict[str, str]:
+    require_utf8("".join(cells), line)
+    columns = header.columns
+    last_named = max(number for number, name in enumerate(columns, 1) if name)
+    if "".join(cells[last_named:]).strip():
+        raise InvalidInputError(
+            f"Line {line} has more cells than the header has names. "
+            f"Put a cell that holds {header.delimiter!r} in double quotes."
+        )
+    return {
+        name or f"column {n}": cell
+        for n, (name, cell) in enumerate(zip(columns, cells, strict=False), 1)
+        if name or cell
+    }

@@ -1,0 +1,217 @@
+"""Importing versions of keys: what plain facts, the MCP graph and mem0's memories have in common.
+
+A version is named by a hash of what it says, and is imported once under that name. Versions of one key with the same
+time, or with none, are known only by their order, so there the hash covers the one before as well.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from blake3 import blake3
+
+from eventstore import lookups, streams
+from eventstore.backends.base import Reader
+from eventstore.errors import ConflictError
+from eventstore.events import Event
+from eventstore.indexes import slot_of
+from eventstore.points import Point
+from eventstore.projections.memory.entries import DELETE, is_memory_event, is_retraction
+from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.resolution import retracted
+from eventstore.projections.memory.traits import Traits
+from eventstore.projections.memory.writes import Write, Writer, with_ttl
+from eventstore.times import LATEST_US, to_us
+from eventstore.tools.formats import FACTS, MCP, MEM0
+from eventstore.tools.importers.batching import ADDED, PRESENT, BatchedSource, Step
+from eventstore.tools.importers.checking import BadRecords, check_size
+from eventstore.tools.importers.scratch import Scratch
+from eventstore.tools.importers.sources import imported_as, overtaken_notes
+from eventstore.usage import Progress
+from eventstore.values import canonical
+
+OVERTAKEN = "overtaken"
+PLAIN = Traits()
+
+_IMPORT_KEY = re.compile(rf"(?:{FACTS}|{MCP}|{MEM0}):[0-9a-f]{{32}}(?::[0-9]+)?")
+_TABLE = "CREATE TABLE versions (key, time_us, encoded)"
+_INDEX = "CREATE INDEX versions_by_key ON versions (key, time_us)"
+_KEYS = "SELECT key, count(*) FROM versions GROUP BY key ORDER BY min(rowid)"
+_TIES = "SELECT count(DISTINCT key) FROM (SELECT key FROM versions GROUP BY key, time_us HAVING count(*) > 1)"
+_VERSIONS = "SELECT encoded FROM versions WHERE key = ? ORDER BY time_us, rowid"
+
+
+class Version(msgspec.Struct, frozen=True, array_like=True):
+    key: str
+    value: Any
+    valid_from: datetime | None = None
+    valid_until: datetime | None = None
+    traits: Traits = PLAIN
+
+    def write(self, writer: Writer, traits: Traits | None = None) -> Write:
+        traits = traits or self.traits
+        return writer.put(self.key, self.value, traits, valid_from=self.valid_from, valid_until=self.valid_until)
+
+    def checked(self) -> "Version":
+        check_size(self.write(Writer("check")).draft.encoded, "entry")
+        return self
+
+
+_decode = msgspec.msgpack.Decoder(Version).decode
+
+
+class Past(msgspec.Struct):
+    """What a key's history, less what was reverted, means for an import.
+
+    `copies` are the writes by which reverts put imported versions back.
+    """
+
+    was_imported: bool = False
+    is_edited_since: bool = False
+    deleted_us: int | None = None
+    copies: list[int] = []
+
+
+class Target:
+    """One key in the namespace, as it is just before its versions are appended."""
+
+    def __init__(self, reading: Reading, writer: Writer, key: str) -> None:
+        self.key, self.writer = key, writer
+        self.last_seq = reading.log.read(lookups.last_seq_of, reading.namespace, key)
+        self.reading = reading if self.last_seq <= reading.point.seq else reading.at(reading.log.point(None))
+
+    def imported_as(self, name: str) -> tuple[int, str]:
+        return imported_as(self.reading, name) if self.last_seq else (0, name)
+
+    def events(self) -> Iterator[Event]:
+        """Yield the key's writes and retractions, oldest first, less those that were reverted."""
+        log, namespace = self.reading.log, self.reading.namespace
+        if self.last_seq:
+            gone = log.read(retracted, slot_of(namespace, self.key), self.last_seq)
+            events = streams.of_key(log, namespace, self.key, 0, self.last_seq)
+            yield from (
+                each for each in events if is_retraction(each) or (is_memory_event(each) and each.seq not in gone)
+            )
+
+    @cached_property
+    def past(self) -> Past:
+        past, retraction_seq = Past(), 0
+        for event in self.events():
+            if is_retraction(event):
+                retraction_seq = event.seq
+            elif event.sources and event.seq == retraction_seq + 1:
+                source = self.reading.log.read(lookups.event_at, event.sources[0])
+                past.copies += [event.seq] if is_imported(source) or source.seq in past.copies else []
+            elif is_imported(event):
+                past.was_imported = True
+            else:
+                past.is_edited_since = past.was_imported
+            past.deleted_us = event.time_us if event.type == DELETE else past.deleted_us
+        return past
+
+    def has_overtaken(self, valid_from: datetime | None) -> bool:
+        """Say whether a new version would undo what was done here.
+
+        One with a time would only bring back what was deleted since: a later value wins by valid time anyway.
+        """
+        if valid_from is None:
+            return self.past.is_edited_since
+        return self.past.deleted_us is not None and to_us(valid_from) <= self.past.deleted_us
+
+    def guarded(self, writes: list[Write], superseded: Iterable[int] = ()) -> list[Write]:
+        """Return the writes, on the condition that nobody else writes to the key first.
+
+        A revert's copy is valid from the time of the revert, and would hide any version from before. So it is
+        retracted, which leaves the version that it copied.
+        """
+        if seqs := sorted({*superseded, *self.past.copies}):
+            writes = [self.writer.retraction(self.key, seqs, ends=False), *writes]
+            self.past.copies = []
+        return [writes[0].only_if(self._is_untouched), *writes[1:]]
+
+    def _is_untouched(self, reader: Reader, _: Point) -> bool:
+        namespace = self.reading.namespace
+        seq = lookups.last_seq_of(reader, namespace, self.key)
+        if seq > self.last_seq and not (
+            is_imported(last := lookups.event_at(reader, seq)) and last.run == self.writer.run
+        ):
+            raise ConflictError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
+        return True
+
+
+class KeyedSource(BatchedSource):
+    """Keys go in the order in which the file first names them, and a key's versions in the order of their times."""
+
+    format: str
+
+    def __init__(self, versions: Iterable[Version], bad: BadRecords, database: Scratch) -> None:
+        self._run = database.execute
+        self._run(_TABLE)
+        rows = ((version.key, self.rank(version), msgspec.msgpack.encode(version)) for version in versions)
+        self.record_count = database.executemany("INSERT INTO versions VALUES (?, ?, ?)", rows).rowcount
+        if self.record_count <= 0:
+            raise bad.nothing_left("records")
+        self._run(_INDEX)
+
+    def rank(self, version: Version) -> int:
+        return to_us(version.valid_from) if version.valid_from else LATEST_US
+
+    def steps(self, reading: Reading, writer: Writer, progress: Progress) -> Generator[Step, None, None]:
+        for key, count in self._run(_KEYS):
+            versions = (_decode(encoded) for [encoded] in self._run(_VERSIONS, [key]))
+            yield from self.steps_for(Target(reading, writer, key), versions, count)
+
+    def steps_for(self, target: Target, versions: Iterable[Version], count: int) -> Iterator[Step]:
+        previous, name = None, ""
+        for number, version in enumerate(versions, 1):
+            content = canonical(version)
+            if previous and content == canonical(previous):
+                yield Step([PRESENT])
+                continue
+            name = self.name_for(content, name if previous and previous.valid_from == version.valid_from else None)
+            yield _step(target, version, name, is_first=number == 1, is_last=number == count)
+            previous = version
+
+    def count_keys_without_order(self) -> int:
+        """Count the keys that have several versions with the same time, or with none."""
+        count: int = self._run(_TIES).fetchone()[0]
+        return count
+
+    def name_for(self, *content: Any) -> str:
+        return f"{self.format}:{blake3(canonical(content)).hexdigest(16)}"
+
+    def notes(self, outcomes: Counter[str]) -> list[str]:
+        return overtaken_notes(outcomes[OVERTAKEN])
+
+
+def is_imported(event: Event) -> bool:
+    return _IMPORT_KEY.fullmatch(event.idempotency_key or "") is not None
+
+
+def _step(target: Target, version: Version, name: str, *, is_first: bool, is_last: bool) -> Step:
+    earlier, free = target.imported_as(name)
+    is_last_word = is_last and version.valid_from is None
+    if earlier:
+        is_replaced = is_last_word and earlier != target.last_seq and not _is_current(target, version)
+        return Step([OVERTAKEN if is_replaced else PRESENT])
+    if is_first and is_last and _is_current(target, version):
+        return Step([PRESENT])
+    if target.has_overtaken(version.valid_from):
+        return Step([OVERTAKEN])
+    traits = with_ttl(version.traits, None, target.reading.log, target.reading.namespace)
+    return Step([ADDED], target.guarded([version.write(target.writer, traits).once(free)]))
+
+
+def _is_current(target: Target, version: Version) -> bool:
+    here, traits = target.reading.get(target.key) if target.last_seq else None, version.traits
+    return (
+        here is not None
+        and canonical(here.value) == canonical(version.value)
+        and version.valid_from in (None, here.valid_from)
+        and version.valid_until == here.valid_until
+        and (traits == PLAIN or (traits.kind, traits.stratum, traits.grade) == (here.kind, here.stratum, here.grade))
+    )
