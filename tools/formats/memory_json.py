@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from eventstore.errors import InvalidInputError
 from eventstore.projections.memory.traits import FACT, STATED
-from eventstore.tools.formats import CHATGPT, MEM0, TRMM, trmm
+from eventstore.tools.formats import trmm
 from eventstore.tools.json_values import unspell
 
 NAME = "eventstore.memory"
@@ -18,24 +18,20 @@ class _Fields(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     """A field that is misspelled must not be dropped in silence."""
 
 
-class TrmmOrigin(_Fields, tag_field="format", tag=TRMM):
-    relevance: Annotated[float, Meta(ge=0, le=trmm.MOST_COUNTED / trmm.RELEVANCE_SCALE)]
-    uses: Annotated[int, Meta(ge=0, le=trmm.MOST_USES)]
-    timestamp: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+class Origin(_Fields):
+    """The figures are those of a TRMM record. `fields` is what mem0 or ChatGPT kept beside the text."""
+
+    format: str
+    relevance: Annotated[float, Meta(ge=0, le=trmm.MOST_COUNTED / trmm.RELEVANCE_SCALE)] | UnsetType = UNSET
+    uses: Annotated[int, Meta(ge=0, le=trmm.MOST_USES)] | UnsetType = UNSET
+    timestamp: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | UnsetType = UNSET
     content: Annotated[bytes, Meta(max_length=trmm.CONTENT_BYTES)] | UnsetType = UNSET
-
-
-class Mem0Origin(_Fields, tag_field="format", tag=MEM0):
-    fields: dict[str, Any]
-
-
-class ChatGptOrigin(Mem0Origin, tag=CHATGPT):
-    """It has the same layout."""
+    fields: dict[str, Any] | UnsetType = UNSET
 
 
 class _Written(_Fields, kw_only=True):
     conversation: str | None = None
-    origin: TrmmOrigin | Mem0Origin | ChatGptOrigin | None = None
+    origin: Origin | None = None
     seq: int | None = None
     actor: str | None = None
     reason: str | None = None

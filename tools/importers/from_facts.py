@@ -47,7 +47,7 @@ class FactsSource(KeyedSource):
 
     def _unwrapped(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            if _is_fact(record.value) or (field := _field_with_facts(record.value)) is None:
+            if (field := _field_with_facts(record.value)) is None or _is_fact(record.value):
                 yield record
             else:
                 self._left_out.add(record.value.keys() - {field})

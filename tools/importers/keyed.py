@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -82,6 +81,7 @@ class Target:
     def __init__(self, reading: Reading, writer: Writer, key: str) -> None:
         self.key, self.writer = key, writer
         self.last_seq = reading.log.read(lookups.last_seq_of, reading.namespace, key)
+        self._past = None if self.last_seq else Past()
         self.reading = reading if self.last_seq <= reading.point.seq else reading.at(reading.log.point(None))
 
     def imported_as(self, name: str) -> tuple[int, str]:
@@ -97,8 +97,12 @@ class Target:
                 each for each in events if is_retraction(each) or (is_memory_event(each) and each.seq not in gone)
             )
 
-    @cached_property
+    @property
     def past(self) -> Past:
+        self._past = self._past or self._read_past()
+        return self._past
+
+    def _read_past(self) -> Past:
         past, retraction_seq = Past(), 0
         for event in self.events():
             if is_retraction(event):
