@@ -266,6 +266,14 @@ def test_a_document_past_the_limit_is_refused(load, monkeypatch, indent):
         load(json.dumps({"messages": MESSAGES}, indent=indent))
 
 
+def test_bad_messages_can_be_skipped_and_are_listed(store, load):
+    content = '{"role": "us\n' + lines(said("a"), {"messages": [said(5), said("b")]}, [said("c"), None])
+    result = load(content, skip_bad=True)
+    assert (contents(store), result.skipped) == (["a", "b", "c"], 3)
+    assert [fault[:17] for fault in result.faults] == ["Line 1, column 10", "Line 3, message 1", "Line 4, item 2: A"]
+    assert load(content, skip_bad=True).added == 0
+
+
 def test_one_name_cannot_be_given_to_several_conversations(load):
     with pytest.raises(InvalidInputError, match="2 unnamed"):
         load(lines(MESSAGES, MESSAGES), conversation="c")

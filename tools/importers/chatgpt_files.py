@@ -67,6 +67,8 @@ def _check_members(members: list[zipfile.ZipInfo]) -> None:
             f"their size, and {MAX_UNPACKED_BYTES:,} bytes. If you trust it, unpack it and import the folder."
         )
     for member in members:
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile("a file would begin before the zip does")
         if member.flag_bits & _ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidInputError(
                 f"{member.filename!r:.80} is encrypted, or not packed with deflate. Unpack it, and import the folder."

@@ -1,6 +1,7 @@
 """From a file to the source that imports it. The format is told by the content, never by the file's name."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -46,6 +47,7 @@ _OPENING_BYTES = 64
 _OPENING_CHARACTERS = 256 * 1024
 _BYTES_BETWEEN_REPORTS = 1024 * 1024
 _RECORDS_TO_TELL_BY = 20  # The first may be a bad one.
+_OPENS_JSON = re.compile(r"\s*(\{|\[\s*([\[\]{\"]|$))")  # A table's title may stand in brackets.
 _JSON_FORMATS: dict[str, Callable[[Any], bool]] = {
     ARCHIVE: archive.looks_like,
     JSON: memory_json.looks_like,
@@ -122,7 +124,7 @@ class Opener:
 def _records_in(text: TextIO, format: str | None) -> tuple[str, Iterator[Record]]:
     opening = peek(text, _OPENING_CHARACTERS)
     lines = [line for line in opening.replace(BYTE_ORDER_MARK, "").splitlines() if line.strip()]
-    is_json = [line.lstrip().startswith(("{", "[")) for line in lines[:_RECORDS_TO_TELL_BY]]
+    is_json = [_OPENS_JSON.match(line) for line in lines[:_RECORDS_TO_TELL_BY]]
     if lines and not is_json[0]:
         if format in (None, FACTS) and (header := csv_input.find_header(opening, from_facts.COLUMNS)):
             return FACTS, csv_input.read_csv(text, header)
