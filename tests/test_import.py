@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from eventstore import EventStore, InvalidInputError, Memory, check_health
+from eventstore import EventStore, InvalidInputError, Memory, check_health, revert
 from eventstore.tools import json_input, text_input
 from eventstore.tools.importers import chat, import_file
 from support import cli, cli_json, run_command, samples
@@ -188,6 +188,16 @@ def test_a_later_part_of_a_conversation_may_repeat_earlier_words(store, load):
     for part in (["hi", "ok"], ["ok", "bye"], ["hi", "again"], ["ok", "bye"]):
         load(lines(*map(said, part)), conversation="c")
     assert contents(store, "c") == ["hi", "ok", "ok", "bye", "hi", "again"]
+
+
+@pytest.mark.parametrize("name", [None, "c"])
+def test_a_continuation_that_was_reverted_can_be_imported_again(store, load, name):
+    load(lines(*map(said, "ab")), conversation=name)
+    for text in ("abcd", "abcd", "abX", "abcde"):
+        result = load(lines(*map(said, text)), conversation=name)
+        assert (conversations(store), load(lines(*map(said, text)), conversation=name).added) == ([text], 0)
+        revert(store, runs=[result.run])
+        assert conversations(store) == ["ab"]
 
 
 def test_a_deleted_message_stays_deleted_and_another_namespace_gets_its_own(store, load):

@@ -76,7 +76,7 @@ def test_json_values_keep_their_types_and_other_columns_are_named(store, load):
 
 
 def test_rows_with_times_are_a_keys_history_in_any_order(store, load):
-    rows = ["home,Oslo,1717200000,", "home,Lyon,2024-01-01,2024-02-01", "home,Paris,2023-01-01 00:00,"]
+    rows = ["home,Oslo,1717200000,", "home,Lyon,2024/1/1,2024-02-01", "home,Paris,2023-01-01 00:00,"]
     assert load(table(*rows, header="key,value,Valid From,valid_until")).added == 3
     memory = Memory(store)
     assert values(memory.history("home")) == ["Paris", "Lyon", "Oslo"]
@@ -201,13 +201,14 @@ GOOD = '{"key": "good", "value": "1"}\n'
         ("key,value,kind\ngood,1\nk,v,food", "Line 3: There is no kind 'food'"),
         ('{"key": "k", "val\n' + GOOD, "Line 1, column 14 is not valid JSON"),
         ('{"key": "k",\n' + GOOD, "Line 1, column 13 is not valid JSON"),
+        ('{"key": "k", "value": [1\n\n' + GOOD, "Line 1, column 25 is not valid JSON"),
         (GOOD + '{"key": "k", "value": 1, "Value": 2}', "Line 2: Two of its fields"),
         (GOOD + '{"key": "k", "value": 99999999999999999999}', "Line 2: .*beyond 64 bits"),
         (f'[\n{GOOD},\n{{"key": null, "value": 1}}]', "Line 4, item 2: The key must be a str"),
         (f'[\n{{"key": "k", "value": 1, "key": "l"}},\n{GOOD}]', "line 2 .* field 'key' twice"),
         (f'{{"facts": [\n{GOOD},\n5]}}', "Line 4, item 2: A fact needs"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_record_refuses_the_file_or_is_skipped_and_either_way_has_its_line(store, load, content, fault):
     with pytest.raises(InvalidInputError, match=fault) as refusal:

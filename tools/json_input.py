@@ -47,7 +47,8 @@ def _is_json_lines(opening: str) -> bool:
         json.loads(first)
     except json.JSONDecodeError as error:
         if error.pos >= len(first.rstrip()):  # Either a document goes on below, or the first of the lines was cut.
-            return first[0] == rest[:1] == "{" and first.count("[") <= first.count("]")
+            awaits_item = first.count("[") > first.count("]") and first.rstrip().endswith(("[", ","))
+            return first[0] == rest.lstrip("\n")[:1] == "{" and not awaits_item
     except (ValueError, RecursionError):
         pass
     return True

@@ -15,6 +15,7 @@ from eventstore.tools.importers.chat_matching import Matches
 from eventstore.tools.importers.chat_pieces import Pieces, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage
 from eventstore.tools.importers.scratch import Scratch, scratch
+from eventstore.tools.importers.sources import imported_as
 from eventstore.usage import Progress
 
 _decode = msgspec.msgpack.Decoder(ChatMessage).decode
@@ -60,7 +61,8 @@ class ChatSource(BatchedSource):
                 item = _decode(encoded)
                 name = item.conversation if isinstance(item.conversation, str) else match.conversation
                 write = writer.message(item.message, name, item.timestamp, item.origin)
-                yield Step([ADDED], [write.once(match.key(position))])
+                key = match.key(position)
+                yield Step([ADDED], [write.once(_past_reverted(reading, key) if matches.has_reverted_ends else key)])
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
         return self._notes
@@ -70,3 +72,9 @@ class ChatSource(BatchedSource):
         piece = self._pieces.open(None if named and item.timestamp else item.conversation, named)
         self._pieces.extend(piece, piece.digest_with(item), msgspec.msgpack.encode(item))
         self.record_count += 1
+
+
+def _past_reverted(reading: Reading, key: str) -> str:
+    """Step past a key that a reverted message holds. If another import has just taken it, they must collide."""
+    earlier, free = imported_as(reading, key)
+    return key if earlier else free

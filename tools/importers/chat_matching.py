@@ -4,8 +4,9 @@ A piece of the file matches a stored one if either is the beginning of the other
 twice. In a named conversation, a piece that was edited branches off from the stored one. Any other piece is added
 whole, so a doubt never costs a message.
 
-An imported message's idempotency key is `import:PIECE:POSITION`, and for a branch's first, `:PARENT` as well. That
-is all that is stored for this purpose: the digests are computed anew from the messages, and may change.
+An imported message's idempotency key is `import:PIECE:POSITION`, and for a branch's first, `:PARENT` as well. One
+that takes the place of a reverted message ends in that one's `:SEQ`. That is all that is stored for this purpose: the
+digests are computed anew from the messages, and may change.
 """
 
 import re
@@ -25,7 +26,7 @@ from eventstore.tools.importers.chat_shapes import ChatMessage
 from eventstore.tools.importers.scratch import Scratch
 from eventstore.usage import Progress
 
-_IMPORT_KEY = re.compile(r"import:([0-9a-f]{16}):([0-9]{1,18})(?::([0-9a-f]{16}))?")
+_IMPORT_KEY = re.compile(r"import:([0-9a-f]{16}):([0-9]{1,18})(?::([0-9a-f]{16}))?(?::[0-9]{1,15})?")
 _SHORTEST_SHARED_OPENING = 2  # One message in common may be a greeting that opens a later part as well.
 
 # Beside these stand the stored pieces' own tables, in which a message's payload is its seq.
@@ -36,6 +37,11 @@ _TABLES = """
     CREATE TABLE unclaimed (piece INTEGER PRIMARY KEY);
     CREATE TABLE attempts (digest PRIMARY KEY, made) WITHOUT ROWID;
     CREATE TABLE matches (number INTEGER PRIMARY KEY, piece, length, parent);
+"""
+_REVERTED_ENDS = """
+    SELECT name, max(position) FROM pieces JOIN digests ON piece = number
+    WHERE number IN (SELECT piece FROM digests WHERE payload IN reverted) AND payload NOT IN reverted
+    GROUP BY number HAVING max(position) < length
 """
 _OFFER_ENDS = """
     INSERT INTO unclaimed SELECT DISTINCT piece FROM digests WHERE payload NOT NULL AND payload NOT IN reverted;
@@ -70,6 +76,7 @@ class Matches:
         self._run, self._file, self._stored = database.execute, file, Pieces(database)
         database.executescript(_TABLES)
         self._read_stored(reading, progress)
+        self.has_reverted_ends = self._cut_reverted_ends()
         database.executescript(_OFFER_ENDS)
         if self._stored.count:
             for piece in file.in_order():
@@ -133,6 +140,14 @@ class Matches:
             if number % (10 * BATCH_RECORDS) == 0:
                 progress(event.seq, until)
 
+    def _cut_reverted_ends(self) -> bool:
+        """A piece whose continuation was reverted can be continued again. One that was reverted whole is no offer."""
+        self._run(f"CREATE TABLE standing AS {_REVERTED_ENDS}")
+        name = None
+        for name, length in self._run("SELECT * FROM standing"):
+            self._stored.cut(self._stored.open(name, named=False), length)
+        return name is not None
+
     def _add_stored(self, event: Event) -> None:
         if not (key := _IMPORT_KEY.fullmatch(event.idempotency_key or "")):
             return
@@ -142,6 +157,8 @@ class Matches:
         if parent_name and not piece.length and (parent := stored.find(parent_name)):
             for _, digest in stored.digests(parent, position - 1):
                 stored.extend(piece, digest)
+        if piece.length >= position > 1:  # It takes the place of a reverted one.
+            stored.cut(piece, position - 1)
         if piece.length + 1 != position:  # Some were erased, so no file may go on from here.
             stored.extend(piece, name.encode())
         stored.extend(piece, piece.digest_with(item), event.seq)

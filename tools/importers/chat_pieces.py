@@ -62,7 +62,13 @@ class Pieces:
         if piece.length == 1:
             self._run("INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(piece))
         else:
-            self._run("UPDATE pieces SET length = ?, last = ? WHERE number = ?", (piece.length, digest, piece.number))
+            self._save_end(piece)
+
+    def cut(self, piece: Piece, length: int) -> None:
+        """Keep only the piece's first `length` messages, at least one."""
+        self._run("DELETE FROM digests WHERE piece = ? AND position > ?", (piece.number, length))
+        piece.length, piece.last = next(self.digests(piece, length, reverse=True))
+        self._save_end(piece)
 
     def in_order(self) -> Iterator[Piece]:
         return starmap(Piece, self._run("SELECT * FROM pieces ORDER BY number"))
@@ -78,6 +84,9 @@ class Pieces:
     def payloads(self) -> Iterator[tuple[int, int, Any]]:
         """Yield each message's piece, position and payload, in the order in which they came."""
         return self._run("SELECT piece, position, payload FROM digests ORDER BY rowid")
+
+    def _save_end(self, piece: Piece) -> None:
+        self._run("UPDATE pieces SET length = ?, last = ? WHERE number = ?", (piece.length, piece.last, piece.number))
 
 
 def own_name(item: ChatMessage) -> str | None:

@@ -54,8 +54,8 @@ _JSON_FORMATS: dict[str, Callable[[Any], bool]] = {
     CHAT: chat_shapes.looks_like,
     CHATGPT: from_chatgpt.looks_like,
     MCP: from_mcp.looks_like,
-    MEM0: from_mem0.looks_like,
     FACTS: from_facts.looks_like,
+    MEM0: from_mem0.looks_like,
 }
 
 
@@ -145,7 +145,9 @@ def _detected(records: Iterator[Record]) -> tuple[str, Iterator[Record]]:
         value = record.value[0] if type(record.value) is list and record.value else record.value
         if format := next((name for name, looks_like in _JSON_FORMATS.items() if looks_like(value)), None):
             return format, chain(seen, records)
-    if seen and type(seen[0].value) is dict and "role" not in seen[0].value:
+    if not seen:
+        raise InvalidInputError("It holds no messages, facts or other records.")
+    if type(seen[0].value) is dict and "role" not in seen[0].value:
         raise InvalidInputError(
             f"{seen[0].place} is of no format that can be imported. {what_it_has(seen[0].value)} "
             "A message has 'role' and 'content', and a fact 'key' and 'value'."

@@ -22,6 +22,7 @@ COLUMNS = ("key", "value")
 _STARTS = ("valid_from", "timestamp", "time", "date", "updated_at", "created_at")  # The first that is filled counts.
 _TRAITS = ("kind", "stratum", "grade")
 _UNIX_TIME = re.compile(r"[0-9]{9,13}(\.[0-9]+)?")  # A shorter number may be a year, a date or a spreadsheet's day.
+_YEAR_FIRST = re.compile(r"\A([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})\b")  # No country puts the day second.
 
 _column_name = lru_cache(maxsize=256)(column_name)
 
@@ -83,7 +84,10 @@ def _field_with_facts(value: Any) -> str | None:
 
 
 def _time(value: Any) -> datetime | None:
-    return None if value is None else time_of(float(value) if _UNIX_TIME.fullmatch(str(value)) else str(value))
+    if value is None:
+        return None
+    text = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), str(value))
+    return time_of(float(text) if _UNIX_TIME.fullmatch(text) else text)
 
 
 def _trimmed(value: Any) -> Any:

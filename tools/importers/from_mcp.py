@@ -52,7 +52,8 @@ class McpSource(KeyedSource):
     def _version(self, record: Record) -> Version:
         kind = record.value.get("type") if type(record.value) is dict else None
         if kind not in _LISTS.values():
-            raise InvalidInputError(f"Its 'type' must be 'entity' or 'relation'. {what_it_has(record.value)}")
+            found = what_it_has(kind or record.value)
+            raise InvalidInputError(f"Its 'type' must be 'entity' or 'relation'. {found}")
         item = shaped(record.value, graph.Entity) if kind == "entity" else shaped(record.value, graph.Relation)
         value = graph.value_of(item)
         self._left_out.add(record.value.keys() - value.keys() - {"type"})

@@ -53,9 +53,8 @@ class _Change(msgspec.Struct):
 
 
 def looks_like(value: Any) -> bool:
-    if _is_page(value):
-        return not value["results"] or any(map(looks_like, value["results"]))
-    return type(value) is dict and (value.keys() >= {"id", "memory"} or value.keys() >= {"memory_id", "event"})
+    fields = set(value) if type(value) is dict else set()
+    return _is_page(value) or fields >= {"id", "memory"} or fields >= {"memory_id", "event"}
 
 
 class Mem0Source(KeyedSource):
