@@ -42,7 +42,7 @@ def chatgpt(number: int) -> dict[str, Any]:
 SHAPES: dict[str, Callable[[int], dict[str, Any]]] = {
     "chat-short": lambda n: said(10),
     "chat-timed": lambda n: said(10) | {"conversation": f"c{n // 50}", "timestamp": 1_700_000_000 + n},
-    "chat-pairs": lambda n: {"messages": [said(25), said(50)]},
+    "chat-pairs": lambda n: {"messages": [said(10), said(10)]},
     "chat-long": lambda n: said(2000),
     "facts-short": lambda n: {"key": f"fact/{random.getrandbits(48):012x}", "value": words(10)},
     "facts-long": lambda n: {"key": f"fact/{n}", "value": words(2000)},

@@ -112,6 +112,13 @@ def test_a_second_import_adds_what_is_new_and_leaves_what_was_done_here(store, l
     assert (load(table("updated,1")).added, held(store)["updated"]) == (0, "2")
 
 
+def test_a_fact_that_was_here_before_the_first_import_stays_deleted_too(store, load):
+    Memory(store).put("k", "1")
+    assert load(table("k,1")).already_present == 1
+    Memory(store).delete("k")
+    assert (load(table("k,1")).added, held(store)) == (0, {})
+
+
 def test_a_row_with_a_time_neither_hides_a_later_value_nor_revives_a_deleted_one(store, load, clock):
     memory = Memory(store)
     for key in ("kept", "deleted"):

@@ -81,6 +81,11 @@ def test_a_deletion_ends_what_was_imported_before_it_and_after(store, load, file
     assert (values(standing(store)), Memory(store).long_term()) == (["Drinks tea", "Drinks coffee", None], [])
 
 
+def test_a_memory_without_a_time_does_not_come_back_after_its_deletion(store, load):
+    load(ENDED)
+    assert (load([remembered("Drinks coffee", created_at=None)]).added, Memory(store).entries()) == (0, [])
+
+
 def test_reverting_the_import_of_a_deletion_brings_the_memory_back_until_it_is_run_again(store, load):
     load(GET_ALL)
     for _ in range(2):

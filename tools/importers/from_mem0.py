@@ -1,13 +1,8 @@
-"""What mem0's `get_all` and `history` return. A memory is the key `mem0/ID`, and each of its texts a version.
-
-A delete here holds only from when it is written. So for mem0's earlier deletion, the versions get its time as their
-valid_until, and the delete follows them. A version that was imported before its end or its metadata were known is
-retracted and written again, which a revert of this import undoes like any other write.
-"""
+"""What mem0's `get_all` and `history` return. A memory is the key `mem0/ID`, and each of its texts a version."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -15,14 +10,13 @@ from msgspec.structs import replace
 
 from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
-from eventstore.projections.memory.entries import PUT, entry_of
 from eventstore.projections.memory.traits import Traits, check_choice
-from eventstore.projections.memory.writes import Write
-from eventstore.times import EARLIEST_US, end_us, format_us, from_us, to_us
+from eventstore.times import EARLIEST_US, end_us, from_us
 from eventstore.tools.formats import MEM0
-from eventstore.tools.importers.batching import ADDED, PRESENT, Step
+from eventstore.tools.importers.batching import Step
 from eventstore.tools.importers.checking import BadRecords, listed, shaped, time_of, what_it_has
-from eventstore.tools.importers.keyed import OVERTAKEN, KeyedSource, Target, Version, is_imported
+from eventstore.tools.importers.keyed import KeyedSource, Target, Version
+from eventstore.tools.importers.mem0_merging import Merge, user_of
 from eventstore.tools.importers.scratch import Scratch
 from eventstore.tools.text_input import Record
 from eventstore.tools.wording import count
@@ -33,7 +27,6 @@ KEY_PREFIX = "mem0/"
 _ADD, _UPDATE, _DELETE = _EVENTS = ("ADD", "UPDATE", "DELETE")
 _DEFAULT_TOP_K = 20
 _OTHERS = "of other users"
-_INSTANT = timedelta(microseconds=1)
 _NOT_KEPT = frozenset(  # These are in the entry already, or follow from it.
     ("id", "memory_id", "memory", "old_memory", "new_memory", "event", "is_deleted", "hash", "created_at", "updated_at")
 )
@@ -58,11 +51,7 @@ def looks_like(value: Any) -> bool:
 
 
 class Mem0Source(KeyedSource):
-    """With `user`, only that user's memories are taken. Without, the file may have only one user's.
-
-    Among the versions that wait, a deletion has the value None, and a change whose time is unknown has only an
-    earliest time, as its valid_until.
-    """
+    """With `user`, only that user's memories are taken. Without, the file may have only one user's."""
 
     format = MEM0
 
@@ -84,14 +73,8 @@ class Mem0Source(KeyedSource):
         return 0  # A change without a time is placed by the row before it, so the file's order must last until then.
 
     def steps_for(self, target: Target, versions: Iterable[Version], count: int) -> Iterator[Step]:
-        rows, stored = list(versions), _stored(target)
-        if self._user is not None and not any(_user_of(each) == self._user for each in (*rows, *stored.values())):
-            yield Step([_OTHERS] * count)
-            return
-        deletion = next((row for row in rows if row.value is None), None)
-        plan = _Plan(self, target, stored, deletion)
-        plan.add(_in_order(row for row in rows if row.value is not None))
-        yield plan.step(count)
+        merge = Merge(target, list(versions))
+        yield merge.step() if self._user is None or merge.is_of(self._user) else Step([_OTHERS] * count)
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
         notes, seen = super().notes(outcomes), self._seen
@@ -128,15 +111,15 @@ class Mem0Source(KeyedSource):
         fields = record.value
         if type(fields) is not dict or not fields.keys() & {"memory", "memory_id"}:
             raise InvalidInputError(f"A memory needs a 'memory', and a change a 'memory_id'. {what_it_has(fields)}")
-        origin = {name: value for name, value in fields.items() if name not in _NOT_KEPT and value is not None}
-        check_value(origin, "the memory")
-        traits = Traits(origin={"format": MEM0, "fields": origin})
+        kept = {name: value for name, value in fields.items() if name not in _NOT_KEPT and value is not None}
+        traits = Traits(origin={"format": MEM0, "fields": kept})
+        check_value(traits.origin, "origin")
         born, changed = time_of(fields.get("created_at")), time_of(fields.get("updated_at"))
         if "memory" in fields:
             version = self._of_memory(shaped(fields, _Memory), changed or born, traits)
         else:
             version = self._of_change(shaped(fields, _Change), born, changed, traits)
-        if (user := _user_of(version)) is not None:
+        if (user := user_of(version)) is not None:
             self._users.add(user)
         return version
 
@@ -158,117 +141,9 @@ class Mem0Source(KeyedSource):
         return version if time else replace(version, valid_until=born)
 
 
-class _Plan:
-    """The writes for one memory. `stored` has its imported versions, by seq."""
-
-    def __init__(
-        self, source: KeyedSource, target: Target, stored: dict[int, Version], deletion: Version | None
-    ) -> None:
-        self._source, self._target, self._stored = source, target, stored
-        self._outcomes: list[str] = []
-        self._wanted: dict[int, Version] = dict(stored)
-        self._new: list[Version] = []
-        self._deletion = deletion if deletion and self._takes_deletion() else None
-
-    def add(self, versions: Iterable[Version]) -> None:
-        past = self._target.past
-        for version in versions:
-            earlier, _ = self._target.imported_as(self._name(version))
-            if earlier:
-                if earlier in self._wanted and past.deleted_us is None and not past.is_edited_since:
-                    self._wanted[earlier] = _joined(self._wanted[earlier], version)
-            elif self._target.has_overtaken(version.valid_from):
-                self._outcomes.append(OVERTAKEN)
-            else:
-                self._outcomes.append(ADDED)
-                self._new.append(version)
-
-    def step(self, count: int) -> Step:
-        """All of the `count` records that were neither added nor overtaken are present."""
-        end = self._deletion.valid_from if self._deletion else None
-        wanted = {seq: _ended(version, end) for seq, version in self._wanted.items()}
-        anew = {seq: version for seq, version in wanted.items() if version != self._stored[seq]}
-        versions = sorted((*anew.values(), *(_ended(version, end) for version in self._new)), key=_start_us)
-        writes = [self._once(version, version.write(self._target.writer)) for version in versions]
-        if self._deletion:
-            writer = self._target.writer
-            reason = writer.reason or (f"deleted in mem0 at {format_us(to_us(end))}" if end else None)
-            writes.append(self._once(self._deletion, writer.explained(reason, ()).delete(self._target.key)))
-        outcomes = self._outcomes + [PRESENT] * (count - len(self._outcomes))
-        return Step(outcomes, self._target.guarded(writes, anew) if writes else ())
-
-    def _takes_deletion(self) -> bool:
-        if self._target.imported_as(self._source.name_for(self._target.key))[0]:
-            return False
-        self._outcomes.append(OVERTAKEN if self._target.past.is_edited_since else ADDED)
-        return not self._target.past.is_edited_since
-
-    def _name(self, version: Version) -> str:
-        content = () if version.value is None else (version.value, version.valid_from)
-        return self._source.name_for(version.key, *content)
-
-    def _once(self, version: Version, write: Write) -> Write:
-        return write.once(self._target.imported_as(self._name(version))[1])
-
-
 def _is_page(value: Any) -> bool:
     return type(value) is dict and type(value.get("results")) is list
 
 
 def _key(memory_id: str | int) -> str:
     return KEY_PREFIX + check_name(str(memory_id), "memory's id")
-
-
-def _fields_of(version: Version) -> dict[str, Any]:
-    fields: dict[str, Any] = (version.traits.origin or {}).get("fields", {})
-    return fields
-
-
-def _user_of(version: Version) -> str | None:
-    user = _fields_of(version).get("user_id")
-    return None if user is None else str(user)
-
-
-def _start_us(version: Version) -> float:
-    return to_us(version.valid_from) if version.valid_from else float("inf")
-
-
-def _stored(target: Target) -> dict[int, Version]:
-    entries = (entry_of(event) for event in target.events() if event.type == PUT and is_imported(event))
-    return {
-        entry.seq: Version(
-            entry.key,
-            entry.value,
-            entry.stated_from,
-            entry.valid_until,
-            Traits(expires_at=entry.expires_at, origin=entry.origin),
-        )
-        for entry in entries
-    }
-
-
-def _in_order(rows: Iterable[Version]) -> list[Version]:
-    """Give each version its time, and make one of those that both get_all and the history have."""
-    versions: dict[tuple[str, datetime | None], Version] = {}
-    latest = None
-    for row in rows:
-        if row.valid_from is None:
-            earliest = latest or row.valid_until
-            row = replace(row, valid_from=earliest and earliest + _INSTANT, valid_until=None)
-        latest, identity = row.valid_from, (row.value, row.valid_from)
-        versions[identity] = _joined(versions[identity], row) if identity in versions else row
-    return sorted(versions.values(), key=_start_us)
-
-
-def _joined(version: Version, other: Version) -> Version:
-    """Return the version with what only the other has: the history lacks the user and the metadata."""
-    origin = {"format": MEM0, "fields": _fields_of(other) | _fields_of(version)}
-    return replace(
-        version, traits=Traits(expires_at=version.traits.expires_at or other.traits.expires_at, origin=origin)
-    )
-
-
-def _ended(version: Version, end: datetime | None) -> Version:
-    if end is None or version.valid_from is None:
-        return version
-    return replace(version, valid_until=max(end, version.valid_from + _INSTANT))

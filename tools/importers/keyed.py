@@ -19,7 +19,7 @@ from eventstore.errors import ConflictError
 from eventstore.events import Event
 from eventstore.indexes import slot_of
 from eventstore.points import Point
-from eventstore.projections.memory.entries import DELETE, is_memory_event, is_retraction
+from eventstore.projections.memory.entries import DELETE, PUT, Entry, entry_of, is_memory_event, is_retraction
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.resolution import retracted
 from eventstore.projections.memory.traits import Traits
@@ -96,6 +96,9 @@ class Target:
             yield from (
                 each for each in events if is_retraction(each) or (is_memory_event(each) and each.seq not in gone)
             )
+
+    def puts(self) -> Iterator[Event]:
+        return (event for event in self.events() if event.type == PUT)
 
     @property
     def past(self) -> Past:
@@ -176,7 +179,8 @@ class KeyedSource(BatchedSource):
             if previous and content == canonical(previous):
                 yield Step([PRESENT])
                 continue
-            name = self.name_for(content, name if previous and previous.valid_from == version.valid_from else None)
+            is_tied = previous is not None and previous.valid_from == version.valid_from
+            name = name_for(self.format, content, name if is_tied else None)
             yield _step(target, version, name, is_first=number == 1, is_last=number == count)
             previous = version
 
@@ -185,11 +189,12 @@ class KeyedSource(BatchedSource):
         count: int = self._run(_TIES).fetchone()[0]
         return count
 
-    def name_for(self, *content: Any) -> str:
-        return f"{self.format}:{blake3(canonical(content)).hexdigest(16)}"
-
     def notes(self, outcomes: Counter[str]) -> list[str]:
         return overtaken_notes(outcomes[OVERTAKEN])
+
+
+def name_for(format: str, *content: Any) -> str:
+    return f"{format}:{blake3(canonical(content)).hexdigest(16)}"
 
 
 def is_imported(event: Event) -> bool:
@@ -202,8 +207,8 @@ def _step(target: Target, version: Version, name: str, *, is_first: bool, is_las
     if earlier:
         is_replaced = is_last_word and earlier != target.last_seq and not _is_current(target, version)
         return Step([OVERTAKEN if is_replaced else PRESENT])
-    if is_first and is_last and _is_current(target, version):
-        return Step([PRESENT])
+    if is_first and is_last and any(_says(entry_of(event), version) for event in target.puts()):
+        return Step([PRESENT if _is_current(target, version) else OVERTAKEN])  # It came here by another way.
     if target.has_overtaken(version.valid_from):
         return Step([OVERTAKEN])
     traits = with_ttl(version.traits, None, target.reading.log, target.reading.namespace)
@@ -211,10 +216,14 @@ def _step(target: Target, version: Version, name: str, *, is_first: bool, is_las
 
 
 def _is_current(target: Target, version: Version) -> bool:
-    here, traits = target.reading.get(target.key) if target.last_seq else None, version.traits
+    here = target.reading.get(target.key)
+    return here is not None and _says(here, version)
+
+
+def _says(here: Entry, version: Version) -> bool:
+    traits = version.traits
     return (
-        here is not None
-        and canonical(here.value) == canonical(version.value)
+        canonical(here.value) == canonical(version.value)
         and version.valid_from in (None, here.valid_from)
         and version.valid_until == here.valid_until
         and (traits == PLAIN or (traits.kind, traits.stratum, traits.grade) == (here.kind, here.stratum, here.grade))
