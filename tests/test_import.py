@@ -271,7 +271,7 @@ def test_a_bad_file_is_refused_with_its_place_and_nothing_is_written(store, load
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_document_past_the_limit_is_refused(load, monkeypatch, indent):
     monkeypatch.setattr(text_input, "MAX_RECORD_CHARACTERS", 100)
-    monkeypatch.setattr(json_input, "WINDOW_CHARACTERS", 10)
+    monkeypatch.setattr(json_input, "WINDOW_CHARACTERS", 5)
     with pytest.raises(InvalidInputError, match="over 100 characters"):
         load(json.dumps({"messages": MESSAGES}, indent=indent))
 

@@ -246,6 +246,13 @@ def test_a_file_that_cannot_be_read_on_is_refused_even_with_skip_bad(store, load
     assert store.head.seq == 0
 
 
+def test_a_broken_line_can_be_skipped_after_a_long_first_one(store, load):
+    result = load(
+        lines([{"key": "long", "value": "x" * 2 * json_input.WINDOW_CHARACTERS}]) + "{cut\n" + GOOD, skip_bad=True
+    )
+    assert (result.added, result.skipped) == (2, 1)
+
+
 def test_the_command_lists_the_first_records_that_it_skips(path, file, monkeypatch):
     monkeypatch.setattr(checking, "MOST_FAULTS_LISTED", 1)
     file.write_text(table("a,1", ",2", ",3"))

@@ -64,7 +64,7 @@ def test_history_stays_history_and_a_deletion_holds_from_its_own_time(store, loa
 
 @pytest.mark.parametrize("files", [*permutations([GET_ALL, HISTORY]), [[GET_ALL, HISTORY]]], ids=range(3))
 def test_get_all_and_history_give_one_result_in_either_order(store, load, files):
-    assert sum(load(file).added for file in files) == 2
+    assert sum(load(file).added for file in files) == sum(not entry.deleted for entry in Memory(store).history(KEY))
     assert timeline(store) == [None, "Drinks tea", "Drinks coffee", "Drinks coffee", "Drinks coffee"]
     assert sorted(values(standing(store))) == ["Drinks coffee", "Drinks tea"]
     [entry] = Memory(store).long_term()

@@ -85,8 +85,5 @@ def _row(line: int, cells: list[str], header: Header) -> dict[str, str]:
             f"Line {line} has more cells than the header has names. "
             f"Put a cell that holds {header.delimiter!r} in double quotes."
         )
-    return {
-        name or f"column {n}": cell
-        for n, (name, cell) in enumerate(zip(columns, cells, strict=False), 1)
-        if name or cell
-    }
+    named_cells = enumerate(zip(columns, cells, strict=False), 1)
+    return {name or f"column {number}": cell for number, (name, cell) in named_cells if name or cell}

@@ -24,11 +24,12 @@ from eventstore.tools.text_input import (
 WINDOW_CHARACTERS = 1024 * 1024
 
 _GAP = re.compile(rf"[\s{BYTE_ORDER_MARK}]*")  # Files that were joined keep their byte order marks.
+_WINDOWS_IN_A_FIRST_LINE = 16
 _LONGEST_TOKEN = 16  # A cut in a word such as -Infinity, or in an escape, shows up to this far before the cut.
 
 
 def read_json(file: TextIO) -> Iterator[Record]:
-    return _read_lines(file) if _is_json_lines(peek(file, WINDOW_CHARACTERS)) else _read_documents(_Window(file))
+    return _read_lines(file) if _is_json_lines(file) else _read_documents(_Window(file))
 
 
 def parse_json(text: str) -> Any:
@@ -39,16 +40,25 @@ def parse_json(text: str) -> Any:
         raise _refusal(error, 1) from None
 
 
-def _is_json_lines(opening: str) -> bool:
-    first, newline, rest = opening[_after_gap(opening, 0) :].partition("\n")
-    if not newline:
-        return len(opening) < WINDOW_CHARACTERS
+def _is_json_lines(file: TextIO) -> bool:
+    """A first line that is very long may be a whole export, and is not read in one piece."""
+    for characters in (WINDOW_CHARACTERS, _WINDOWS_IN_A_FIRST_LINE * WINDOW_CHARACTERS):
+        opening = peek(file, characters)
+        first, newline, rest = opening[_after_gap(opening, 0) :].partition("\n")
+        if newline or len(opening) < characters:
+            return _stands_alone(first, rest)
+        if not first.startswith("{"):
+            break
+    return False
+
+
+def _stands_alone(first: str, rest: str) -> bool:
     try:
         json.loads(first)
     except json.JSONDecodeError as error:
         if error.pos >= len(first.rstrip()):  # Either a document goes on below, or the first of the lines was cut.
             awaits_item = first.count("[") > first.count("]") and first.rstrip().endswith(("[", ","))
-            return first[0] == rest.lstrip("\n")[:1] == "{" and not awaits_item
+            return first[:1] == rest.lstrip("\n")[:1] == "{" and not awaits_item
     except (ValueError, RecursionError):
         pass
     return True

@@ -107,11 +107,10 @@ def read_source(path: str | None, choices: Choices, progress: Progress | None) -
     with ExitStack() as stack:
         opener = Opener(choices, progress, stack)
         with _explained(name):
-            source = (
-                opener.folder(path)
-                if path and os.path.isdir(path)
-                else opener.file(stack.enter_context(_seekable(path)))
-            )
+            if path and os.path.isdir(path):
+                source = opener.folder(path)
+            else:
+                source = opener.file(stack.enter_context(_seekable(path)))
             if choices.conversation is not None and source.format != CHAT:
                 raise InvalidInputError(f"Its format is {source.format}, and only a chat's conversation can be named.")
             if choices.user is not None and source.format != MEM0:

@@ -66,7 +66,8 @@ _decode = msgspec.msgpack.Decoder(Version).decode
 class Past(msgspec.Struct):
     """What a key's history, less what was reverted, means for an import.
 
-    `copies` are the writes by which reverts put imported versions back.
+    `is_edited_since` says that someone else wrote to the key after an import had. `deleted_us` is the time of its last
+    delete. `copies` are the writes by which reverts put imported versions back.
     """
 
     was_imported: bool = False
@@ -88,14 +89,14 @@ class Target:
         return imported_as(self.reading, name) if self.last_seq else (0, name)
 
     def events(self) -> Iterator[Event]:
-        """Yield the key's writes and retractions, oldest first, less those that were reverted."""
+        """Yield, oldest first, the key's retractions and the writes that they have left."""
+        if not self.last_seq:
+            return
         log, namespace = self.reading.log, self.reading.namespace
-        if self.last_seq:
-            gone = log.read(retracted, slot_of(namespace, self.key), self.last_seq)
-            events = streams.of_key(log, namespace, self.key, 0, self.last_seq)
-            yield from (
-                each for each in events if is_retraction(each) or (is_memory_event(each) and each.seq not in gone)
-            )
+        gone = log.read(retracted, slot_of(namespace, self.key), self.last_seq)
+        for event in streams.of_key(log, namespace, self.key, 0, self.last_seq):
+            if is_retraction(event) or (is_memory_event(event) and event.seq not in gone):
+                yield event
 
     def puts(self) -> Iterator[Event]:
         return (event for event in self.events() if event.type == PUT)
@@ -142,12 +143,12 @@ class Target:
 
     def _is_untouched(self, reader: Reader, _: Point) -> bool:
         namespace = self.reading.namespace
-        seq = lookups.last_seq_of(reader, namespace, self.key)
-        if seq > self.last_seq and not (
-            is_imported(last := lookups.event_at(reader, seq)) and last.run == self.writer.run
-        ):
-            raise ConflictError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
-        return True
+        if (seq := lookups.last_seq_of(reader, namespace, self.key)) <= self.last_seq:
+            return True
+        last = lookups.event_at(reader, seq)
+        if is_imported(last) and last.run == self.writer.run:  # The key's versions began in the batch before.
+            return True
+        raise ConflictError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
 
 
 class KeyedSource(BatchedSource):

@@ -43,6 +43,7 @@ class Merge:
             if earlier := target.imported_as(_name(row))[0]:
                 if earlier in known and past.deleted_us is None and not past.is_edited_since:
                     known[earlier] = _joined(known[earlier], row)
+                    outcomes += [ADDED] if known[earlier] != self._stored[earlier] else []
             elif self._is_overtaken(row):
                 outcomes.append(OVERTAKEN)
             else:
