@@ -1,4 +1,5 @@
 import json
+import random
 from datetime import UTC, datetime
 from itertools import permutations
 
@@ -170,3 +171,19 @@ def test_files_that_mem0_wrote(path):
         assert (first.value[-5:], second.value[-4:], deletion.deleted) == ("Paris", "Oslo", True)
         assert Memory(store).get(first.key, valid_at=second.valid_from) == second
         assert Memory(store).get(first.key, valid_at=second.valid_until) is None
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_after_any_imports_and_reverts_a_file_says_what_it_would_have_by_itself(store, load, seed, clock):
+    rng, runs = random.Random(seed), []
+    for _ in range(6):
+        clock.move(minutes=1)
+        if runs and rng.random() < 0.5:
+            revert(store, runs=[runs.pop()])
+        else:
+            runs.append(load(rng.choice([GET_ALL, HISTORY, HISTORY[:1], ENDED])).run)
+    load(HISTORY)
+    assert timeline(store)[:3] == [None, "Drinks tea", "Drinks coffee"]
+    assert values(Memory(store).long_term()) == values(Memory(store).entries()) in ([], ["Drinks coffee"])
+    load(ENDED)
+    assert timeline(store) == [None, "Drinks tea", "Drinks coffee", None, None]
