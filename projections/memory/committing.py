@@ -13,7 +13,7 @@ from eventstore.names import check_name
 from eventstore.points import Point
 from eventstore.projections.memory import marks
 from eventstore.projections.memory.conversations import Membership
-from eventstore.projections.memory.entries import Entry
+from eventstore.projections.memory.entries import MESSAGE, Entry
 from eventstore.projections.memory.reading import Reading, current_entry
 from eventstore.projections.memory.retention import RetentionFold
 from eventstore.projections.memory.settings import GOLDEN
@@ -23,6 +23,7 @@ from eventstore.projections.projection import fold
 _MOST_ATTEMPTS = 1000
 _EVENTS_BETWEEN_CATCH_UPS = 256
 _MOST_EVENTS_A_CATCH_UP = 2048
+_MOST_CONVERSATIONS_A_CATCH_UP = 64
 
 
 class _Overtaken(ConflictError):
@@ -136,5 +137,7 @@ def _keep_caches_near(log: Log, events: list[Event]) -> None:
     last, most_events = events[-1], max(_MOST_EVENTS_A_CATCH_UP, 2 * len(events))
     with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
         state = fold(log, RetentionFold(log), last.namespace, last.seq, below=False, most_events=most_events)
-        if state.beside.has_conversations:
+        # Membership grows with the conversations, and a bulk import of short ones would load it for every batch.
+        conversations = {event.data.get("conversation") for event in events if event.type == MESSAGE}
+        if state.beside.has_conversations and len(conversations) <= _MOST_CONVERSATIONS_A_CATCH_UP:
             fold(log, Membership(), last.namespace, last.seq, below=False, most_events=most_events)

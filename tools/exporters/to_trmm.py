@@ -1,6 +1,7 @@
 """The two windows as a TRMM file. What was imported from one goes back as it came."""
 
 from collections import Counter
+from typing import Any
 
 import msgspec
 
@@ -53,7 +54,7 @@ def _records(reading: Reading, window: Window, lost: Counter[str]) -> list[trmm.
 
 
 def _record(place: Place, entry: Entry, is_short_term: bool, lost: Counter[str]) -> trmm.Record:
-    origin = entry.origin or {}
+    origin = _trmm_origin(entry)
     kind = entry.kind if is_short_term != (entry.kind in LONG_TERM_KINDS) else CONTEXT if is_short_term else FACT
     has_key = not is_nameless(entry)
     text = f"{entry.key}: {text_of(entry)}" if has_key else text_of(entry)
@@ -85,10 +86,14 @@ def _counters(reading: Reading) -> trmm.Counters:
     for entry in reading.history(None, header.seq if header else 0):
         if entry.message is None:
             continue
-        if not (header and entry.origin):
+        if not (header and _trmm_origin(entry)):
             if previous and entry.conversation != previous.conversation:
                 counters.conversation_id, counters.turn_count = (counters.conversation_id + 1) % 2**64, 0
             counters.turn_count += is_turn(entry)
             counters.total_tokens += len(text_of(entry).encode()) if entry.role in ("user", "assistant") else 0
         previous = entry
     return counters
+
+
+def _trmm_origin(entry: Entry) -> dict[str, Any]:
+    return entry.origin if entry.origin and entry.origin["format"] == TRMM else {}
