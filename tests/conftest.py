@@ -1,7 +1,11 @@
+import os
+
 import pytest
 
 from eventstore import EventStore, Memory
 from support import Clock, faults_in_process
+
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from agents import act, projections
 from eventstore import Beliefs, InvalidInputError, Memory, Traces, erase_before, revert
+from random_agents import act, projections
 from support import START, drop_caches, keys, note, values
 
 

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from agents import act, projections
 from eventstore import (
     Beliefs,
     ConflictError,
@@ -20,6 +19,7 @@ from eventstore import (
 from eventstore.projections.audit import reverts
 from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_file
+from random_agents import act, projections
 from support import cli, cli_json, drop_caches, keys, note, seqs, values
 
 

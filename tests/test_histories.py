@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from agents import act, projections
 from eventstore import Continuity, Memory
+from random_agents import act, projections
 from support import drop_caches
 
 STEPS = 90

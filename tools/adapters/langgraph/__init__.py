@@ -1,0 +1,6 @@
+"""LangGraph's checkpoints and its long-term store, in one log."""
+
+from eventstore.extras import needing
+
+with needing("langgraph", "The LangGraph adapter"):
+    import langgraph.checkpoint.base  # noqa: F401
