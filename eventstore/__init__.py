@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from eventstore.projections.health.generations import Generation, health_history, record_health
     from eventstore.projections.health.mending import promote, repair
     from eventstore.projections.health.report import HealthReport, check_health
+    from eventstore.projections.memory.awaited import AsyncMemory, AsyncMemoryBatch, AsyncMemoryView
     from eventstore.projections.traces import Step, TraceCheck, Traces
     from eventstore.proofs.notes import keygen
     from eventstore.proofs.proofs import Proven, check_proof
@@ -72,12 +73,16 @@ _LATER = {
     "projections.health.generations": ("Generation", "health_history", "record_health"),
     "projections.health.mending": ("promote", "repair"),
     "projections.health.report": ("HealthReport", "check_health"),
+    "projections.memory.awaited": ("AsyncMemory", "AsyncMemoryBatch", "AsyncMemoryView"),
     "projections.traces": ("Step", "TraceCheck", "Traces"),
     "proofs.notes": ("keygen",),
     "proofs.proofs": ("Proven", "check_proof"),
 }
 
 __all__ = [
+    "AsyncMemory",
+    "AsyncMemoryBatch",
+    "AsyncMemoryView",
     "Backup",
     "Beliefs",
     "Cause",

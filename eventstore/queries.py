@@ -1,12 +1,12 @@
 """Which events a `read` or a `follow` asks for, and the index that finds them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from eventstore import streams
-from eventstore.backends.base import Source
+from eventstore.backends.base import Source, T
 from eventstore.errors import ClosedError
 from eventstore.events import Event
 from eventstore.log import Log
@@ -14,6 +14,10 @@ from eventstore.names import check_name, check_namespace
 from eventstore.times import check_seconds
 
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
+
+
+class Pause(msgspec.Struct, frozen=True):
+    seconds: float
 
 
 class Query(msgspec.Struct, frozen=True):
@@ -42,12 +46,17 @@ class Query(msgspec.Struct, frozen=True):
             return (event for event in events if all(getattr(event, field) == want for field, want in filters))
         return events
 
-    def follow(self, log: Log, after: int, timeout_seconds: float | None) -> Iterator[Event]:
+    def watch(
+        self, log: Log, after: int, timeout_seconds: float | None, expand: Callable[[Event], Iterable[T]]
+    ) -> Iterator[T | Pause]:
+        """Yield what each event expands to, as they come. The waiting is left to the caller, who may be a task."""
         if timeout_seconds is not None:
             check_seconds(timeout_seconds, "timeout_seconds")
-        return self._follow(log, after, timeout_seconds)
+        return self._watch(log, after, timeout_seconds, expand)
 
-    def _follow(self, log: Log, after: int, timeout_seconds: float | None) -> Iterator[Event]:
+    def _watch(
+        self, log: Log, after: int, timeout_seconds: float | None, expand: Callable[[Event], Iterable[T]]
+    ) -> Iterator[T | Pause]:
         idle_since = time.monotonic()
         pause = _SHORTEST_POLL_SECONDS
         try:
@@ -55,12 +64,12 @@ class Query(msgspec.Struct, frozen=True):
                 head = log.seq(None)
                 if head > after:
                     for event in self.read(log, after, head):
-                        yield event
+                        yield from expand(event)
                         idle_since = time.monotonic()
                     after, pause = head, _SHORTEST_POLL_SECONDS
                 if timeout_seconds is not None and time.monotonic() - idle_since >= timeout_seconds:
                     return
-                time.sleep(pause)
+                yield Pause(pause)
                 pause = min(2 * pause, _LONGEST_POLL_SECONDS)
         except ClosedError:
             return
@@ -68,3 +77,11 @@ class Query(msgspec.Struct, frozen=True):
     def _filters(self) -> list[tuple[str, str]]:
         fields = {"key": self.key, "type": self.type, "actor": self.actor, "run": self.run}
         return [(field, wanted) for field, wanted in fields.items() if wanted is not None]
+
+
+def sleeping(steps: Iterable[T | Pause]) -> Iterator[T]:
+    for step in steps:
+        if isinstance(step, Pause):
+            time.sleep(step.seconds)
+        else:
+            yield step

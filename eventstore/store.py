@@ -1,7 +1,7 @@
 """`EventStore`: the log, as users hold it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
@@ -16,7 +16,7 @@ from eventstore.events import Causes, Event, HasSeq, Head, NewEvent
 from eventstore.log import Log
 from eventstore.names import RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
 from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
-from eventstore.queries import Query
+from eventstore.queries import Pause, Query, sleeping
 from eventstore.seals import Secret
 from eventstore.times import from_us, make_clock
 from eventstore.usage import Info, Progress, survey
@@ -144,7 +144,24 @@ class EventStore:
         timeout_seconds: float | None = None,
     ) -> Iterator[Event]:
         """Like `read`, then wait for new events, until the store is closed or none came for `timeout_seconds`."""
-        return Query(namespace, key, type, actor, run).follow(self._log, self._log.seq(after), timeout_seconds)
+        return sleeping(self._watch(Query(namespace, key, type, actor, run), after, timeout_seconds))
+
+    def afollow(
+        self,
+        after: At = 0,
+        *,
+        namespace: str | None = None,
+        key: str | None = None,
+        type: str | None = None,
+        actor: str | None = None,
+        run: str | None = None,
+        timeout_seconds: float | None = None,
+    ) -> AsyncIterator[Event]:
+        """`follow` for asyncio. It holds no thread while it waits."""
+        from eventstore.waiting import awaiting  # asyncio is slow to import
+
+        query = Query(namespace, key, type, actor, run)
+        return awaiting(lambda: self._watch(query, after, timeout_seconds))
 
     def point(self, at: At | None = None) -> Point:
         """Pin a seq, a time or a tag's name (by default, now), so that several reads can share one point."""
@@ -291,6 +308,9 @@ class EventStore:
 
     def close(self) -> None:
         self._log.close()
+
+    def _watch(self, query: Query, after: At, timeout_seconds: float | None) -> Iterator[Event | Pause]:
+        return query.watch(self._log, self._log.seq(after), timeout_seconds, lambda event: (event,))
 
     def __enter__(self) -> Self:
         return self

@@ -101,6 +101,16 @@ def no_new(mark: str, reading: Reading) -> Condition:
     return holds
 
 
+def may_write(writer: Writer) -> Condition:
+    """For a batch that reaches into further namespaces than that of `commit`'s writer."""
+
+    def holds(reader: Reader, now: Point) -> bool:
+        require_writer(reader, writer, now.seq)
+        return True
+
+    return holds
+
+
 def require_writer(reader: Reader, writer: Writer, until: int) -> None:
     settings = marks.last(reader, writer.namespace, marks.SETTINGS, until)
     if settings:

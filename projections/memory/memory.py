@@ -19,11 +19,11 @@ from eventstore.projections.memory.maintenance import Maintenance, Planner, Summ
 from eventstore.projections.memory.reading import Probes, Reading
 from eventstore.projections.memory.receipts import receipt
 from eventstore.projections.memory.settings import Settings, check_settings, settings_of
-from eventstore.projections.memory.traits import FACT, LEARNING, STATED, STRATA, Traits, Ttl, check_choice
+from eventstore.projections.memory.traits import FACT, LEARNING, STATED, Traits, Ttl
 from eventstore.projections.memory.view import MemoryView, reading_of
 from eventstore.projections.memory.writes import Write, Writer, compose_message, make_writer, with_ttl
 from eventstore.projections.search.hits import Embedder, Hit, check_embedder
-from eventstore.queries import Query
+from eventstore.queries import sleeping
 from eventstore.store import EventStore, log_of
 from eventstore.times import When
 
@@ -181,7 +181,7 @@ class Memory(MemoryView):
         return self._commit(self._writer.explained(reason, causes).mark(marks.COMPLETION, {}), idempotency_key)[0]
 
     def configure(
-        self, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None, **changes: Any
+        self, /, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None, **changes: Any
     ) -> Settings:
         """Change some of the `Settings` from now on, and return them all.
 
@@ -209,11 +209,7 @@ class Memory(MemoryView):
 
         It ends when the store is closed, or the namespace had no event for `timeout_seconds`.
         """
-        if stratum is not None:
-            check_choice(stratum, STRATA, "stratum")
-        query = Query(self._namespace, None, None, None, None)
-        events = query.follow(self._log, self._log.seq(after), timeout_seconds)
-        return following.changes(self._log, self._namespace, events, stratum)
+        return sleeping(following.watch(self._log, self._namespace, after, stratum, timeout_seconds))
 
     def _commit(self, write: Write, idempotency_key: str | None) -> list[Event]:
         return commit(self._log, self._writer, [write], idempotency_key)

@@ -124,16 +124,7 @@ class Writer(msgspec.Struct, frozen=True):
         self, entry: Entry, valid_from: When | None, *, grade: str | None = None, expect: int | None = None
     ) -> Write:
         """Write an entry again, citing it. The copy of a summary stands for the same messages."""
-        traits = Traits(
-            entry.kind,
-            str(entry.stratum),
-            grade or str(entry.grade),
-            entry.weight,
-            entry.probe,
-            expires_at=entry.expires_at,
-            conversation=entry.conversation,
-            origin=entry.origin,
-        )
+        traits = traits_of(entry).changed(grade=grade or entry.grade)
         sources = (entry.seq, *(entry.sources if entry.kind == SUMMARY else ()))
         return self.put(
             entry.key,
@@ -205,6 +196,19 @@ def make_writer(namespace: str, actor: str | None, run: str | None, reason: str 
         None if run is None else check_name(run, "run"),
         None if reason is None else check_text(reason, "reason"),
         () if causes == () else check_causes(causes),
+    )
+
+
+def traits_of(entry: Entry) -> Traits:
+    return Traits(
+        entry.kind,
+        str(entry.stratum),
+        str(entry.grade),
+        entry.weight,
+        entry.probe,
+        expires_at=entry.expires_at,
+        conversation=entry.conversation,
+        origin=entry.origin,
     )
 
 

@@ -1,6 +1,7 @@
 """A framework's ids as parts of a namespace or as keys. They may be any text, and must never run into each other."""
 
 import re
+from urllib.parse import unquote
 
 from blake3 import blake3
 
@@ -15,7 +16,16 @@ def segment(name: str) -> str:
     A percent sign, a slash or a control code is written as in a URL, and the empty name as a lone percent sign.
     A name that then has over 200 bytes is cut, and ends in `%~` and a hash.
     """
-    escaped = _UNSAFE.sub(lambda match: "%" + match[0].encode(errors="surrogatepass").hex("%").upper(), name)
+    escaped = escape(name)
     if len(escaped.encode()) > _LONGEST_BYTES:
         return escaped[:_KEPT_CHARACTERS] + _CUT + blake3(escaped.encode()).hexdigest(16)
-    return escaped or _EMPTY
+    return escaped
+
+
+def escape(name: str) -> str:
+    """Like `segment`, but never cut, so that `unescape` gives the name back."""
+    return _UNSAFE.sub(lambda match: "%" + match[0].encode(errors="surrogatepass").hex("%").upper(), name) or _EMPTY
+
+
+def unescape(escaped: str) -> str:
+    return "" if escaped == _EMPTY else unquote(escaped, errors="surrogatepass")

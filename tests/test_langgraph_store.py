@@ -1,0 +1,216 @@
+"""LangGraphStore: the answers of LangGraph's own store, with history."""
+
+import asyncio
+import random
+import uuid
+from datetime import timedelta
+from typing import TypedDict
+
+import pytest
+from langgraph.graph import START as FIRST
+from langgraph.graph import StateGraph
+from langgraph.store.base import GetOp, InvalidNamespaceError, Item, PutOp, SearchOp
+from langgraph.store.memory import InMemoryStore
+
+from eventstore import Embedder, EventStore, InvalidInputError, Memory, NotAWriterError, revert, why
+from eventstore.tools.adapters.langgraph import LangGraphStore
+from eventstore.tools.adapters.langgraph.item_reading import Items
+from support import START, files_holding
+
+LABELS = ["alice", "bob", "store", "a/b", "100%", "é\n", "*"]
+KEYS = ["k1", "k2", "k3", "", "%", "%k1", "eventstore.settings", "message/000000000001"]
+FILTERS = [
+    None,
+    {"n": 1},
+    {"n": {"$gt": 1}},
+    {"n": {"$gte": "1", "$lt": 3}},
+    {"n": {"$lte": 1}, "tag": {"$ne": "x"}},
+    {"tag": None},
+    {"tag": {"$eq": "x"}},
+    {"inner": {"n": {"$gt": 0}}},
+    {"inner": {}},
+    {"list": (1, {"$ne": 0})},
+]
+
+
+def by_user(labels):
+    return f"users/{labels[0].encode().hex()}"
+
+
+def plain(result):
+    if isinstance(result, list):
+        return list(map(plain, result))
+    return (result.namespace, result.key, result.value) if isinstance(result, Item) else result
+
+
+@pytest.mark.parametrize("root", ["langgraph", "store", by_user, lambda labels: f"last/{len(labels[-1])}"])
+@pytest.mark.parametrize("seed", range(2))
+def test_random_operations_give_the_answers_of_the_in_memory_store(store, root, seed):
+    rng, ours, theirs = random.Random(seed), LangGraphStore(store, root), InMemoryStore()
+    namespaces = [tuple(rng.choices(LABELS, k=rng.randint(1, 3))) for _ in range(8)]
+    answers = 0
+
+    def value():
+        tag = {"tag": rng.choice("xy")} if rng.random() < 0.7 else {}
+        return {"n": rng.randrange(4), "inner": {"n": rng.randrange(2)}, "list": [1, rng.randrange(2)], **tag}
+
+    def operation():
+        labels, key, roll = rng.choice(namespaces), rng.choice(KEYS), rng.random()
+        if roll < 0.55:
+            return PutOp(labels, key, value() if roll < 0.4 else None)
+        if roll < 0.7:
+            return GetOp(labels, key)
+        return SearchOp(labels[: rng.randint(0, 3)], rng.choice(FILTERS), rng.choice([0, 2, 100]), rng.randrange(3))
+
+    for labels in namespaces:  # The other store makes a namespace when it is first read, and keeps an empty one.
+        for each in (ours, theirs):
+            each.put(labels, "stays", {"n": 0, "inner": {"n": 0}})
+    for step in range(120):
+        ops = [operation() for _ in range(rng.randint(1, 3))]
+        results = plain(asyncio.run(ours.abatch(ops)) if step % 10 == 0 else ours.batch(ops))
+        assert results == plain(theirs.batch(ops)), ops
+        labels = rng.choice(namespaces)
+        listing = {
+            "prefix": rng.choice([None, labels[:1], ("*", *labels[1:2])]),
+            "suffix": rng.choice([None, labels[-1:], ("*", "*")]),
+            "max_depth": rng.choice([None, 1, 2]),
+            "limit": rng.choice([2, 100]),
+            "offset": rng.randrange(2),
+        }
+        assert ours.list_namespaces(**listing) == theirs.list_namespaces(**listing), listing
+        answers += sum(map(bool, results))
+    assert answers > 30
+
+
+def test_items_are_entries_with_history_and_a_batch_is_all_or_none(store):
+    items = LangGraphStore(store, actor="graph")
+    items.put(("alice", "facts"), "home", {"city": "Paris"})
+    items.put(("alice", "facts"), "home", {"city": "Oslo"})
+    memory = Memory(store, "langgraph/store/alice/facts")
+    assert [(entry.value["city"], entry.actor) for entry in memory.history("home")] == [
+        ("Paris", "graph"),
+        ("Oslo", "graph"),
+    ]
+    assert (memory.diff(1)[0].action, memory.search("oslo")[0].seq, why(memory, "home").event.seq) == ("changed", 2, 2)
+    items.delete(("alice", "facts"), "home")
+    items.delete(("alice", "facts"), "home")
+    assert (store.head.seq, items.list_namespaces()) == (3, [])
+    revert(store, to=1)
+    assert plain(items.search(())) == [(("alice", "facts"), "home", {"city": "Paris"})]
+    memory.put("no item", "text")
+    Memory(store, "langgraph/store/bob").configure(writers=["bob"])
+    for labels, value, error in (("carol",), {"set": {1}}, InvalidInputError), (("bob",), {}, NotAWriterError):
+        with pytest.raises(error):
+            items.batch([PutOp(("alice",), "first", {}), PutOp(labels, "second", value)])
+    assert [item.key for item in items.search((), query="text")] == ["home"]
+
+
+def test_an_expired_item_is_never_served_and_a_read_refreshes_only_those_that_it_asks_for(store, clock):
+    items = LangGraphStore(store, ttl={"default_ttl": 10})
+    for key in ("got", "found", "peeked", "unread"):
+        items.put((key,), key, {"text": "tea"})
+    items.put(("lasting",), "lasting", {"text": "tea"}, ttl=None)
+    clock.now += timedelta(minutes=9)
+    items.batch([GetOp(("got",), "got"), GetOp(("peeked",), "peeked", False), GetOp(("lasting",), "lasting")])
+    items.search(("found",))
+    assert store.head.seq == 7
+    clock.now += timedelta(minutes=1)
+    live = ["found", "got", "lasting"]
+    assert items.get(("unread",), "unread") is None
+    assert items.list_namespaces() == [(key,) for key in live]
+    for query in (None, "tea"):
+        assert sorted(item.key for item in items.search((), query=query, refresh_ttl=False)) == live
+    clock.now += timedelta(minutes=8)
+    assert items.get(("got",), "got").updated_at == START
+    clock.now += timedelta(minutes=9)
+    assert [item.key for item in items.search((), refresh_ttl=False)] == ["got", "lasting"]
+    revert(store, seqs=[1])
+    assert items.get(("got",), "got") is None
+
+
+def test_a_refresh_overwrites_no_newer_value_and_a_reader_does_without(path, monkeypatch):
+    with EventStore(path) as store, EventStore(path, readonly=True) as reader:
+        items, search = LangGraphStore(store), Items.search
+        for key in "ab":
+            items.put(("n",), key, {"v": "old"}, ttl=5)
+        assert len(LangGraphStore(reader).search(("n",))) == len(list(store.read())) == 2
+        with monkeypatch.context() as patch:
+            patch.setattr(Items, "search", lambda *each: (search(*each), items.put(("n",), "a", {"v": "new"}))[0])
+            items.search(("n",))
+        assert [(event.key, event.reason) for event in store.read(2)] == [("a", None), ("b", "refreshed its TTL")]
+        assert items.get(("n",), "a").value == {"v": "new"}
+
+
+@pytest.mark.parametrize("root", ["langgraph", by_user])
+def test_a_query_puts_its_hits_first_under_the_filter(store, root):
+    items = LangGraphStore(store, root)
+    items.put(("alice",), "none", {"text": "coffee", "kind": "a"})
+    items.batch([PutOp(("alice", "x"), f"k{n}", {"text": "green tea", "kind": "b"}) for n in range(30)])
+    items.put(("bob",), "weak", {"text": "tea, among many other things", "kind": "a"})
+    found = items.search((), query="green tea", filter={"kind": "a"}, limit=2)
+    assert [(item.key, item.score is None) for item in found] == [("weak", False), ("none", True)]
+    assert [item.key for item in items.search(("alice",), query="tea", limit=2, offset=29)] == ["k0", "none"]
+
+
+def test_an_embedder_finds_by_meaning(store):
+    embedder = Embedder("pets", lambda texts: [["dog" in text or "puppy" in text, 0.1] for text in texts])
+    items = LangGraphStore(store, embedder=embedder)
+    for key, text in enumerate(["taxes", "a puppy", "trains"]):
+        items.put(("n",), str(key), {"text": text})
+    assert items.search(("n",), query="dog", limit=1)[0].value == {"text": "a puppy"}
+
+
+def test_an_order_holds_among_texts_and_fails_for_a_missing_field(store):
+    items = LangGraphStore(store)
+    for key, value in enumerate([{"day": "2026-03-01"}, {"day": "2025-01-01"}, {}]):
+        items.put(("n",), str(key), value)
+    assert [item.key for item in items.search(("n",), filter={"day": {"$gt": "2026-01-01"}})] == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("op", "error", "message"),
+    [
+        (SearchOp((), {"n": {"$in": [1]}}), InvalidInputError, r"no operator '\$in'"),
+        (SearchOp((), limit=-1), InvalidInputError, "limit must be 0 or more"),
+        (PutOp(("n",), "k", {}, ttl=0), InvalidInputError, "minutes above 0"),
+        (PutOp(("n",), "k", "text"), InvalidInputError, "is a dict, not str"),
+        (PutOp(("n",), "k" * 2000, {}), InvalidInputError, "limit is 1,024"),
+        (PutOp((), "k", {}), InvalidInputError, r"no root for \(\)"),
+        (GetOp(("a.b",), "k"), InvalidNamespaceError, "periods"),
+    ],
+)
+def test_bad_operations_are_refused(store, op, error, message):
+    with pytest.raises(error, match=message):
+        LangGraphStore(store, by_user).batch([op])
+    assert store.head.seq == 0
+
+
+class State(TypedDict):
+    said: str
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("where", [None, "metadata", "configurable"])
+def test_a_graphs_writes_carry_its_run_id(store, where, awaited):
+    def remember(state, runtime):
+        runtime.store.put(("notes",), "last", state)
+
+    async def remember_async(state, runtime):
+        await runtime.store.aput(("notes",), "last", state)
+
+    builder = StateGraph(State).add_node("remember", remember_async if awaited else remember)
+    graph, run_id = builder.add_edge(FIRST, "remember").compile(store=LangGraphStore(store)), uuid.uuid4()
+    config = {where: {"run_id": str(run_id)}} if where else {"run_id": run_id}
+    asyncio.run(graph.ainvoke({"said": "hi"}, config)) if awaited else graph.invoke({"said": "hi"}, config)
+    assert [(event.run, event.data["value"]) for event in store.read()] == [(str(run_id), {"said": "hi"})]
+
+
+def test_one_erase_takes_one_users_items_out_of_every_file(path):
+    with EventStore(path) as store:
+        items = LangGraphStore(store, lambda labels: f"users/{labels[1]}")
+        for user in ("alice", "robert"):
+            items.batch([PutOp(("facts", user), f"key{n} of {user}", {"text": f"{user}s tea"}) for n in range(40)])
+        assert len(items.search(("facts",), query="tea", limit=100)) == 80
+        store.erase("users/robert")
+        assert (items.list_namespaces(), len(items.search((), query="tea", limit=100))) == ([("facts", "alice")], 40)
+        assert files_holding(path, "robert", "alice") == ["alice"]
