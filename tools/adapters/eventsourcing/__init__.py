@@ -1,0 +1,22 @@
+"""A persistence module for the eventsourcing library: PERSISTENCE_MODULE=eventstore.tools.adapters.eventsourcing."""
+
+from eventstore.extras import needing
+
+with needing("eventsourcing", "The eventsourcing adapter"):
+    import eventsourcing.persistence  # noqa: F401
+
+from eventstore.tools.adapters.eventsourcing.factory import EventStoreFactory
+from eventstore.tools.adapters.eventsourcing.recorders import (
+    EventStoreAggregateRecorder,
+    EventStoreApplicationRecorder,
+    EventStoreProcessRecorder,
+    EventStoreTrackingRecorder,
+)
+
+__all__ = [
+    "EventStoreAggregateRecorder",
+    "EventStoreApplicationRecorder",
+    "EventStoreFactory",
+    "EventStoreProcessRecorder",
+    "EventStoreTrackingRecorder",
+]
