@@ -299,7 +299,8 @@ def test_a_subscription_does_not_step_over_damage(path):
     destroy(path, 4)
     with EventStore(path) as store, EventStoreApplicationRecorder(store).subscribe() as subscription:
         assert [next(subscription).id for _ in range(3)] == [1, 2, 3]
-        for _ in range(2):
+        for name in "bc":
+            EventStoreApplicationRecorder(store).insert_events([event(name)])
             with pytest.raises(persistence.DatabaseError, match="Event 4"):
                 next(subscription)
 
