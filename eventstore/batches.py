@@ -14,7 +14,8 @@ from eventstore.times import Clock
 from eventstore.values import canonical
 
 # Sees the log and the batch's time just before the batch is added. It raises to refuse the batch, and returns
-# False if there is no need for it. Nothing can come in between, so it is an `expect` on whatever it reads.
+# False if there is no need for it. Nothing can come in between, so it is an `expect` on whatever it reads. It may also
+# fill the list of drafts in place, where their content depends on that, unless the append has an idempotency key.
 Guard = Callable[[Reader, int], bool]
 
 

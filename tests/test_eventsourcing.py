@@ -3,6 +3,7 @@
 import gc
 import os
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 from uuid import NAMESPACE_URL, uuid5
 
@@ -13,7 +14,7 @@ from eventsourcing.cipher import AESCipher
 from eventsourcing.domain import Aggregate, event
 from eventsourcing.projection import Projection, ProjectionRunner
 
-from eventstore import EventStore, Memory, check_health
+from eventstore import EventStore, Memory, check_health, erase_before
 from eventstore.tools.adapters import eventsourcing as adapter
 from support import PATIENCE_SECONDS, SECRET, cli, files_holding, python_command, run_python, running, wait_until
 
@@ -277,3 +278,11 @@ def test_closing_an_application_closes_its_store_but_the_garbage_collector_does_
     del school
     gc.collect()
     assert recorder.max_notification_id() is None
+
+
+def test_retention_spares_an_idle_followers_position(store, clock):
+    recorder = adapter.EventStoreProcessRecorder(store)
+    recorder.insert_events([persistence.StoredEvent("id", 1, "topic", b"{}")], tracking=persistence.Tracking("A", 7))
+    clock.now += timedelta(days=2)
+    assert erase_before(store, clock.now).events == 1
+    assert (recorder.select_events("id"), recorder.max_tracking_id("A")) == ([], 7)

@@ -11,7 +11,7 @@ from eventstore.erasure import Erasure, Selection, erase
 from eventstore.errors import InvalidInputError
 from eventstore.events import Event
 from eventstore.indexes import slot_of
-from eventstore.names import RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
+from eventstore.names import RESERVED_KEY_PREFIX, RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
 from eventstore.points import Point
 from eventstore.projections.memory import resolution
 from eventstore.projections.memory.entries import MESSAGE, PUT, RETRACTION, TRACE, TYPES, entry_of
@@ -84,7 +84,7 @@ class _Aged(Selection):
                 self.take(source, event, self._point.seq)
             elif is_idle and event.type in _AGING and event.seq not in self.namespaces:
                 old[str(event.key)].append(event.seq)
-            elif not is_memory:
+            elif not is_memory and not (event.key or "").startswith(RESERVED_KEY_PREFIX):  # Those hold no values.
                 others.append(event.seq)
         if is_idle and not is_memory:
             whole.add(namespace)

@@ -8,6 +8,7 @@ from eventstore.bookkeeping import Asker
 from eventstore.drafts import Draft, draft_events
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.events import NewEvent
+from eventstore.names import RESERVED_KEY_PREFIX
 from eventstore.tools.adapters.eventsourcing.stored import NOTIFICATION_ID, checked_data
 from eventstore.tools.adapters.naming import segment
 
@@ -20,7 +21,7 @@ def draft(namespace: str, tracking: Tracking, asker: Asker) -> Draft:
     event = NewEvent(
         type=_TYPE,
         namespace=namespace,
-        key=segment(tracking.application_name),
+        key=_key_of(tracking.application_name),
         data={NOTIFICATION_ID: tracking.notification_id},
         actor=asker.actor,
         run=asker.run,
@@ -30,7 +31,7 @@ def draft(namespace: str, tracking: Tracking, asker: Asker) -> Draft:
 
 
 def max_id(reader: Reader, namespace: str, application_name: str) -> int | None:
-    key = segment(application_name)
+    key = _key_of(application_name)
     if not (seq := lookups.last_seq_of(reader, namespace, key)):
         return None
     event = lookups.event_in_slot(reader, indexes.slot_of(namespace, key), seq)
@@ -44,3 +45,8 @@ def require_new(reader: Reader, namespace: str, tracking: Tracking) -> None:
             f"Notification {tracking.notification_id} of {tracking.application_name!r} has been processed: "
             f"{namespace!r} has reached {reached}."
         )
+
+
+def _key_of(application_name: str) -> str:
+    """Retention spares a reserved key. Without its position, an idle follower would process all again."""
+    return f"{RESERVED_KEY_PREFIX}position/{segment(application_name)}"
