@@ -1,0 +1,196 @@
+"""A session of the OpenAI Agents SDK, kept as the messages of one `Memory`."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any, cast
+
+import msgspec
+
+from eventstore import indexes, streams
+from eventstore.drafts import numbered_key
+from eventstore.errors import InvalidInputError
+from eventstore.events import Event
+from eventstore.extras import needing
+from eventstore.log import Log
+from eventstore.names import check_namespace
+from eventstore.points import Point
+from eventstore.projections.memory.committing import commit, decide, still
+from eventstore.projections.memory.entries import (
+    MESSAGE,
+    MESSAGE_PREFIX,
+    Entry,
+    entry_of,
+    is_memory_event,
+    is_message_key,
+    is_retraction,
+)
+from eventstore.projections.memory.memory import Memory, writer_of
+from eventstore.projections.memory.reading import Reading, current_entry
+from eventstore.projections.memory.view import reading_of
+from eventstore.projections.memory.writes import Write, Writer, compose_message
+from eventstore.projections.projection import fold
+from eventstore.store import EventStore
+from eventstore.tools.adapters.naming import segment
+from eventstore.waiting import in_thread
+
+with needing("openai-agents", "AgentsSession"):
+    from agents import TResponseInputItem, get_current_trace
+    from agents.memory import SessionSettings, await_session_mutation, coerce_session_settings, resolve_session_limit
+
+__all__ = ["AgentsSession"]
+
+_NO_TRACE = "no-op"  # the id of every trace while tracing is off
+
+
+class AgentsSession:
+    """Stands in for `SQLiteSession`. Its items are the messages of `memory`, in `NAMESPACE/sessions/SESSION_ID`.
+
+    A write's run is `run`, or else the id of the SDK's current trace. Each write is one batch. One that is cancelled
+    runs to its end before the cancellation is raised, as in the SDK's own sessions.
+    """
+
+    session_settings: SessionSettings | None
+
+    def __init__(
+        self,
+        session_id: str,
+        store: EventStore,
+        namespace: str = "agents",
+        *,
+        actor: str | None = None,
+        run: str | None = None,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(session_id, str):
+            raise InvalidInputError(f"The session id must be a str, not {type(session_id).__name__}.")
+        self.session_id = session_id
+        self.session_settings = coerce_session_settings({} if session_settings is None else session_settings)
+        self.memory = Memory(
+            store, f"{check_namespace(namespace)}/sessions/{segment(session_id)}", actor=actor, run=run
+        )
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """Return the last `limit` items, oldest first. None means the settings' limit, and a negative one all."""
+        limit = resolve_session_limit(limit, self.session_settings)
+        if limit is not None and type(limit) is not int:
+            raise InvalidInputError(f"limit must be a whole number or None, not {limit!r:.40}.")
+        return await in_thread(self._get, None if limit is None or limit < 0 else limit)
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        """Add the items verbatim, all or none."""
+        if items:
+            await await_session_mutation(in_thread(self._add, items))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        """Delete the newest item and return it. No two callers get the same one, and history keeps it."""
+        popped = await await_session_mutation(in_thread(self._replace, "pop_item", 1))
+        return popped[0] if popped else None
+
+    async def clear_session(self) -> None:
+        """Delete all items. History keeps them, until the namespace is erased."""
+        await await_session_mutation(in_thread(self._replace, "clear_session", None))
+
+    def close(self) -> None:
+        """Do nothing, for code that closes its `SQLiteSession`. All that is open belongs to the store."""
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """The SDK's compaction looks for this. Without it, a kill between its clear and its add empties the session."""
+        if type(self) is not AgentsSession:  # A subclass may change items in `add_items`, which this would go around.
+            return False
+        await await_session_mutation(in_thread(self._replace, "compaction", None, items))
+        return True
+
+    def _get(self, limit: int | None) -> list[TResponseInputItem]:
+        return _items_of(_newest_first(reading_of(self.memory), limit)[::-1])
+
+    def _add(self, items: Sequence[TResponseInputItem]) -> None:
+        log, writer = self._writer(None)
+        commit(log, writer, _messages(writer, items), None)
+
+    def _replace(
+        self, reason: str, limit: int | None, items: Sequence[TResponseInputItem] = ()
+    ) -> list[TResponseInputItem]:
+        """Put `items` in the place of the last ones, and return those. What others add meanwhile stays."""
+        log, writer = self._writer(reason)
+        added = _messages(writer, items)
+        gone: list[Entry] = []
+
+        def plan(reading: Reading) -> list[Write]:
+            gone[:] = _newest_first(reading, limit)
+            return [writer.delete(each.key).only_if(still(each.namespace, each.key, each)) for each in gone] + added
+
+        decide(log, writer, plan, None, bool)
+        return _items_of(gone)
+
+    def _writer(self, reason: str | None) -> tuple[Log, Writer]:
+        log, writer = writer_of(self.memory, reason, ())
+        if writer.run is None and (trace := get_current_trace()) and trace.trace_id != _NO_TRACE:
+            writer = msgspec.structs.replace(writer, run=trace.trace_id)
+        return log, writer
+
+
+def _messages(writer: Writer, items: Sequence[object]) -> list[Write]:
+    for position, item in enumerate(items):
+        if type(item) is not dict:
+            raise InvalidInputError(
+                f"A session's items are plain dicts, and item {position} is a {type(item).__name__}."
+            )
+    return [writer.message(compose_message(item), None, None) for item in items]
+
+
+def _items_of(entries: list[Entry]) -> list[TResponseInputItem]:
+    return cast(list[TResponseInputItem], [entry.message for entry in entries])
+
+
+def _newest_first(reading: Reading, limit: int | None) -> list[Entry]:
+    """Return what `Memory.messages` would, without stepping over each message that was deleted.
+
+    All that came after the last delete or revert is live, and is read straight from the log. So a session that has
+    only grown needs no cache, and in any other the fold has work to do only after another delete.
+    """
+    log, namespace = reading.log, reading.namespace
+    found: list[Entry] = []
+    for event in streams.in_namespace(log, namespace, 0, reading.point.seq, below=False, reverse=True):
+        if len(found) == limit:
+            break
+        if _adds_message(event):
+            found.append(entry_of(event))
+        elif _changes_message(event):
+            seqs = fold(log, _LiveMessages(log), namespace, event.seq, below=False)[::-1]
+            keys = [numbered_key(MESSAGE_PREFIX, seq) for seq in seqs[: limit and limit - len(found)]]
+            return [*found, *filter(None, reading.get_many(keys))]
+    return found
+
+
+class _LiveMessages:
+    """The seqs of a namespace's live messages, ascending."""
+
+    name = "agents.messages"
+    version = 1
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def initial(self) -> list[int]:
+        return []
+
+    def apply(self, seqs: list[int], event: Event) -> None:
+        if _adds_message(event):
+            seqs.append(event.seq)
+        elif _changes_message(event):
+            seq = int(str(event.key).removeprefix(MESSAGE_PREFIX))
+            start, end = bisect_left(seqs, seq), bisect_left(seqs, seq + 1)
+            seqs[start:end] = [seq] if is_retraction(event) and self._is_live_after(event) else []
+
+    def _is_live_after(self, retraction: Event) -> bool:
+        """A revert may take back a message, its delete, or an earlier revert."""
+        slot = indexes.slot_of(retraction.namespace, str(retraction.key))
+        return self._log.read(current_entry, slot, Point(retraction.seq, retraction.time_us)) is not None
+
+
+def _adds_message(event: Event) -> bool:
+    return event.type == MESSAGE and is_memory_event(event)
+
+
+def _changes_message(event: Event) -> bool:
+    return (is_memory_event(event) or is_retraction(event)) and is_message_key(event.key or "")
