@@ -128,7 +128,7 @@ def test_what_is_stored_is_pinned(store):
         (f"apps/Shop/events/{one}", "000000000001", "topic:shop:Paid", ()),
         ("apps/Shop/events/b", "000000000000", "topic:shop:Paid", ()),
         ("apps/Shop/events/b", "000000000001", "topic:shop:Paid", ()),
-        ("apps/Shop/tracking", "Web", "eventsourcing.tracking", ()),
+        ("apps/Shop/tracking", "eventstore.position/Web", "eventsourcing.tracking", ()),
         (f"apps/Shop/snapshots/{one}", "000000000001", "topic:shop:Paid", (1,)),
     ]
     assert [each.data for each in store.read()] == [

@@ -183,7 +183,7 @@ def _targets(log: Log, choice: _Choice, until: int) -> Iterator[Event]:
             for seq in event.causes[event.source_count :] if event.sources else ():  # A merge takes its deletes along.
                 cause = log.read(lookups.event_at, seq)
                 is_own = cause.type == DELETE and cause.time_us == event.time_us and not cause.ends_batch
-                if is_own and entry_of(cause).deleted_as == "merged" and seq not in reached:
+                if is_own and entry_of(cause).deleted_as in ("merged", "renamed") and seq not in reached:
                     yield cause
             reached.add(event.seq)
             yield event

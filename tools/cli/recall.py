@@ -31,6 +31,7 @@ _WHY = {
     "deleted": "it was deleted",
     "refuted": "it was refuted",
     "merged": "it was merged into another entry",
+    "renamed": "it was given another key",
     "expired": "it expired",
     "completed": "its task was completed",
     "ended": "its valid time ended",

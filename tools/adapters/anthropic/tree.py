@@ -57,8 +57,8 @@ class Tree:
         self._writes.append(self._writer.copy(msgspec.structs.replace(file, value=text), None, grade=STATED))
 
     def move(self, entry: Entry, key: str) -> None:
-        """It is a merge of one entry into another key, so that a revert of the copy takes the delete along."""
-        self._writes.append(self._writer.delete(entry.key, deleted_as="merged"))
+        """The copy cites the delete, so that a revert of it takes that along."""
+        self._writes.append(self._writer.delete(entry.key, deleted_as="renamed"))
         self._writes.append(self._writer.explained(None, [-1]).copy(msgspec.structs.replace(entry, key=key), None))
 
     def delete(self, entries: list[Entry]) -> None:
