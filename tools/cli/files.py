@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -62,7 +61,7 @@ def import_(
         with options.progress_bar("Checking") as progress:
             source, bad = stack.enter_context(read_source(None if file == "-" else file, choices, progress))
         if isinstance(source, ArchiveSource):
-            _restore(source, stack.enter_context(TemporaryDirectory()) if dry_run else path, dry_run, as_json)
+            _restore(source, path, dry_run, as_json)
             return
         store = stack.enter_context(_as_it_is(path) if dry_run else open_store(path))
         with options.progress_bar("Counting" if dry_run else "Importing") as progress:
@@ -114,8 +113,9 @@ def export(
 
 
 def _restore(source: ArchiveSource, path: str, dry_run: bool, as_json: bool) -> None:
-    with options.progress_bar("Importing") as progress:
-        head = source.create(check_path(path), secret_of(given()["secret"]), progress)
+    secret = secret_of(given()["secret"])
+    with options.progress_bar("Checking" if dry_run else "Importing") as progress:
+        head = source.check(secret, progress) if dry_run else source.create(check_path(path), secret, progress)
     done = "The archive is sound, with" if dry_run else f"Made a store at {path}, with"
     print_json(head) if as_json else say(f"{done} {count(head.seq, 'event')}. Head: {head.hash.hex()}")
 

@@ -1,9 +1,10 @@
 """An archive, back as the store that it was."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NoReturn
 
-from eventstore.backends.base import PRIMARY, Table
+from eventstore.backends.base import LOG_ID_KEY, PRIMARY, Table
 from eventstore.backends.creation import create_filled
 from eventstore.copies.copying import write_all
 from eventstore.errors import InvalidInputError
@@ -14,6 +15,7 @@ from eventstore.projections.memory.writes import Writer
 from eventstore.seals import Secret
 from eventstore.tally import Expected
 from eventstore.tools.formats import ARCHIVE, archive
+from eventstore.tools.importers.scratch import ScratchTable, scratch
 from eventstore.tools.text_input import Record
 from eventstore.usage import Progress
 from eventstore.verification import verify_rows
@@ -31,14 +33,24 @@ class ArchiveSource:
         raise InvalidInputError("It is an archive, which becomes a store of its own: use import_archive.")
 
     def create(self, folder: str, secret: Secret | None, progress: Progress | None) -> Head:
-        header = self._header
+        create_filled(folder, self._header.log_id, PRIMARY, partial(self._fill, secret, progress))
+        return self._head
 
-        def fill(fresh: Table) -> None:
-            write_all(fresh, archive.decode_records(header, self._rest), header.seq, progress)
-            findings = Findings(log_id=header.log_id, role=PRIMARY)
-            verify_rows(fresh, findings, Expected(secret.material if secret else None), None)
-            if findings.faults:
-                raise InvalidInputError(f"Its log does not verify. {findings.faults[0].message}")
+    def check(self, secret: Secret | None, progress: Progress | None) -> Head:
+        """A store in a temporary folder would outlive a kill, where no erasure reaches it."""
+        with scratch() as database:
+            table = ScratchTable(database)
+            table.put([(LOG_ID_KEY, bytes.fromhex(self._header.log_id))])
+            self._fill(secret, progress, table)
+        return self._head
 
-        create_filled(folder, header.log_id, PRIMARY, fill)
-        return Head(header.seq, bytes.fromhex(header.hash))
+    @property
+    def _head(self) -> Head:
+        return Head(self._header.seq, bytes.fromhex(self._header.hash))
+
+    def _fill(self, secret: Secret | None, progress: Progress | None, fresh: Table) -> None:
+        write_all(fresh, archive.decode_records(self._header, self._rest), self._header.seq, progress)
+        findings = Findings(log_id=self._header.log_id, role=PRIMARY)
+        verify_rows(fresh, findings, Expected(secret.material if secret else None), None)
+        if findings.faults:
+            raise InvalidInputError(f"Its log does not verify. {findings.faults[0].message}")

@@ -1,9 +1,10 @@
 """Where an import keeps what grows with the file, so that its memory does not."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 
+from eventstore.backends.base import SCAN_BYTES, Arguments, Reader, Row, T, Writer
 from eventstore.errors import StorageError
 
 Scratch = sqlite3.Connection
@@ -22,3 +23,43 @@ def scratch() -> Iterator[Scratch]:
         raise StorageError(
             f"Could not write the import's temporary file: {error}. Make room, or name another folder in TMPDIR."
         ) from error
+
+
+class ScratchTable:
+    """A log's rows in such a database, for checking it. A write that fails is not taken back."""
+
+    def __init__(self, database: Scratch) -> None:
+        self._database = database
+        database.execute("CREATE TABLE rows (key PRIMARY KEY, value)")
+
+    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
+        return work(self, *arguments)
+
+    def write(self, work: Callable[[Writer], T]) -> T:
+        return work(self)
+
+    def get(self, key: bytes) -> bytes | None:
+        return next((value for [value] in self._database.execute("SELECT value FROM rows WHERE key = ?", [key])), None)
+
+    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
+        return [(key, value) for key in keys if (value := self.get(key)) is not None]
+
+    def before(self, key: bytes) -> Row | None:
+        return next(iter(self.scan(b"", key, 1, True)), None)
+
+    def scan(self, low: bytes, high: bytes, limit: int, reverse: bool) -> list[Row]:
+        query = f"SELECT * FROM rows WHERE key >= ? AND key < ? ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT ?"
+        rows, size = [], 0
+        for row in self._database.execute(query, (low, high, limit)):
+            rows.append(row)
+            if (size := size + len(row[1])) > SCAN_BYTES:
+                break
+        return rows
+
+    def put(self, rows: Collection[Row]) -> None:
+        self._database.executemany("REPLACE INTO rows VALUES (?, ?)", rows)
+
+    append = put
+
+    def delete(self, keys: Collection[bytes]) -> None:
+        self._database.executemany("DELETE FROM rows WHERE key = ?", ([key] for key in keys))
