@@ -177,6 +177,13 @@ def test_an_import_that_is_overtaken_by_one_of_the_grown_file_doubles_nothing(st
     assert (load(lines(*map(said, "ab"))).added, conversations(store)) == (0, ["abc"])
 
 
+def test_a_note_tells_of_a_time_that_was_not_read_as_one(store, load):
+    messages = said("a", created_at="2020-01-01"), said("b", Timestamp=5), said("c", timestamp=5, date="x")
+    assert load(lines(*messages)).notes == [
+        "Kept these fields, but took no time from them, since only 'timestamp' gives one: Timestamp, created_at."
+    ]
+
+
 def test_a_conversations_own_timestamp_is_not_its_messages(store, load):
     for timestamp, texts in ((1, "ab"), (2, "abc")):
         result = load(lines({"id": "x", "timestamp": timestamp, "messages": list(map(said, texts))}))

@@ -4,6 +4,7 @@ import zipfile
 import pytest
 
 from eventstore import InvalidInputError, Memory, revert
+from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import chatgpt_files, import_file
 from support import values
 
@@ -88,6 +89,13 @@ def test_a_zip_is_read_in_place(store, load, members, tmp_path):
     assert (load(members).added, load([BREAD, OTHER]).added) == (5, 0)
     assert values(Memory(store).messages()) == [*SAID, "ok", "ok"]
     assert not [*tmp_path.parent.parent.glob("conversations*"), *tmp_path.rglob("conversations*")]
+
+
+def test_an_export_as_trmm_reports_the_speakers_that_it_loses(store, load, tmp_path):
+    """These messages have an origin, as do those that came from TRMM and had no speaker to lose."""
+    load([OTHER])
+    losses = export_file(Memory(store), tmp_path / "out.trmm").losses
+    assert "Left out the speaker and the conversation of 2 entries." in losses
 
 
 def test_an_unpacked_export_is_read_as_a_folder(store, tmp_path):

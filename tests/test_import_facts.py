@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from eventstore import EventStore, InvalidInputError, Memory, check_health, revert
+from eventstore import Beliefs, EventStore, InvalidInputError, Memory, check_health, erase_before, revert
 from eventstore.tools import json_input
 from eventstore.tools.importers import batching, checking, import_file
 from support import COMMAND, cli, cli_json, running, values, wait_until
@@ -66,8 +66,16 @@ def load(store, file):
 )
 def test_every_way_of_saving_gives_the_same_facts(store, load, content):
     result = load(content)
-    assert (result.format, result.added, result.notes, held(store)) == ("facts", 4, [], FACTS)
+    assert (result.format, result.added, held(store)) == ("facts", 4, FACTS)
+    assert len(result.notes) == content.startswith(("My facts", "[Export]"))
     assert (load(CSV).already_present, store.head.seq) == (4, 4)
+
+
+def test_a_note_tells_of_what_stands_above_the_header(store, load):
+    """Sorting a sheet can move its header down among the rows."""
+    result = load("age,41\n,\nhome,Oslo\nkey,value\nzip,0150")
+    assert held(store) == {"zip": "0150"}
+    assert result.notes == ["Left out 2 lines above the header on line 4, beginning with 'age,41'."]
 
 
 def test_json_values_keep_their_types_and_other_columns_are_named(store, load):
@@ -83,6 +91,34 @@ def test_rows_with_times_are_a_keys_history_in_any_order(store, load):
     assert memory.get("home").valid_from == datetime(2024, 6, 1, tzinfo=UTC)
     then = [memory.get("home", valid_at=day) for day in ("2022-12-31", "2023-06-01", "2024-01-15", "2024-03-01")]
     assert [entry and entry.value for entry in then] == [None, "Paris", "Lyon", "Paris"]
+
+
+def test_a_date_and_a_time_of_day_may_have_a_column_each(store, load):
+    result = load(table("a,1,2024-03-05,9:30", "b,2,2024/3/6,", header="Key,Value,Date,Time"))
+    starts = [datetime(2024, 3, 5, 9, 30, tzinfo=UTC), datetime(2024, 3, 6, tzinfo=UTC)]
+    assert ([entry.valid_from for entry in Memory(store).entries()], result.notes) == (starts, [])
+
+
+def test_a_note_tells_of_rows_that_are_not_valid_yet(store, load):
+    result = load(table("dentist,Dr Lee,2031-05-01", "home,Oslo,2020-01-01", "pet,cat,", header="key,value,date"))
+    assert held(store) == {"home": "Oslo", "pet": "cat"}
+    assert result.notes == ["Found a future time in 1 record. Until then, get and search pass over such an entry."]
+
+
+def test_a_fact_that_has_since_got_an_end_ends(store, load, clock):
+    memory = Memory(store)
+    ongoing, ended = (
+        table(f"job,Acme,2020-01-01,{end}", header="key,value,valid_from,valid_until") for end in ("", "2023-01-01")
+    )
+    load(ongoing)
+    for _ in range(2):
+        clock.move(minutes=1)
+        result = load(ended)
+        assert (result.added, load(ended).added, load(ongoing).added) == (1, 0, 0)
+        assert (held(store), memory.search("Acme"), memory.long_term()) == ({}, [], [])
+        assert memory.get("job", valid_at="2022-01-01").value == "Acme"
+        revert(store, runs=[result.run])
+        assert held(store) == {"job": "Acme"}
 
 
 def test_kind_stratum_and_grade_are_taken(store, load):
@@ -142,6 +178,50 @@ def test_an_import_can_be_reverted_and_run_again(store, load, times):
         assert held(store) == {"k": "a"}
     revert(store, runs=[first.run])
     assert held(store) == {}
+
+
+def test_after_a_revert_to_a_value_of_ones_own_the_import_holds_again(store, load):
+    Memory(store).put("k", "mine", valid_from="2019-01-01")
+    for _ in range(2):
+        result = load(table("k,theirs,2020-01-01", header="key,value,date"))
+        assert held(store) == {"k": "theirs"}
+        revert(store, runs=[result.run])
+        assert held(store) == {"k": "mine"}
+
+
+def test_a_confirmation_right_after_a_revert_is_not_taken_for_its_copy(store, load):
+    memory = Memory(store)
+    evidence = memory.put("said", "yes")
+    load(table("k,x"))
+    revert(store, seqs=[memory.put("k", "slip", valid_from="2000-01-01")])
+    confirmed = Beliefs(memory).confirm("k", [evidence])
+    load(table("k,old,2020-01-01", header="key,value,date"))
+    assert memory.get("k") == confirmed
+
+
+def test_a_reverts_copy_stays_once_what_it_copied_is_erased(store, load, clock):
+    memory = Memory(store)
+    memory.put("k", "mine")
+    revert(store, seqs=[memory.put("k", "slip")])
+    clock.move(days=1)
+    erase_before(store, clock())
+    assert (load(table("k,old,2020-01-01", header="key,value,date")).added, held(store)) == (1, {"k": "mine"})
+
+
+@pytest.mark.parametrize("time", ["", "2020-01-01"])
+def test_a_row_that_was_erased_as_old_does_not_come_back_over_the_one_after_it(store, load, clock, time):
+    content = table(f"k,old,{time}", f"k,new,{time}", header="key,value,date")
+    load(content)
+    clock.move(days=1)
+    assert erase_before(store, clock()).events == 1
+    assert (load(content).added, held(store)) == (0, {"k": "new"})
+
+
+@pytest.mark.parametrize("time", ["", "2020-01-01"])
+def test_a_value_that_a_later_import_replaced_is_not_said_to_be_there(store, load, time):
+    *_, last = (load(table(f"k,{value},{time}", header="key,value,date")) for value in "aba")
+    assert (held(store), last.already_present) == ({"k": "b"}, 0)
+    assert last.notes == ["Left out 1 entry that the namespace has changed or deleted since."]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -214,8 +294,9 @@ GOOD = '{"key": "good", "value": "1"}\n'
         (f'[\n{GOOD},\n{{"key": null, "value": 1}}]', "Line 4, item 2: The key must be a str"),
         (f'[\n{{"key": "k", "value": 1, "key": "l"}},\n{GOOD}]', "line 2 .* field 'key' twice"),
         (f'{{"facts": [\n{GOOD},\n5]}}', "Line 4, item 2: A fact needs"),
+        (TIMED + "k,v,202401151030", "Line 3: '202401151030' is not a time"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_bad_record_refuses_the_file_or_is_skipped_and_either_way_has_its_line(store, load, content, fault):
     with pytest.raises(InvalidInputError, match=fault) as refusal:
@@ -237,8 +318,9 @@ def test_a_bad_record_refuses_the_file_or_is_skipped_and_either_way_has_its_line
         ("key,value\n", "holds no records"),
         ("key,value\n,v", "no records that could be read. Line 2"),
         (CSV.encode("utf-16"), "not UTF-8"),
+        ("key,value\nzip,1\n\nValue,Key\nLyon,town", "Line 4 is the header of another table"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_on_is_refused_even_with_skip_bad(store, load, content, cause):
     with pytest.raises(InvalidInputError, match=cause):

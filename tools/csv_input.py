@@ -10,22 +10,35 @@ import msgspec
 
 from eventstore.errors import InvalidInputError
 from eventstore.tools.text_input import BYTE_ORDER_MARK, Record, numbered_lines, require_utf8
+from eventstore.tools.wording import count
 from eventstore.values import MAX_EVENT_BYTES
 
 MOST_LINES_TO_HEADER = 50
 
 _DELIMITERS = ",;\t|"
 _LONGEST_HEADER = 64 * 1024
+_SAYS_NOTHING = re.compile(rf'sep=.|[\s"{_DELIMITERS}]*')  # A spreadsheet's hint, or its empty row.
 _SEPARATORS = re.compile(r"[\s_-]+")
 
 
 class Header(msgspec.Struct, frozen=True):
-    """`is_spaced` says that a space follows each delimiter, and so is no part of the next cell."""
+    """`is_spaced` says that a space follows each delimiter, and so is no part of the next cell.
+
+    `above` are the lines before it that say anything.
+    """
 
     line: int
     columns: list[str]
     delimiter: str
     is_spaced: bool
+    wanted: Collection[str]
+    above: list[str]
+
+    def notes(self) -> list[str]:
+        if not self.above:
+            return []
+        lines = count(len(self.above), "line")
+        return [f"Left out {lines} above the header on line {self.line}, beginning with {self.above[0]!r:.80}."]
 
 
 def column_name(title: str) -> str:
@@ -34,12 +47,14 @@ def column_name(title: str) -> str:
 
 
 def find_header(opening: str, wanted: Collection[str]) -> Header | None:
-    for number, line in enumerate(opening.split("\n", MOST_LINES_TO_HEADER)[:MOST_LINES_TO_HEADER], 1):
+    lines = opening.split("\n", MOST_LINES_TO_HEADER)[:MOST_LINES_TO_HEADER]
+    for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS:
             titles = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
             columns = list(map(column_name, titles))
             if set(wanted) <= set(columns):
-                return Header(number, columns, delimiter, f"{delimiter} " in line)
+                above = [each for each in lines[: number - 1] if not _SAYS_NOTHING.fullmatch(each)]
+                return Header(number, columns, delimiter, f"{delimiter} " in line, wanted, above)
     return None
 
 
@@ -49,7 +64,7 @@ def read_csv(file: TextIO, header: Header) -> Iterator[Record]:
     if twice := [name for name in named if named.count(name) > 1]:
         raise InvalidInputError(f"Line {header.line} has the column {twice[0]!r:.80} twice.")
     for line, cells in _rows(file, header):
-        if "".join(cells).strip() and not _is_header(cells, header):
+        if "".join(cells).strip() and not _repeats_header(line, cells, header):
             try:
                 yield Record(f"Line {line}", _row(line, cells, header))
             except InvalidInputError as error:
@@ -72,8 +87,15 @@ def _rows(file: TextIO, header: Header) -> Iterator[tuple[int, list[str]]]:
         ) from None
 
 
-def _is_header(cells: list[str], header: Header) -> bool:
-    return column_name(cells[0]) == header.columns[0] and list(map(column_name, cells)) == header.columns
+def _repeats_header(line: int, cells: list[str], header: Header) -> bool:
+    """Another header refuses the file, since the rows below it would be read by the wrong one."""
+    if not {cell.removeprefix(BYTE_ORDER_MARK).strip().casefold() for cell in cells}.issuperset(header.wanted):
+        return False
+    if list(map(column_name, cells)) != header.columns:
+        raise InvalidInputError(
+            f"Line {line} is the header of another table than that on line {header.line}. Import each by itself."
+        )
+    return True
 
 
 def _row(line: int, cells: list[str], header: Header) -> dict[str, str]:

@@ -14,11 +14,12 @@ from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
 from eventstore.records import encode_body
 from eventstore.tools.formats import CHAT
-from eventstore.tools.importers.checking import BadRecords, FieldsLeftOut, check_size, time_of, what_it_has
+from eventstore.tools.importers.checking import BadRecords, FieldsLeftOut, check_size, listed, time_of, what_it_has
 from eventstore.tools.text_input import Record
 from eventstore.values import check_value
 
 _CONVERSATION_FIELDS = ("conversation", "conversation_id")
+_LIKE_A_TIMESTAMP = ("timestamp", "time", "date", "created_at", "createdat", "create_time", "created")
 _INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
 
@@ -48,18 +49,25 @@ class ChatShapes:
     def __init__(self, records: Iterable[Record], bad: BadRecords) -> None:
         self._records, self._bad = records, bad
         self._left_out = FieldsLeftOut()
+        self._unread_times: set[str] = set()
         self._unnamed = 0  # Counts down: 0 is for the messages that stand alone, and above it are the file's arrays.
 
     def read(self) -> Iterator[ChatMessage]:
         item = None
         for messages in self._bad.sift(self._records, self._messages_in):
             for item in messages:
+                if item.timestamp is None:
+                    self._unread_times.update(name for name in item.message if name.lower() in _LIKE_A_TIMESTAMP)
                 yield item
         if item is None:
             raise self._bad.nothing_left("messages")
 
     def notes(self) -> list[str]:
-        return self._left_out.notes("fields, which stand beside the messages")
+        notes = self._left_out.notes("fields, which stand beside the messages")
+        if self._unread_times:
+            names = listed(self._unread_times)
+            notes.append(f"Kept these fields, but took no time from them, since only 'timestamp' gives one: {names}.")
+        return notes
 
     def _messages_in(self, record: Record) -> Iterable[ChatMessage]:
         if type(record.value) is list:

@@ -89,7 +89,11 @@ class Opener:
             return QgcSource(qgc.decode(_read_whole(file, qgc.MAX_FILE_BYTES)))
         if chatgpt_files.is_zip(opening):
             return self._export(chatgpt_files.read_zip(file, self._progress), "zip")
-        format, records = _records_in(self._stack.enter_context(as_text(file)), format)
+        text = self._stack.enter_context(as_text(file))
+        if header := _table_header(text, format):
+            rows = self._reported(csv_input.read_csv(text, header), file)
+            return from_facts.FactsSource(rows, self.bad, self._stack.enter_context(scratch()), header.notes())
+        format, records = (format, read_json(text)) if format else _detected(read_json(text))
         if format in (ARCHIVE, JSON):
             return _own_source(format, records)
         return self._source(format, self._reported(records, file))
@@ -113,21 +117,18 @@ class Opener:
         size, reported = os.fstat(file.fileno()).st_size, 0
         for record in records:
             yield record
-            if (
-                self._progress
-                and (done := file.tell()) >= min(size, reported + _BYTES_BETWEEN_REPORTS)
-                and done > reported
-            ):
+            if self._progress and (done := file.tell()) >= min(size, reported + _BYTES_BETWEEN_REPORTS) > reported:
                 self._progress(reported := done, size)
 
 
-def _records_in(text: TextIO, format: str | None) -> tuple[str, Iterator[Record]]:
+def _table_header(text: TextIO, format: str | None) -> csv_input.Header | None:
+    """Return None for JSON, and refuse what is neither."""
     opening = peek(text, _OPENING_CHARACTERS)
     lines = [line for line in opening.replace(BYTE_ORDER_MARK, "").splitlines() if line.strip()]
     is_json = [_OPENS_JSON.match(line) for line in lines[:_RECORDS_TO_TELL_BY]]
     if lines and not is_json[0]:
         if format in (None, FACTS) and (header := csv_input.find_header(opening, from_facts.COLUMNS)):
-            return FACTS, csv_input.read_csv(text, header)
+            return header
         if not is_utf8(lines[0]) or "\0" in lines[0]:
             what = "UTF-8 text" if format else "UTF-8 text, a TRMM or QGC1 file, or a continuity region"
             raise InvalidInputError(f"It is not {what}. If it is text, save it as UTF-8.")
@@ -135,7 +136,7 @@ def _records_in(text: TextIO, format: str | None) -> tuple[str, Iterator[Record]
             raise InvalidInputError(
                 f"It is neither JSON nor a table with the columns 'key' and 'value'. It begins {lines[0]!r:.80}."
             )
-    return (format, read_json(text)) if format else _detected(read_json(text))
+    return None
 
 
 def _detected(records: Iterator[Record]) -> tuple[str, Iterator[Record]]:

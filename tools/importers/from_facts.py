@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -21,7 +21,8 @@ COLUMNS = ("key", "value")
 
 _STARTS = ("valid_from", "timestamp", "time", "date", "updated_at", "created_at")  # The first that is filled counts.
 _TRAITS = ("kind", "stratum", "grade")
-_UNIX_TIME = re.compile(r"[0-9]{9,13}(\.[0-9]+)?")  # A shorter number may be a year, a date or a spreadsheet's day.
+_UNIX_TIME = re.compile(r"([0-9]{9,10}|[0-9]{13})(\.[0-9]+)?")  # Others may be a year, a date or a spreadsheet's day.
+_TIME_OF_DAY = re.compile(r"([0-9]{1,2})(:[0-9]{2}.*)")
 _YEAR_FIRST = re.compile(r"\A([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})\b")  # No country puts the day second.
 
 _column_name = lru_cache(maxsize=256)(column_name)
@@ -32,14 +33,18 @@ def looks_like(value: Any) -> bool:
 
 
 class FactsSource(KeyedSource):
+    """`notes` are what its reader has to say of the file."""
+
     format = FACTS
 
-    def __init__(self, records: Iterable[Record], bad: BadRecords, database: Scratch) -> None:
-        self._left_out = FieldsLeftOut()
+    def __init__(
+        self, records: Iterable[Record], bad: BadRecords, database: Scratch, notes: Sequence[str] = ()
+    ) -> None:
+        self._notes, self._left_out = notes, FieldsLeftOut()
         super().__init__(bad.sift(self._unwrapped(records), self._version), bad, database)
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
-        notes = [*super().notes(outcomes), *self._left_out.notes("columns")]
+        notes = [*self._notes, *super().notes(outcomes), *self._left_out.notes("columns")]
         if repeated := self.count_keys_without_order():
             notes.append(
                 f"Found {count(repeated, 'key')} more than once, with no time to tell which holds. The last does."
@@ -48,7 +53,7 @@ class FactsSource(KeyedSource):
 
     def _unwrapped(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            if (field := _field_with_facts(record.value)) is None or _is_fact(record.value):
+            if _is_fact(record.value) or (field := _field_with_facts(record.value)) is None:
                 yield record
             else:
                 self._left_out.add(record.value.keys() - {field})
@@ -62,7 +67,7 @@ class FactsSource(KeyedSource):
             raise InvalidInputError(f"Two of its fields differ only in their spelling. {what_it_has(record.value)}")
         key, value = fields.pop("key"), fields.pop("value")
         fields = {name: cell for name, given in fields.items() if (cell := _trimmed(given)) not in (None, "")}
-        valid_from = _time(fields.pop(next((name for name in _STARTS if name in fields), ""), None))
+        valid_from = _take_start(fields) if fields else None
         valid_until = _time(fields.pop("valid_until", None))
         if valid_until and not valid_from:
             raise InvalidInputError("It has a valid_until, and so needs a valid_from.")
@@ -81,6 +86,12 @@ def _field_with_facts(value: Any) -> str | None:
     fields = value.items() if type(value) is dict else ()
     names = [name for name, items in fields if type(items) is list and any(map(_is_fact, items))]
     return names[0] if len(names) == 1 else None
+
+
+def _take_start(fields: dict[str, Any]) -> datetime | None:
+    if "date" in fields and (clock := _TIME_OF_DAY.fullmatch(str(fields.get("time")))):
+        fields["time"] = f"{fields.pop('date')} {clock[1]:0>2}{clock[2]}"
+    return _time(next((fields.pop(name) for name in _STARTS if name in fields), None))
 
 
 def _time(value: Any) -> datetime | None:

@@ -30,7 +30,7 @@ class McpSource(KeyedSource):
         self._left_out = FieldsLeftOut()
         super().__init__(bad.sift(_unwrapped(records), self._version), bad, database)
 
-    def steps_for(self, target: Target, versions: Iterable[Version], count: int) -> Iterator[Step]:
+    def steps_for(self, target: Target, versions: Iterable[Version], total: int) -> Iterator[Step]:
         """The server lets one call create a name twice. Here that is one entity, with the observations of both."""
         first, *repeats = versions
         if repeats and "observations" in first.value:

@@ -72,9 +72,9 @@ class Mem0Source(KeyedSource):
     def rank(self, version: Version) -> int:
         return 0  # A change without a time is placed by the row before it, so the file's order must last until then.
 
-    def steps_for(self, target: Target, versions: Iterable[Version], count: int) -> Iterator[Step]:
+    def steps_for(self, target: Target, versions: Iterable[Version], total: int) -> Iterator[Step]:
         merge = Merge(target, list(versions))
-        yield merge.step() if self._user is None or merge.is_of(self._user) else Step([_OTHERS] * count)
+        yield merge.step() if self._user is None or merge.is_of(self._user) else Step([_OTHERS] * total)
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
         notes, seen = super().notes(outcomes), self._seen

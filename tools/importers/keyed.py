@@ -8,12 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from datetime import datetime
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 from blake3 import blake3
 
-from eventstore import lookups, streams
+from eventstore import indexes, lookups, streams
 from eventstore.backends.base import Reader
 from eventstore.errors import ConflictError
 from eventstore.events import Event
@@ -30,6 +31,7 @@ from eventstore.tools.importers.batching import ADDED, PRESENT, BatchedSource, S
 from eventstore.tools.importers.checking import BadRecords, check_size
 from eventstore.tools.importers.scratch import Scratch
 from eventstore.tools.importers.sources import imported_as, overtaken_notes
+from eventstore.tools.wording import count
 from eventstore.usage import Progress
 from eventstore.values import canonical
 
@@ -40,6 +42,7 @@ _IMPORT_KEY = re.compile(rf"(?:{FACTS}|{MCP}|{MEM0}):[0-9a-f]{{32}}(?::[0-9]+)?"
 _TABLE = "CREATE TABLE versions (key, time_us, encoded)"
 _INDEX = "CREATE INDEX versions_by_key ON versions (key, time_us)"
 _KEYS = "SELECT key, count(*) FROM versions GROUP BY key ORDER BY min(rowid)"
+_TO_COME = f"SELECT count(*) FROM versions WHERE time_us > ? AND time_us < {LATEST_US}"
 _TIES = "SELECT count(DISTINCT key) FROM (SELECT key FROM versions GROUP BY key, time_us HAVING count(*) > 1)"
 _VERSIONS = "SELECT encoded FROM versions WHERE key = ? ORDER BY time_us, rowid"
 
@@ -63,11 +66,31 @@ class Version(msgspec.Struct, frozen=True, array_like=True):
 _decode = msgspec.msgpack.Decoder(Version).decode
 
 
+class _Waiting(msgspec.Struct, gc=False):
+    """A key's versions in the scratch database. They can be gone through more than once."""
+
+    database: Scratch
+    key: str
+
+    def __iter__(self) -> Iterator[Version]:
+        return (_decode(encoded) for [encoded] in self.database.execute(_VERSIONS, [self.key]))
+
+
+class _Row(msgspec.Struct, gc=False):
+    """One of a key's `total` versions. If it `is_tied`, it has the time of the one before. A repeat has no name."""
+
+    version: Version
+    name: str | None
+    number: int
+    total: int
+    is_tied: bool
+
+
 class Past(msgspec.Struct):
     """What a key's history, less what was reverted, means for an import.
 
     `is_edited_since` says that someone else wrote to the key after an import had. `deleted_us` is the time of its last
-    delete. `copies` are the writes by which reverts put imported versions back.
+    delete. `copies` are the writes by which reverts put versions back that are still there.
     """
 
     was_imported: bool = False
@@ -101,6 +124,18 @@ class Target:
     def puts(self) -> Iterator[Event]:
         return (event for event in self.events() if event.type == PUT)
 
+    def starting_at(self, valid_from: datetime) -> list[Event]:
+        """Return, newest first, the versions that were stated to hold from this time, and not retracted."""
+        slot, time_us = slot_of(self.reading.namespace, self.key), to_us(valid_from)
+
+        def look(reader: Reader) -> list[Event]:
+            gone = retracted(reader, slot, self.last_seq)
+            found = takewhile(lambda dated: dated[0] == time_us, indexes.dated(reader, slot, time_us))
+            events = (lookups.event_at(reader, seq) for _, seq in found if seq <= self.last_seq and seq not in gone)
+            return [event for event in events if event.type == PUT and is_memory_event(event)]
+
+        return self.reading.log.read(look) if self.last_seq else []
+
     @property
     def past(self) -> Past:
         self._past = self._past or self._read_past()
@@ -110,10 +145,10 @@ class Target:
         past, retraction_seq = Past(), 0
         for event in self.events():
             if is_retraction(event):
-                retraction_seq = event.seq
+                retraction_seq = 0 if event.ends_batch else event.seq  # A copy is in its retraction's batch.
             elif event.sources and event.seq == retraction_seq + 1:
                 source = self.reading.log.read(lookups.event_at, event.sources[0])
-                past.copies += [event.seq] if is_imported(source) or source.seq in past.copies else []
+                past.copies += [] if source.is_placeholder else [event.seq]
             elif is_imported(event):
                 past.was_imported = True
             else:
@@ -157,7 +192,8 @@ class KeyedSource(BatchedSource):
     format: str
 
     def __init__(self, versions: Iterable[Version], bad: BadRecords, database: Scratch) -> None:
-        self._run = database.execute
+        self._database, self._run = database, database.execute
+        self._to_come = 0
         self._run(_TABLE)
         rows = ((version.key, self.rank(version), msgspec.msgpack.encode(version)) for version in versions)
         self.record_count = database.executemany("INSERT INTO versions VALUES (?, ?, ?)", rows).rowcount
@@ -169,29 +205,38 @@ class KeyedSource(BatchedSource):
         return to_us(version.valid_from) if version.valid_from else LATEST_US
 
     def steps(self, reading: Reading, writer: Writer, progress: Progress) -> Generator[Step, None, None]:
-        for key, count in self._run(_KEYS):
-            versions = (_decode(encoded) for [encoded] in self._run(_VERSIONS, [key]))
-            yield from self.steps_for(Target(reading, writer, key), versions, count)
+        [self._to_come] = self._run(_TO_COME, [reading.point.time_us]).fetchone()
+        for key, total in self._run(_KEYS):
+            yield from self.steps_for(Target(reading, writer, key), _Waiting(self._database, key), total)
 
-    def steps_for(self, target: Target, versions: Iterable[Version], count: int) -> Iterator[Step]:
-        previous, name = None, ""
+    def steps_for(self, target: Target, versions: Iterable[Version], total: int) -> Iterator[Step]:
+        """A tie is decided by log order. So a version that was erased or reverted cannot go before one that stayed."""
+        ties = (row for row in self._rows(versions, total) if row.is_tied) if total > 1 and target.last_seq else ()
+        last_here = {row.version.valid_from: row.number for row in ties if row.name and target.imported_as(row.name)[0]}
+        for row in self._rows(versions, total):
+            yield _step(target, row, is_passed=row.number < last_here.get(row.version.valid_from, 0))
+
+    def _rows(self, versions: Iterable[Version], total: int) -> Iterator[_Row]:
+        previous_content, previous_from, name = b"", None, None
         for number, version in enumerate(versions, 1):
-            content = canonical(version)
-            if previous and content == canonical(previous):
-                yield Step([PRESENT])
-                continue
-            is_tied = previous is not None and previous.valid_from == version.valid_from
-            name = name_for(self.format, content, name if is_tied else None)
-            yield _step(target, version, name, is_first=number == 1, is_last=number == count)
-            previous = version
+            content, is_tied = canonical(version), number > 1 and version.valid_from == previous_from
+            if content == previous_content:
+                yield _Row(version, None, number, total, is_tied)
+            else:
+                name = name_for(self.format, content, name if is_tied else None)
+                yield _Row(version, name, number, total, is_tied)
+            previous_content, previous_from = content, version.valid_from
 
     def count_keys_without_order(self) -> int:
         """Count the keys that have several versions with the same time, or with none."""
-        count: int = self._run(_TIES).fetchone()[0]
-        return count
+        return int(self._run(_TIES).fetchone()[0])
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
-        return overtaken_notes(outcomes[OVERTAKEN])
+        notes = overtaken_notes(outcomes[OVERTAKEN])
+        if self._to_come:
+            records = count(self._to_come, "record")
+            notes.append(f"Found a future time in {records}. Until then, get and search pass over such an entry.")
+        return notes
 
 
 def name_for(format: str, *content: Any) -> str:
@@ -202,18 +247,41 @@ def is_imported(event: Event) -> bool:
     return _IMPORT_KEY.fullmatch(event.idempotency_key or "") is not None
 
 
-def _step(target: Target, version: Version, name: str, *, is_first: bool, is_last: bool) -> Step:
-    earlier, free = target.imported_as(name)
-    is_last_word = is_last and version.valid_from is None
+def _step(target: Target, row: _Row, *, is_passed: bool) -> Step:
+    if row.name is None:
+        return Step([PRESENT])
+    version, (earlier, free) = row.version, target.imported_as(row.name)
     if earlier:
-        is_replaced = is_last_word and earlier != target.last_seq and not _is_current(target, version)
+        is_replaced = row.number == row.total and earlier != target.last_seq and _is_replaced(target, version)
         return Step([OVERTAKEN if is_replaced else PRESENT])
-    if is_first and is_last and any(_says(entry_of(event), version) for event in target.puts()):
+    if row.total == 1 and any(_says(entry_of(event), version) for event in target.puts()):
         return Step([PRESENT if _is_current(target, version) else OVERTAKEN])  # It came here by another way.
-    if target.has_overtaken(version.valid_from):
+    ends = {} if row.is_tied else _other_ends(target, version)
+    is_reopened = version.valid_until is None and any(ends.values())
+    if is_passed or is_reopened or target.has_overtaken(version.valid_from):
         return Step([OVERTAKEN])
     traits = with_ttl(version.traits, None, target.reading.log, target.reading.namespace)
-    return Step([ADDED], target.guarded([version.write(target.writer, traits).once(free)]))
+    outlasting = [seq for seq, end in ends.items() if version.valid_until and (not end or end > version.valid_until)]
+    return Step([ADDED], target.guarded([version.write(target.writer, traits).once(free)], outlasting))
+
+
+def _other_ends(target: Target, version: Version) -> dict[int, datetime | None]:
+    """Return, by seq, the ends with which the same value was imported for the same start.
+
+    One that lasts longer than the version would hold again after it, and so has to be retracted.
+    """
+    events = target.starting_at(version.valid_from) if version.valid_from else ()
+    return {
+        event.seq: event.data.get("valid_until")
+        for event in events
+        if is_imported(event) and canonical(event.data["value"]) == canonical(version.value)
+    }
+
+
+def _is_replaced(target: Target, version: Version) -> bool:
+    if version.valid_from is None:
+        return not _is_current(target, version)
+    return not all(_says(entry_of(event), version) for event in target.starting_at(version.valid_from)[:1])
 
 
 def _is_current(target: Target, version: Version) -> bool:
