@@ -26,6 +26,7 @@ _SECTIONS = {
     "Copies": ("copies", ("backup", "promote", "fork")),
     "Seals and proofs": ("proofs", ("seal", "keygen", "checkpoint", "prove", "check-proof")),
     "Files": ("files", ("import", "export")),
+    "Serving": ("mcp", ("mcp",)),
     "The store": ("store", ("tag", "info")),
 }
 COMMANDS = {name: module for module, names in _SECTIONS.values() for name in names}
