@@ -11,8 +11,8 @@ from eventstore import EventStore, Memory, check_health, revert
 from eventstore.projections.memory.view import reading_of
 from eventstore.tools.formats.graph import Entity
 from eventstore.tools.importers import import_file
-from eventstore.tools.mcp.graph import Graph, change
-from support import drop_caches, files_holding, keys, samples
+from eventstore.tools.mcp.graph import change, graph_of
+from support import drop_caches, files_holding, samples
 
 NAMES = ["Ada", "ada", "Zoë", "A/B", "A%2FB", "", " ", "ΟΔΟΣ", "İz", "a\nb\0", "🧠" * 300, "🧠" * 300 + "!"]
 TEXTS = ["likes tea", "Likes TEA", "", "Straße 5", '"quoted" \\ \x1b\x7f\u2028', "成语", "007", "ada"]
@@ -199,6 +199,17 @@ def test_history_keeps_what_was_deleted_until_it_is_erased(server, store):
     assert (names(server), files_holding(store.path, "Bo-4711", "diagnosis-4711")) == (["Ada"], [])
 
 
+def test_entries_that_others_gave_a_time_come_and_go_with_the_clock(clock):
+    memory = Memory(EventStore.in_memory(clock=clock))
+    memory.put("entity/Ada", entity("Ada", "later"), valid_from="2026-03-02")
+    memory.put("entity/Ada", entity("Ada", "now"))
+    memory.put("entity/Bo", entity("Bo"), ttl=60)
+    memory.put("entity/Cy", entity("Cy"), valid_until="2026-03-02")
+    assert [each.observations for each in graph_of(reading_of(memory)).entities] == [["now"], [], []]
+    clock.move(days=1)
+    assert [each.observations for each in graph_of(reading_of(memory)).entities] == [["later"]]
+
+
 def check_parallel_writes(servers):
     def at_once(tool, arguments_of):
         return list(map(content, [servers[n % len(servers)].send(tool, arguments_of(n)) for n in range(20)]))
@@ -243,7 +254,7 @@ def test_a_change_is_planned_anew_if_another_server_comes_between(server, memory
         attempts.append(attempts or server.call(tool, **arguments))
 
     change(memory, work)
-    assert (len(attempts), keys(memory.entries()), Graph(reading_of(memory)).relations()) == (2, [], [])
+    assert (len(attempts), memory.entries()) == (2, [])
 
 
 def test_calls_that_are_sent_at_once_take_effect_in_their_order(server):

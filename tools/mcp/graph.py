@@ -1,8 +1,8 @@
 """Reading and changing the knowledge graph, whose entries `formats/graph` describes."""
 
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -12,61 +12,76 @@ from eventstore.log import Log
 from eventstore.projections.memory.committing import decide, still
 from eventstore.projections.memory.entries import PUT, entry_of, is_memory_event, is_retraction
 from eventstore.projections.memory.memory import writer_of
-from eventstore.projections.memory.reading import Reading
+from eventstore.projections.memory.reading import Reading, can_expire
 from eventstore.projections.memory.traits import Traits
 from eventstore.projections.memory.writes import Write, Writer
 from eventstore.projections.projection import fold
-from eventstore.tools.formats.graph import ENTITY_PREFIX, RELATION_PREFIX, Entity, Relation, entity_key, value_of
+from eventstore.tools.formats.graph import ENTITY_PREFIX, RELATION_PREFIX, Entity, Relation, value_of
 
 Item = TypeVar("Item", Entity, Relation)
 T = TypeVar("T")
+_Places = dict[str, tuple[int, int]]
+
+# The items of each open store's last reading, by seq. What was erased leaves with the next reading.
+_last_read: WeakKeyDictionary[Log, dict[int, Entity | Relation | None]] = WeakKeyDictionary()
 
 
-class Order:
-    """The seq at which each of the graph's keys was created. As a cached projection, it spares reading all versions."""
+class Places:
+    """For each of the graph's keys, the seq that created it, and that of its present version.
 
-    name = "mcp.graph-order"
+    The second is 0 if a version has a valid time or an expiry, since then the clock decides which one counts.
+    """
+
+    name = "mcp.graph"
     version = 1
 
     def __init__(self, log: Log) -> None:
         self._log = log
 
-    def initial(self) -> dict[str, int]:
+    def initial(self) -> _Places:
         return {}
 
-    def apply(self, created: dict[str, int], event: Event) -> None:
+    def apply(self, places: _Places, event: Event) -> None:
         if event.key is None or not event.key.startswith((ENTITY_PREFIX, RELATION_PREFIX)):
             return
         if is_memory_event(event):
-            _note(created, entry_of(event))
+            _note(places, entry_of(event))
         elif is_retraction(event):  # What a revert brings back returns to its old place.
-            created.pop(event.key, None)
+            places.pop(event.key, None)
             for entry in Reading(self._log, event.namespace, Point(event.seq, event.time_us)).history(event.key):
                 if not entry.reverted and entry.deleted_as != "reverted":
-                    _note(created, entry)
+                    _note(places, entry)
+
+    def dump(self, places: _Places) -> bytes:
+        return msgspec.msgpack.encode(places)
+
+    def load(self, data: bytes) -> _Places:
+        return msgspec.msgpack.decode(data, type=_Places)
 
 
-class Graph:
-    """The graph at one point. An entry that has one of its keys but another shape is no part of it."""
+class Graph(msgspec.Struct):
+    entities: list[Entity]
+    relations: list[Relation]
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        created = fold(reading.log, Order(reading.log), reading.namespace, reading.point.seq, below=False)
-        self._keys = sorted(created, key=created.__getitem__)
+    def around(self, entities: list[Entity]) -> "Graph":
+        """Return these entities with the relations from or to them."""
+        names = {entity.name for entity in entities}
+        return Graph(entities, [relation for relation in self.relations if _touches(relation, names)])
 
-    def entities(self, names: Iterable[str] | None = None) -> list[Entity]:
-        wanted = None if names is None else set(map(entity_key, names))
-        keys = (key for key in self._keys if key.startswith(ENTITY_PREFIX) and (wanted is None or key in wanted))
-        return self._items(keys, Entity)
 
-    def relations(self, touching: Collection[str] | None = None) -> list[Relation]:
-        if touching is not None and not touching:
-            return []
-        relations = self._items((key for key in self._keys if key.startswith(RELATION_PREFIX)), Relation)
-        return [relation for relation in relations if touching is None or _touches(relation, touching)]
-
-    def _items(self, keys: Iterable[str], kind: type[Item]) -> list[Item]:
-        return [item for entry in self._reading.get_many(keys) if entry and (item := _item_of(entry, kind))]
+def graph_of(reading: Reading) -> Graph:
+    """Return the graph in the order of its creation. Only the versions that are new since the last call are read."""
+    places = fold(reading.log, Places(reading.log), reading.namespace, reading.point.seq, below=False)
+    known = _last_read.get(reading.log, {})
+    unknown = [key for key, (_, seq) in places.items() if seq not in known]
+    fresh = {entry.key: _item_of(entry) for entry in reading.get_many(unknown) if entry}
+    ordered = sorted(places.items(), key=lambda pair: pair[1])
+    items = [(seq, known[seq] if seq in known else fresh.get(key)) for key, (_, seq) in ordered]
+    _last_read[reading.log] = {seq: item for seq, item in items if seq}
+    return Graph(
+        [item for _, item in items if isinstance(item, Entity)],
+        [item for _, item in items if isinstance(item, Relation)],
+    )
 
 
 class Edit:
@@ -83,8 +98,9 @@ class Edit:
             changed = self._changed[key]
             return changed if isinstance(changed, kind) else None
         entry = self._read[key] = self._reading.get(key)
-        item = _item_of(entry, kind) if entry else None
-        if entry and not item:
+        if entry is None:
+            return None
+        if not isinstance(item := _item_of(entry), kind):
             raise InvalidInputError(
                 f"The key {key!r} holds something that is no {kind.__name__.lower()} of this graph, so nothing was "
                 "changed. Use another name, or ask the user to delete that key."
@@ -101,8 +117,9 @@ class Edit:
     def unlink(self, names: Iterable[str]) -> None:
         """Delete every relation from or to these names."""
         self._unlinked.update(names)
-        for relation in Graph(self._reading).relations(self._unlinked):
-            self.delete(relation.key, Relation)
+        for relation in graph_of(self._reading).relations:
+            if _touches(relation, self._unlinked):
+                self.delete(relation.key, Relation)
 
     def writes(self, writer: Writer) -> list[Write]:
         writes = [self._put(writer, item) if item else writer.delete(key) for key, item in self._changed.items()]
@@ -119,9 +136,9 @@ class Edit:
     def _has_no_new_link(self, reader: Reader, now: Point) -> bool:
         namespace = self._reading.namespace
         for event in streams.in_namespace(Within(reader), namespace, self._reading.point.seq, now.seq, below=False):
-            relation = _item_of(entry_of(event), Relation) if event.type == PUT else None
-            if relation and _touches(relation, self._unlinked):
-                still(namespace, relation.key, None)(reader, now)
+            item = _item_of(entry_of(event)) if event.type == PUT else None
+            if isinstance(item, Relation) and _touches(item, self._unlinked):
+                still(namespace, item.key, None)(reader, now)  # The plan saw none, so this has it made anew.
         return True
 
 
@@ -139,18 +156,23 @@ def change(memory: Memory, work: Callable[[Edit], T]) -> T:
     return results[-1]
 
 
-def _note(created: dict[str, int], entry: Entry) -> None:
+def _note(places: _Places, entry: Entry) -> None:
     if entry.deleted:
-        created.pop(entry.key, None)
-    else:
-        created.setdefault(entry.key, entry.seq)
+        places.pop(entry.key, None)
+        return
+    created, last = places.get(entry.key, (entry.seq, entry.seq))
+    is_timed = not last or entry.stated_from or entry.valid_until or can_expire(entry)
+    places[entry.key] = created, 0 if is_timed else entry.seq
 
 
-def _item_of(entry: Entry, kind: type[Item]) -> Item | None:
-    with suppress(msgspec.ValidationError):
-        item = msgspec.convert(entry.value, kind)
-        return item if item.key == entry.key else None
-    return None
+def _item_of(entry: Entry) -> Entity | Relation | None:
+    """An entry that has one of the graph's keys, but not the value that goes with it, is no part of the graph."""
+    try:
+        is_entity = entry.key.startswith(ENTITY_PREFIX)
+        item = msgspec.convert(entry.value, Entity) if is_entity else msgspec.convert(entry.value, Relation)
+    except msgspec.ValidationError:
+        return None
+    return item if item.key == entry.key else None
 
 
 def _touches(relation: Relation, names: Collection[str]) -> bool:

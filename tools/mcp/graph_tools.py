@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from eventstore import Memory, NotFoundError
 from eventstore.projections.memory.view import reading_of
 from eventstore.tools.formats.graph import Entity, Relation, entity_key
-from eventstore.tools.mcp.graph import Edit, Graph, change
+from eventstore.tools.mcp.graph import Edit, Graph, change, graph_of
 from eventstore.tools.mcp.tool import Tool, Toolset
 
 _INSTRUCTIONS = (
@@ -26,11 +26,6 @@ class Entities(msgspec.Struct):
 
 
 class Relations(msgspec.Struct):
-    relations: list[Relation]
-
-
-class Subgraph(msgspec.Struct):
-    entities: list[Entity]
     relations: list[Relation]
 
 
@@ -175,39 +170,34 @@ def delete_relations(memory: Memory, arguments: Relations) -> Done:
     return Done(True, "Relations deleted successfully")
 
 
-def read_graph(memory: Memory, arguments: Nothing) -> Subgraph:
+def read_graph(memory: Memory, arguments: Nothing) -> Graph:
     """Return every entity and relation, oldest first. That can be long: for one subject, use search_nodes."""
-    graph = Graph(reading_of(memory))
-    return Subgraph(graph.entities(), graph.relations())
+    return graph_of(reading_of(memory))
 
 
-def search_nodes(memory: Memory, arguments: Query) -> Subgraph:
+def search_nodes(memory: Memory, arguments: Query) -> Graph:
     """Return the entities whose name, type or any observation contains the query, in any letter case, with the
     relations from or to them. The query is matched as one piece, so give a single word or name, and not a question.
     """
-    graph, query = Graph(reading_of(memory)), arguments.query.lower()
+    graph, query = graph_of(reading_of(memory)), arguments.query.lower()
 
     def matches(entity: Entity) -> bool:
         return any(query in text.lower() for text in (entity.name, entity.entity_type, *entity.observations))
 
-    return _with_relations(graph, list(filter(matches, graph.entities())))
+    return graph.around(list(filter(matches, graph.entities)))
 
 
-def open_nodes(memory: Memory, arguments: Names) -> Subgraph:
+def open_nodes(memory: Memory, arguments: Names) -> Graph:
     """Return the entities with these names, and the relations from or to them. Unknown names are left out. Use it to
     follow a relation to its other end.
     """
-    graph = Graph(reading_of(memory))
-    return _with_relations(graph, graph.entities(arguments.names))
+    graph, names = graph_of(reading_of(memory)), set(arguments.names)
+    return graph.around([entity for entity in graph.entities if entity.name in names])
 
 
 def _unknown(observations: list[str], entity: Entity) -> list[str]:
     known = set(entity.observations)
     return [text for text in observations if text not in known]
-
-
-def _with_relations(graph: Graph, entities: list[Entity]) -> Subgraph:
-    return Subgraph(entities, graph.relations({entity.name for entity in entities}))
 
 
 def _show(result: dict[str, Any]) -> str:
