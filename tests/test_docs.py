@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import eventstore
 from eventstore.tools import embedding, exporters, importers
 from eventstore.tools.cli import COMMANDS, load_command
-from support import COMMAND, ROOT
+from support import COMMAND, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
@@ -55,6 +56,21 @@ def test_every_public_name_is_documented(module):
         if inspect.isclass(public) and not issubclass(public, Exception):
             names |= {name for name in dir(public) if not name.startswith("_")}
     assert {name for name in names if not re.search(rf"[`.]{name}\b", MANUAL)} == set()
+
+
+@pytest.mark.parametrize("name", ["anthropic", "eventsourcing", "langgraph", "openai_agents"])
+def test_every_adapter_is_documented_and_names_its_extra(name, path):
+    extra = name.replace("_", "-")
+    page = (ROOT / "docs" / f"{extra}.md").read_text()
+    assert [each for each in import_module(f"eventstore.tools.adapters.{name}").__all__ if f"`{each}" not in page] == []
+    code = f"""
+        sys.modules["{name.removeprefix("openai_")}"] = None
+        try:
+            import eventstore.tools.adapters.{name}
+        except MissingExtraError as error:
+            print(error)
+    """
+    assert f"eventstore-memory[{extra}]" in run_python(code, path)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

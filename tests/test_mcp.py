@@ -9,11 +9,11 @@ import signal
 import subprocess
 
 import pytest
-from mcp_client import content, emptied, serving
 
 from eventstore import EventStore, EventStoreError, Memory, check_health, revert
 from eventstore.tools.embedding import local_embedder
 from eventstore.tools.mcp.commands import Commands
+from mcp_client import content, emptied, serving
 from support import COMMAND, PATIENCE_SECONDS, SECRET, cli, files_holding, keys, run_python, running, values
 
 

@@ -5,13 +5,13 @@ import os
 import random
 
 import pytest
-from mcp_client import connected, content, emptied, serving
 
 from eventstore import EventStore, Memory, check_health, revert
 from eventstore.projections.memory.view import reading_of
 from eventstore.tools.formats.graph import Entity
 from eventstore.tools.importers import import_file
 from eventstore.tools.mcp.graph import change, graph_of
+from mcp_client import connected, content, emptied, serving
 from support import drop_caches, files_holding, samples
 
 NAMES = ["Ada", "ada", "Zoë", "A/B", "A%2FB", "", " ", "ΟΔΟΣ", "İz", "a\nb\0", "🧠" * 300, "🧠" * 300 + "!"]
