@@ -374,3 +374,13 @@ def test_memory_does_not_grow_with_the_records(path, file, monkeypatch, record):
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     assert peaks[1] - peaks[0] < 2000 * 20
+
+
+def test_an_edit_stays_protected_after_an_import_has_shortened_the_version_before_it(store, tmp_path):
+    file = tmp_path / "facts.csv"
+    file.write_text("key,value,valid_from,valid_until\nk,b,2020-01-01,2024-01-01\n")
+    import_file(store, file)
+    Memory(store).put("k", "mine")
+    file.write_text("key,value,valid_from,valid_until\nk,b,2020-01-01,2023-01-01\nk,new,,\n")
+    assert [import_file(store, file).added for _ in range(2)] == [1, 0]
+    assert Memory(store).get("k").value == "mine"

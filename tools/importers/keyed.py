@@ -142,7 +142,7 @@ class Target:
         return self._past
 
     def _read_past(self) -> Past:
-        past, retraction_seq = Past(), 0
+        past, retraction_seq, edit_seq = Past(), 0, 0
         for event in self.events():
             if is_retraction(event):
                 retraction_seq = 0 if event.ends_batch else event.seq  # A copy is in its retraction's batch.
@@ -151,10 +151,17 @@ class Target:
                 past.copies += [] if source.is_placeholder else [event.seq]
             elif is_imported(event):
                 past.was_imported = True
+                past.is_edited_since |= event.seq == retraction_seq + 1 > 1 and self._replaces(retraction_seq, edit_seq)
             else:
-                past.is_edited_since = past.was_imported
+                past.is_edited_since, edit_seq = past.was_imported, event.seq
             past.deleted_us = event.time_us if event.type == DELETE else past.deleted_us
         return past
+
+    def _replaces(self, retraction_seq: int, before: int) -> bool:
+        """Say whether an import retracted a version that was imported before a seq, which thus still counts as so."""
+        read = self.reading.log.read
+        seqs = read(lookups.event_at, retraction_seq).data["retracts"]
+        return any(is_imported(read(lookups.event_at, seq)) for seq in seqs if seq < before)
 
     def has_overtaken(self, valid_from: datetime | None) -> bool:
         """Say whether a new version would undo what was done here.
