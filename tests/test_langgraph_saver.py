@@ -132,13 +132,13 @@ def test_the_stored_events_are_as_documented(store):
     saver.put(at("t/1", "c1", run_id=run), checkpoint, {"step": 4, "source": "loop"}, {})
     saver.put_writes(at("t/1", "c2", "sub", run_id=run), [("a", b"3"), ("__error__", None)], "task", "path")
     saver.delete_thread("t/1")
-    events, part = list(store.read()), "PARTHASH"
+    events, part = list(store.read()), "5bdf2f41e49f8cc86823438c92f19aca"
     assert {(event.namespace, event.actor) for event in events} == {("app/threads/t%2F1", "bot")}
     assert [(event.type, event.key, event.run) for event in events] == [
         ("langgraph.part", f"part/{part}", str(run)),
         ("langgraph.checkpoint", "checkpoint/c2", str(run)),
-        ("langgraph.writes", "subgraph/SUBHASH/c2", str(run)),
-        ("langgraph.deletion", "thread", None),
+        ("langgraph.writes", "subgraph/ab1b2261b19a6f8b/c2", str(run)),
+        ("langgraph.deletion", "langgraph.thread", None),
     ]
     assert [event.data for event in events] == [
         [b"2" * 300],

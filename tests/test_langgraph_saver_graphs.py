@@ -17,6 +17,7 @@ from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send, interrupt
 
 from eventstore import EventStore, InvalidInputError, erase_before, records
@@ -158,7 +159,7 @@ def test_a_subgraph_is_inspected_edited_and_resumed_for_the_right_user(root, inn
         inner = graph.get_state(config, subgraphs=True).tasks[0].state
         assert inner.values == {"steps": [name, "draft"]}
         assert steps(graph, graph.get_state(config).tasks[0].state) == [name, "draft"]
-        assert len(list(graph.get_state_history(inner.config))) == 3
+        assert [each.values for each in graph.get_state_history(inner.parent_config)] == [{"steps": [name]}]
         graph.update_state(inner.config, {"steps": ["edited"]}, as_node="ask")
         assert graph.invoke(None, config)["steps"] == [name, name, "draft", "edited", "send"]
 
@@ -223,7 +224,7 @@ def test_deleting_an_earlier_run_leaves_later_states_whole(schema, run):
 
 def test_a_transcript_channel_is_refused(store):
     class Talk(TypedDict):
-        messages: Annotated[list, TranscriptChannel()]
+        messages: Annotated[list, TranscriptChannel(list)]
 
     with pytest.raises(TypeError, match="does not store transcripts"):
         chain(LangGraphSaver(store), Talk, answer=lambda _: {}).invoke({"messages": ["hello"]}, on())
@@ -386,13 +387,14 @@ def test_200_turns_take_under_a_tenth_of_the_sqlite_savers_bytes_and_keep_every_
 
 def test_reading_the_latest_checkpoint_reads_no_more_after_a_long_history(monkeypatch):
     def events_read(turns):
-        graph, seqs, decode = chain(saver, MessagesState, answer=answer), [], records.decode_record
-        for turn in range(turns):
-            graph.invoke({"messages": [HumanMessage(random_text(turn), id="the only one")]}, on())
+        seqs, decode = [], records.decode_record
+        for _ in range(turns):
+            graph.invoke({"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage("Hello", id="1")]}, on())
         with monkeypatch.context() as patch:
             patch.setattr(records, "decode_record", lambda seq, *rest: seqs.append(seq) or decode(seq, *rest))
             assert len(saver.get(on())["channel_values"]["messages"]) == 2
         return len(seqs)
 
     saver = LangGraphSaver(EventStore.in_memory())
+    graph = chain(saver, MessagesState, answer=answer)
     assert 0 < events_read(1) == events_read(40)

@@ -4,6 +4,7 @@ A checkpoint, its writes and its deletion share a key. Keys sort by checkpoint i
 finds the latest checkpoint with one seek.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ __all__ = [
     "PARTS",
     "ROOT_GRAPH",
     "SUBGRAPHS",
+    "SUBGRAPH_PREFIX",
     "THREAD_KEY",
     "TYPES",
     "WRITES",
@@ -33,7 +35,8 @@ __all__ = [
 
 CHECKPOINT, WRITES, PART, DELETION = "langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion"
 TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION})
-ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "thread"
+ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "langgraph.thread"
+SUBGRAPH_PREFIX = re.compile(SUBGRAPHS.encode() + b"[0-9a-f]{16}/")
 
 Value = list[Any]  # the serializer's name for its format, and a rope
 

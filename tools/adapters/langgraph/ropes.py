@@ -9,6 +9,7 @@ own channel. The names are grouped into parts in the same way, level upon level,
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from zlib import crc32
 
 from blake3 import blake3
 
@@ -20,6 +21,7 @@ Rope = list[bytes | str]
 
 _SHORTEST_CUT_BYTES, _LONGEST_CUT_BYTES = 512, 2048
 _HEADER_BYTES = 32  # A value's lengths stand at its start, and change whenever it grows.
+_CANDIDATE_GAP_BYTES = 128
 _OPAQUE_CUT_BYTES = 1024 * 1024
 _LONGEST_UNNAMED_BYTES = 256  # about what an event of its own would cost
 _MOST_NAMES_A_PART = 32
@@ -78,16 +80,26 @@ def reach(ropes: Iterable[Rope], part: Callable[[str], Rope | None]) -> dict[str
 def _pieces(data: bytes) -> Iterator[bytes]:
     # Each byte of this product is a hash of the 16 or so bytes up to it: a rolling hash, at the speed of C.
     hashes = (int.from_bytes(data, "little") * _MIXER).to_bytes(len(data) + 16, "little")
-    start, shortest = 0, _HEADER_BYTES
-    while start + shortest < len(data):
-        low, high = start + shortest, min(start + _LONGEST_CUT_BYTES, len(data))
-        # The lowest hash is nearly always a zero. Text that repeats itself may have none, and still gets steady cuts.
-        for lowest in range(256):
-            if (cut := hashes.find(lowest, low, high)) >= 0:
-                break
+    start = next(_candidates(hashes, _HEADER_BYTES, _SHORTEST_CUT_BYTES))
+    yield data[:start]
+    while (end := start + _LONGEST_CUT_BYTES) <= len(data):
+        # Messages repeat their field names, and so their candidates. Were the first one taken, the cuts after a removed
+        # message could stay out of step for good. More context tells them apart.
+        candidates = _candidates(hashes, start + _SHORTEST_CUT_BYTES, end)
+        _, cut = min([(crc32(data[place - _SHORTEST_CUT_BYTES : place]), place) for place in candidates])
         yield data[start:cut]
-        start, shortest = cut, _SHORTEST_CUT_BYTES
+        start = cut
     yield data[start:]
+
+
+def _candidates(hashes: bytes, start: int, end: int) -> Iterator[int]:
+    """Yield the places of a span's lowest hash: nearly always zero, but text that repeats itself may have none."""
+    for lowest in range(256):
+        if (place := hashes.find(lowest, start, end)) >= 0:
+            break
+    while place >= 0:
+        yield place
+        place = hashes.find(lowest, place + _CANDIDATE_GAP_BYTES, end)
 
 
 def _groups(names: list[str]) -> Iterator[list[str]]:

@@ -108,15 +108,28 @@ class Thread(NamedTuple):
         return [*parts, *events]
 
     def _under(self, prefix: str, before: str | None) -> Iterator[Record]:
-        for _, alike in groupby(self._slots(prefix, before), self._sorted_part):
+        """The index sorts a key after those that begin with it, and long keys by their start. So we sort those."""
+        stem = _END
+
+        def stem_of(slot: bytes) -> bytes:
+            nonlocal stem
+            stem = stem if slot.startswith(stem) else self._sorted_part(slot)
+            return stem
+
+        for _, alike in groupby(self._slots(prefix, before), stem_of):
             found = (Record.standing(self.log.read(self._events_in, slot)) for slot in alike)
             yield from sorted(filter(None, found), key=_id, reverse=True)
 
     def _slots(self, prefix: str, before: str | None) -> Iterator[bytes]:
+        """Yield slots in the index's falling order, leaving out most of those that are not before an id."""
         low = indexes.slots_in(self.namespace, prefix)
-        high = self._sorted_part(indexes.slot_of(self.namespace, f"{prefix}{before}")) if before else low
+        high = low + _END
+        if before:
+            high = self._sorted_part(indexes.slot_of(self.namespace, prefix + before)) + _END
+            starts = [indexes.slot_of(self.namespace, prefix + before[:end]) for end in range(len(before))]
+            yield from self.log.read(lambda reader: [at for at in starts if at >= high and _last_seq_in(reader, at)])
         slot = None
-        while slot := self.log.read(indexes.next_slot, low, high + _END, slot, True):
+        while slot := self.log.read(indexes.next_slot, low, high, slot, True):
             yield slot
 
     def _sorted_part(self, slot: bytes) -> bytes:
@@ -129,9 +142,9 @@ class Thread(NamedTuple):
         start, low = indexes.slots_in(self.namespace), indexes.slots_in(self.namespace, records.SUBGRAPHS)
         high = low + _END
         while slot := indexes.next_slot(reader, low, high, None, False):
-            key = slot.removeprefix(start).decode(errors="ignore")
-            prefixes.append(key[: len(records.graph_prefix("any"))])
-            low = indexes.slots_in(self.namespace, prefixes[-1]) + _END
+            if prefix := records.SUBGRAPH_PREFIX.match(slot, len(start)):
+                prefixes.append(prefix[0].decode())
+            low = (start + prefix[0] if prefix else slot) + _END
         return prefixes
 
     def _events_in(self, reader: Reader, slot: bytes) -> list[Event]:
