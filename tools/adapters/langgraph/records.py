@@ -76,7 +76,7 @@ class Record(NamedTuple):
                 written.append(event)
             elif event.type == DELETION:
                 written = [each for each in written if each.run not in event.data["runs"]]
-        return saved and cls(saved, written)
+        return None if saved is None else cls(saved, written)
 
     @property
     def key(self) -> str:
