@@ -9,13 +9,16 @@ from types import SimpleNamespace
 import pytest
 from agents import Agent, RunConfig, Runner, SessionSettings, SQLiteSession, function_tool, tracing
 from agents.memory import OpenAIResponsesCompactionSession, Session
-from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from eventstore import EventStore, InvalidInputError, check_health, erase_before, records, revert, why
+from eventstore.tools.adapters import openai_agents
 from eventstore.tools.adapters.openai_agents import AgentsSession
 from support import PATIENCE_SECONDS, cli, drop_caches, files_holding, python_command, running, writer_lock_held
 
 run = asyncio.run
+
+SUMMARY = {"type": "compaction", "encrypted_content": "summary"}
 
 
 def said(*texts):
@@ -178,16 +181,75 @@ def test_history_diff_why_search_and_revert_work_on_a_session(store):
     assert run(session.get_items()) == items
 
 
-def test_a_compaction_replaces_the_items_in_one_batch(store, session):
-    async def compact(**_):
-        return SimpleNamespace(output=said("summary"))
+def compacting(session, *, meanwhile=None, always=True):
+    """Wrap a session, with a stand-in for the service that keeps the users' messages, as the real one does."""
+
+    async def compact(input, **_):
+        if meanwhile:
+            await meanwhile()
+        return SimpleNamespace(output=[*(item for item in input if item.get("role") == "user"), SUMMARY])
 
     client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
-    compacting = OpenAIResponsesCompactionSession("chat", session, client=client, compaction_mode="input")
-    run(compacting.add_items(said("one", "two")))
-    run(compacting.run_compaction({"force": True}))
-    assert run(session.get_items()) == said("summary")
-    assert [event.ends_batch for event in store.read(after=2)] == [False, False, True]
+    return OpenAIResponsesCompactionSession(
+        "chat", session, client=client, compaction_mode="input", should_trigger_compaction=lambda _: always
+    )
+
+
+def ask(session, question):
+    agent = Agent(name="Guide", model=ScriptedModel([ModelStep(output=[assistant_message("Yes")], response_id="r1")]))
+    run(Runner.run(agent, question, session=session))
+
+
+def test_a_compaction_replaces_the_items_in_one_batch(store, session):
+    run(session.add_items(said("one")))
+    run(compacting(session).run_compaction({"force": True}))
+    assert run(session.get_items()) == [*said("one"), SUMMARY]
+    assert [event.ends_batch for event in store.read(after=1)] == [False, False, True]
+
+
+@pytest.mark.parametrize("limit", [None, 2, 3])
+@pytest.mark.parametrize("always", [False, True])
+def test_a_compacting_runner_shows_and_keeps_what_it_would_with_sqlite_session(store, limit, always):
+    ours = AgentsSession("chat", store, session_settings={"limit": limit})
+    with closing(SQLiteSession("chat", session_settings={"limit": limit})) as theirs:
+        assert run(converse(compacting(ours, always=always))) == run(converse(compacting(theirs, always=always)))
+        for each in (ours, theirs):
+            ask(compacting(each, always=always), "Sure?")
+        assert run(ours.get_items(99)) == run(theirs.get_items(99))
+    assert (SUMMARY in run(ours.get_items(99))) == always
+
+
+def test_a_compaction_drops_no_item_that_was_added_meanwhile(store, session):
+    ask(compacting(session, meanwhile=lambda: AgentsSession("chat", store).add_items(said("late"))), "Cold?")
+    assert [item["role"] for item in run(session.get_items())] == ["user", "assistant", "user"]
+
+
+def test_a_compaction_yields_to_an_item_that_comes_just_before_its_commit(session, monkeypatch):
+    merge = openai_agents._merge
+    monkeypatch.setattr(openai_agents, "_merge", lambda *each: session.memory.add_message("late") and merge(*each))
+    ask(compacting(session), "Cold?")
+    assert [item.get("role") for item in run(session.get_items())] == ["user", "assistant", "user"]
+
+
+def test_a_compaction_brings_back_nothing_that_was_erased_meanwhile(store, session):
+    ask(compacting(session, meanwhile=lambda: asyncio.to_thread(store.erase, "agents")), "Cold?")
+    assert session.memory.history() == []
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_compactions_copies_are_reverted_and_erased_with_their_source(path, by_hand):
+    with EventStore(path) as store:
+        session = AgentsSession("chat", store)
+        run(AgentsSession("chat", store, run="bad").add_items(said("poison")))
+        for question in ("one", "two"):
+            ask(session if by_hand else compacting(session), question)
+            if by_hand:
+                run(compacting(session).run_compaction({"force": True}))
+        assert run(session.get_items()) == [*said("poison", "one", "two"), SUMMARY]
+        revert(store, runs=["bad"])
+        assert [item["role"] for item in run(session.get_items())] == ["user", "assistant"] * 2
+        store.erase(session.memory.namespace, key=session.memory.history()[0].key)
+        assert (files_holding(path, "poison", "two"), check_health(store).ok) == (["two"], True)
 
 
 def test_calls_that_change_nothing_append_nothing(store, session):

@@ -1,13 +1,14 @@
 """A session of the OpenAI Agents SDK, kept as the messages of one `Memory`."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
 import msgspec
 
-from eventstore import indexes, streams
-from eventstore.drafts import numbered_key
+from eventstore import indexes, lookups, streams
+from eventstore.backends.base import Reader
+from eventstore.drafts import draft_body, numbered_key
 from eventstore.errors import InvalidInputError
 from eventstore.events import Event
 from eventstore.extras import needing
@@ -35,14 +36,28 @@ from eventstore.waiting import in_thread
 
 with needing("openai-agents", "AgentsSession"):
     from agents import TResponseInputItem, get_current_trace
-    from agents.memory import SessionSettings, await_session_mutation, coerce_session_settings, resolve_session_limit
+    from agents.memory import (
+        SessionABC,
+        SessionSettings,
+        await_session_mutation,
+        coerce_session_settings,
+        resolve_session_limit,
+    )
 
 __all__ = ["AgentsSession"]
 
 _NO_TRACE = "no-op"  # the id of every trace while tracing is off
 
 
-class AgentsSession:
+class _Suffix(msgspec.Struct, frozen=True):
+    """A session's last items, in the form that the SDK's automatic compaction takes. `complete` says they are all."""
+
+    items: list[TResponseInputItem]
+    complete: bool
+    replace_suffix: Callable[[int, list[TResponseInputItem]], Awaitable[bool]]
+
+
+class AgentsSession(SessionABC):
     """Stands in for `SQLiteSession`. Its items are the messages of `memory`, in `NAMESPACE/sessions/SESSION_ID`.
 
     A write's run is `run`, or else the id of the SDK's current trace. Each write is one batch. One that is cancelled
@@ -74,7 +89,13 @@ class AgentsSession:
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None and type(limit) is not int:
             raise InvalidInputError(f"limit must be a whole number or None, not {limit!r:.40}.")
-        return await in_thread(self._get, None if limit is None or limit < 0 else limit)
+        # A runner that sees only a wrapper learns the limit so, and drops a tool's output whose call was cut off.
+        # The hook is the SDK's private one, and reading must outlive it.
+        if window := getattr(self, "_take_history_window", lambda: None)():
+            window.limit = limit
+        return _items_of(await in_thread(self._last, None if limit is None or limit < 0 else limit))
+
+    _windowed_get_items = get_items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Add the items verbatim, all or none."""
@@ -83,12 +104,12 @@ class AgentsSession:
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Delete the newest item and return it. No two callers get the same one, and history keeps it."""
-        popped = await await_session_mutation(in_thread(self._replace, "pop_item", 1))
+        popped = await await_session_mutation(in_thread(self._delete, "pop_item", 1))
         return popped[0] if popped else None
 
     async def clear_session(self) -> None:
         """Delete all items. History keeps them, until the namespace is erased."""
-        await await_session_mutation(in_thread(self._replace, "clear_session", None))
+        await await_session_mutation(in_thread(self._delete, "clear_session", None))
 
     def close(self) -> None:
         """Do nothing, for code that closes its `SQLiteSession`. All that is open belongs to the store."""
@@ -97,30 +118,61 @@ class AgentsSession:
         """The SDK's compaction looks for this. Without it, a kill between its clear and its add empties the session."""
         if type(self) is not AgentsSession:  # A subclass may change items in `add_items`, which this would go around.
             return False
-        await await_session_mutation(in_thread(self._replace, "compaction", None, items))
+        await await_session_mutation(in_thread(self._compact, None, items))
         return True
 
-    def _get(self, limit: int | None) -> list[TResponseInputItem]:
-        return _items_of(_newest_first(reading_of(self.memory), limit)[::-1])
+    async def _get_compaction_snapshot(self, limit: int, *, prune_prefix: object = None) -> _Suffix | None:
+        """Automatic compaction looks for this. Without it, it drops what others add while it waits for the model.
+
+        `prune_prefix` is for freeing the space of expired items, which no delete would do here.
+        """
+        if type(self) is not AgentsSession:
+            return None
+        found = await in_thread(self._last, limit + 1)
+        shown = found[-limit:]
+
+        async def replace_suffix(start: int, items: list[TResponseInputItem]) -> bool:
+            gone = shown[start:]
+            return bool(gone) and await await_session_mutation(in_thread(self._compact, gone, items))
+
+        return _Suffix(_items_of(shown), len(found) <= limit, replace_suffix)
+
+    def _last(self, limit: int | None) -> list[Entry]:
+        return _newest_first(reading_of(self.memory), limit)[::-1]
 
     def _add(self, items: Sequence[TResponseInputItem]) -> None:
         log, writer = self._writer(None)
         commit(log, writer, _messages(writer, items), None)
 
-    def _replace(
-        self, reason: str, limit: int | None, items: Sequence[TResponseInputItem] = ()
-    ) -> list[TResponseInputItem]:
-        """Put `items` in the place of the last ones, and return those. What others add meanwhile stays."""
+    def _delete(self, reason: str, limit: int | None) -> list[TResponseInputItem]:
+        """Delete the last items, and return them. What others add meanwhile stays."""
         log, writer = self._writer(reason)
-        added = _messages(writer, items)
         gone: list[Entry] = []
 
         def plan(reading: Reading) -> list[Write]:
             gone[:] = _newest_first(reading, limit)
-            return [writer.delete(each.key).only_if(still(each.namespace, each.key, each)) for each in gone] + added
+            return _deletes(writer, gone, None)
 
         decide(log, writer, plan, None, bool)
         return _items_of(gone)
+
+    def _compact(self, last: list[Entry] | None, items: Sequence[TResponseInputItem]) -> bool:
+        """Put `items` in the place of all, or of `last` if those are still the last. Return whether that was done."""
+        log, writer = self._writer("compaction")
+        added = _messages(writer, items)
+
+        def plan(reading: Reading) -> list[Write]:
+            def is_unchanged(reader: Reader, _: Point) -> bool:
+                return lookups.last_seq_of(reader, reading.namespace, None) <= reading.point.seq
+
+            gone = _newest_first(reading, None if last is None else len(last))[::-1]
+            writes = _merge(writer, gone, added)
+            if last is None:
+                return writes
+            is_same = [each.seq for each in gone] == [each.seq for each in last]
+            return [writes[0].only_if(is_unchanged), *writes[1:]] if is_same else []
+
+        return bool(decide(log, writer, plan, None, bool))
 
     def _writer(self, reason: str | None) -> tuple[Log, Writer]:
         log, writer = writer_of(self.memory, reason, ())
@@ -136,6 +188,28 @@ def _messages(writer: Writer, items: Sequence[object]) -> list[Write]:
                 f"A session's items are plain dicts, and item {position} is a {type(item).__name__}."
             )
     return [writer.message(compose_message(item), None, None) for item in items]
+
+
+def _deletes(writer: Writer, gone: list[Entry], deleted_as: str | None) -> list[Write]:
+    return [
+        writer.delete(each.key, deleted_as=deleted_as).only_if(still(each.namespace, each.key, each)) for each in gone
+    ]
+
+
+def _merge(writer: Writer, gone: list[Entry], added: list[Write]) -> list[Write]:
+    """The new messages copy the old, and so are erased or reverted with any of them. A revert takes the deletes along.
+
+    Only the first names them all. Each other names the one before, which keeps the batch's size linear.
+    """
+    if not (gone and added):
+        return _deletes(writer, gone, None) + added
+    first = _citing(added[0], [each.seq for each in gone], range(-len(gone), 0))
+    return [*_deletes(writer, gone, "merged"), first, *(_citing(each, [-1], ()) for each in added[1:])]
+
+
+def _citing(message: Write, sources: Sequence[int], causes: Sequence[int]) -> Write:
+    body = msgspec.structs.replace(message.draft.body, causes=(*sources, *causes), source_count=len(sources))
+    return Write(draft_body(body, numbered=True))
 
 
 def _items_of(entries: list[Entry]) -> list[TResponseInputItem]:
