@@ -13,6 +13,7 @@ from langgraph.store.base import GetOp, InvalidNamespaceError, Item, PutOp, Sear
 from langgraph.store.memory import InMemoryStore
 
 from eventstore import Embedder, EventStore, InvalidInputError, Memory, NotAWriterError, revert, why
+from eventstore.projections.memory.reading import Reading
 from eventstore.tools.adapters.langgraph import LangGraphStore
 from eventstore.tools.adapters.langgraph.item_reading import Items
 from support import START, files_holding
@@ -128,6 +129,27 @@ def test_an_expired_item_is_never_served_and_a_read_refreshes_only_those_that_it
     assert items.get(("got",), "got") is None
 
 
+def test_an_item_that_a_revert_brought_back_is_refreshed_by_its_whole_ttl(store, clock):
+    items = LangGraphStore(store)
+    items.put(("n",), "k", {}, ttl=60)
+    clock.move(minutes=59)
+    items.delete(("n",), "k")
+    revert(store, to=1)
+    items.get(("n",), "k")
+    assert Memory(store, "langgraph/store/n").get("k").expires_at == clock.now + timedelta(minutes=60)
+
+
+def test_a_search_reads_no_expired_item_and_one_that_is_put_again_is_new(store, clock, monkeypatch):
+    items = LangGraphStore(store)
+    items.batch([PutOp(("n",), str(number), {}, ttl=1) for number in range(200)])
+    items.put(("n",), "lasting", {})
+    clock.move(minutes=1)
+    items.put(("n",), "0", {})
+    asked, get_many = [], Reading.get_many
+    monkeypatch.setattr(Reading, "get_many", lambda self, keys: asked.extend(keys) or get_many(self, keys))
+    assert [item.key for item in items.search(("n",))] == asked == ["lasting", "0"]
+
+
 def test_a_refresh_overwrites_no_newer_value_and_a_reader_does_without(path, monkeypatch):
     with EventStore(path) as store, EventStore(path, readonly=True) as reader:
         items, search = LangGraphStore(store), Items.search
@@ -160,6 +182,21 @@ def test_an_embedder_finds_by_meaning(store):
     assert items.search(("n",), query="dog", limit=1)[0].value == {"text": "a puppy"}
 
 
+def test_a_search_embeds_its_query_once(store):
+    texts = []
+    embedder = Embedder("counted", lambda some: texts.extend(some) or [[1, len(text)] for text in some])
+    items = LangGraphStore(store, by_user, embedder=embedder)
+    items.batch([PutOp((user,), str(n), {"text": "tea", "n": n}) for user in ("alice", "bob") for n in range(20)])
+    assert len(items.search((), query="a drink", filter={"n": 7}, limit=2)) == 2
+    assert texts.count("a drink") == 1
+
+
+@pytest.mark.parametrize("ttl", [60, {"ttl": 60}])
+def test_a_ttl_that_is_not_langgraphs_configuration_is_refused(store, ttl):
+    with pytest.raises(InvalidInputError, match="default_ttl"):
+        LangGraphStore(store, ttl=ttl)
+
+
 def test_an_order_holds_among_texts_and_fails_for_a_missing_field(store):
     items = LangGraphStore(store)
     for key, value in enumerate([{"day": "2026-03-01"}, {"day": "2025-01-01"}, {}]):
@@ -171,6 +208,8 @@ def test_an_order_holds_among_texts_and_fails_for_a_missing_field(store):
     ("op", "error", "message"),
     [
         (SearchOp((), {"n": {"$in": [1]}}), InvalidInputError, r"no operator '\$in'"),
+        (SearchOp((), "n = 1"), InvalidInputError, "filter is a dict, not str"),
+        (GetOp(("n",), 1), InvalidInputError, "key is a str, not int"),
         (SearchOp((), limit=-1), InvalidInputError, "limit must be 0 or more"),
         (PutOp(("n",), "k", {}, ttl=0), InvalidInputError, "minutes above 0"),
         (PutOp(("n",), "k", "text"), InvalidInputError, "is a dict, not str"),
@@ -203,6 +242,13 @@ def test_a_graphs_writes_carry_its_run_id(store, where, awaited):
     config = {where: {"run_id": str(run_id)}} if where else {"run_id": run_id}
     asyncio.run(graph.ainvoke({"said": "hi"}, config)) if awaited else graph.invoke({"said": "hi"}, config)
     assert [(event.run, event.data["value"]) for event in store.read()] == [(str(run_id), {"said": "hi"})]
+
+
+def test_a_configurable_run_id_reaches_subgraphs(store):
+    inner = StateGraph(State).add_node("inner", lambda state, runtime: runtime.store.put(("notes",), "last", state))
+    outer = StateGraph(State).add_node("outer", inner.add_edge(FIRST, "inner").compile()).add_edge(FIRST, "outer")
+    outer.compile(store=LangGraphStore(store)).invoke({"said": "hi"}, {"configurable": {"run_id": "r1"}})
+    assert [event.run for event in store.read()] == ["r1"]
 
 
 def test_one_erase_takes_one_users_items_out_of_every_file(path):

@@ -16,6 +16,8 @@ _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": 
 
 def having(fields: Mapping[str, Any]) -> Test:
     """Return the test of a dict. A field that it lacks counts as None."""
+    if not isinstance(fields, Mapping):
+        raise InvalidInputError(f"A filter is a dict, not {type(fields).__name__}.")
     tests = {name: _like(wanted) for name, wanted in fields.items()}
     return lambda value: type(value) is dict and all(test(value.get(name)) for name, test in tests.items())
 

@@ -13,8 +13,10 @@ from eventstore.errors import InvalidInputError
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.names import RESERVED_KEY_PREFIX, check_writable_namespace
-from eventstore.projections.memory.entries import DELETE, PUT, is_message_key
+from eventstore.points import Point
+from eventstore.projections.memory.entries import DELETE, PUT, entry_of, is_memory_event, is_message_key
 from eventstore.projections.projection import fold
+from eventstore.times import LATEST_US, to_us
 from eventstore.tools.adapters.naming import escape, unescape
 
 Labels = tuple[str, ...]
@@ -22,8 +24,6 @@ Root = str | Callable[[Labels], str]
 
 _STORE = "store"
 _MARK = "%"  # before a key that no entry may have, and so before one that begins with it
-
-_Names = dict[str, None]
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -55,8 +55,9 @@ class Places:
             if path in namespace:
                 yield from (place for place in self._at(namespace) if place.labels[: len(prefix)] == prefix)
 
-    def keys_in(self, place: Place, until: int) -> list[str]:
-        return list(fold(self._log, _Keys(), place.namespace, until, below=False))
+    def keys_in(self, place: Place, point: Point) -> list[str]:
+        ends = fold(self._log, _Keys(), place.namespace, point.seq, below=False)
+        return [key for key, end_us in ends.items() if end_us > point.time_us]
 
     def _at(self, namespace: str) -> Iterator[Place]:
         """Yield the place that this namespace is, if any. A root or a label may itself be called "store"."""
@@ -72,24 +73,26 @@ class Places:
 
 
 class _Listing:
+    """Names in the order of their creation, each with a time by which it has surely expired."""
+
     version = 1
 
-    def initial(self) -> _Names:
+    def initial(self) -> dict[str, int]:
         return {}
 
-    def dump(self, state: _Names) -> bytes:
+    def dump(self, state: dict[str, int]) -> bytes:
         return msgspec.msgpack.encode(state)
 
-    def load(self, data: bytes) -> _Names:
-        return msgspec.msgpack.decode(data, type=_Names)
+    def load(self, data: bytes) -> dict[str, int]:
+        return msgspec.msgpack.decode(data, type=dict[str, int])
 
 
 class _Namespaces(_Listing):
     name = "eventstore.langgraph.namespaces"
 
-    def apply(self, state: _Names, event: Event) -> None:
+    def apply(self, state: dict[str, int], event: Event) -> None:
         if event.type == PUT and f"/{_STORE}" in event.namespace:
-            state[event.namespace] = None
+            state[event.namespace] = LATEST_US
 
 
 class _Keys(_Listing):
@@ -97,14 +100,18 @@ class _Keys(_Listing):
 
     name = "eventstore.langgraph.keys"
 
-    def apply(self, state: _Names, event: Event) -> None:
-        if event.type == PUT:
-            state[str(event.key)] = None
-        elif event.type == DELETE:
-            state.pop(str(event.key), None)
+    def apply(self, state: dict[str, int], event: Event) -> None:
+        key = str(event.key)
+        if event.type == DELETE or state.get(key, LATEST_US) <= event.time_us:
+            state.pop(key, None)
+        if event.type == PUT and is_memory_event(event):
+            expires_at = entry_of(event).expires_at
+            state[key] = max(state.get(key, 0), to_us(expires_at) if expires_at else LATEST_US)
 
 
 def entry_key(item_key: str) -> str:
+    if not isinstance(item_key, str):
+        raise InvalidInputError(f"An item's key is a str, not {type(item_key).__name__}.")
     is_taken = not item_key or item_key.startswith((_MARK, RESERVED_KEY_PREFIX)) or is_message_key(item_key)
     return _MARK + item_key if is_taken else item_key
 

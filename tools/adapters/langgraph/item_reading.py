@@ -1,6 +1,7 @@
 """LangGraph's questions about items, answered at one point."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain, islice
 
 import msgspec
@@ -55,9 +56,10 @@ class Items:
 
     def _best(self, query: str, prefix: Labels, places: list[Place], passes: Test, count: int) -> list[Found]:
         labels_of = {place.namespace: place.labels for place in places}
+        embedder = self._embedder and _remembering_queries(self._embedder)
         best: list[Found] = []
         for root in dict.fromkeys(place.root for place in places):
-            view = MemoryView(self._log, Place(root, prefix).namespace, self._point, self._embedder)
+            view = MemoryView(self._log, Place(root, prefix).namespace, self._point, embedder)
             limit = count
             while True:  # A filter may turn down any number of hits.
                 hits = view.search(query, limit, below=True)
@@ -69,13 +71,19 @@ class Items:
         return sorted(best, key=lambda found: found.score or 0.0, reverse=True)
 
     def _all_in(self, place: Place) -> Iterator[Found]:
-        return self._among(place, self._places.keys_in(place, self._point.seq))
+        return self._among(place, self._places.keys_in(place, self._point))
 
     def _among(self, place: Place, keys: list[str]) -> Iterator[Found]:
         reading = Reading(self._log, place.namespace, self._point)
         for start in range(0, len(keys), _KEYS_A_READ):
             entries = reading.get_many(keys[start : start + _KEYS_A_READ])
             yield from (Found(place.labels, entry) for entry in entries if entry and type(entry.value) is dict)
+
+
+def _remembering_queries(embedder: Embedder) -> Embedder:
+    """One search may ask many roots, and each several times, while a model's every answer may cost money."""
+    embed_query = embedder.embed_query or (lambda query: next(iter(embedder.embed([query])), None))
+    return Embedder(embedder.model, embedder.embed, cache(embed_query))
 
 
 def _end_of(op: SearchOp | ListNamespacesOp) -> int:

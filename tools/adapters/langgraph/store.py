@@ -55,6 +55,8 @@ class LangGraphStore(BaseStore):
         embedder: Embedder | None = None,
         actor: str | None = None,
     ) -> None:
+        if ttl is not None and not (isinstance(ttl, Mapping) and ttl.keys() <= TTLConfig.__optional_keys__):
+            raise InvalidInputError(f"ttl is LangGraph's TTLConfig, such as {{'default_ttl': 60}}, not {ttl!r:.60}.")
         self.ttl_config = ttl
         self._log = log_of(store)
         self._places = Places(self._log, namespace)
@@ -82,7 +84,7 @@ class LangGraphStore(BaseStore):
             else:
                 raise InvalidInputError(f"A {type(op).__name__} is no operation of a store.")
         self._commit([write for name, op in puts.items() for write in self._put(*name, op, point)])
-        self._refresh([entry for name, entry in used.items() if entry.expires_at and name not in puts])
+        self._refresh([entry for name, entry in used.items() if entry.expires_at and name not in puts], point)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -100,18 +102,18 @@ class LangGraphStore(BaseStore):
         traits = Traits(ttl_us=None if op.ttl is None else ttl_to_us(60 * op.ttl))
         return [(writer, writer.put(key, dict(op.value), traits))]
 
-    def _refresh(self, entries: list[Entry]) -> None:
+    def _refresh(self, entries: list[Entry], point: Point) -> None:
         """Write each again with its TTL, unless it has changed meanwhile. One who may only read leaves them be."""
         try:
-            self._commit([self._renewal(entry) for entry in entries])
+            self._commit([self._renewal(entry, point) for entry in entries])
         except (ConflictError, ReadOnlyError):
             for entry in entries if len(entries) > 1 else ():
-                self._refresh([entry])
+                self._refresh([entry], point)
 
-    def _renewal(self, entry: Entry) -> tuple[Writer, Write]:
+    def _renewal(self, entry: Entry, point: Point) -> tuple[Writer, Write]:
         """It keeps the valid_from, the item's `updated_at`, and is reverted with the version that it copies."""
         writer = self._writer(entry.namespace, "refreshed its TTL")
-        lifetime = max((entry.expires_at or entry.time) - entry.time, timedelta.resolution)
+        lifetime = _lifetime_of(entry, Reading(self._log, entry.namespace, point))
         traits = traits_of(entry).changed(ttl_us=ttl_to_us(lifetime), expires_at=None)
         return writer, writer.put(
             entry.key,
@@ -129,6 +131,14 @@ class LangGraphStore(BaseStore):
 
     def _writer(self, namespace: str, reason: str | None) -> Writer:
         return make_writer(namespace, self._actor, _run_id(), reason)
+
+
+def _lifetime_of(entry: Entry, reading: Reading) -> timedelta:
+    """A revert's copy has only what was left of the TTL. The version that it copies has all of it."""
+    source = reading.written(entry.sources[0]) if entry.sources else None
+    if source and source.expires_at == entry.expires_at and source.time < entry.time:
+        return _lifetime_of(source, reading)
+    return max((entry.expires_at or entry.time) - entry.time, timedelta.resolution)
 
 
 def _result_of(op: GetOp | SearchOp, found: Sequence[Found]) -> Result:
