@@ -9,6 +9,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from time import monotonic
 from typing import ParamSpec, TypeVar
 
 from eventstore.queries import Pause
@@ -19,6 +20,7 @@ T = TypeVar("T")
 MOST_THREADS = 64
 
 _STEPS_A_TURN = 256
+_SECONDS_A_TURN = 0.01  # An event may have 16 MiB, so a count alone would let a follower hold gigabytes.
 
 
 async def in_thread(work: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -44,10 +46,11 @@ async def awaiting(begin: Callable[[], Iterator[T | Pause]]) -> AsyncIterator[T]
 def _take(steps: Iterator[T | Pause]) -> tuple[list[T | Pause | Exception], bool]:
     """An error is handed on in its place, after the good steps before it."""
     taken: list[T | Pause | Exception] = []
+    deadline = monotonic() + _SECONDS_A_TURN
     try:
         for step in steps:
             taken.append(step)
-            if isinstance(step, Pause) or len(taken) == _STEPS_A_TURN:
+            if isinstance(step, Pause) or len(taken) == _STEPS_A_TURN or monotonic() > deadline:
                 return taken, True
     except Exception as error:
         taken.append(error)

@@ -14,6 +14,7 @@ from eventstore import (
     InvalidInputError,
     Memory,
     MemoryView,
+    waiting,
 )
 from eventstore.store import log_of
 from eventstore.waiting import MOST_THREADS
@@ -143,6 +144,22 @@ def test_a_follow_gives_all_in_order_and_ends_on_a_timeout_or_a_close(path):
         store.append([note(number) for number in range(600)])
         assert run(collect(store.afollow(10, timeout_seconds=0.01))) == list(range(11, 601))
         assert run(close_at_the_first(store)) == [600]
+
+
+def test_a_follow_reads_only_a_moment_ahead(monkeypatch):
+    def steps():
+        for number in range(100):
+            taken.append(number)
+            yield number
+
+    taken = []
+    monkeypatch.setattr(waiting, "monotonic", lambda: len(taken), raising=False)  # Each step takes a second.
+    assert (run(anext(waiting.awaiting(steps))), taken) == (0, [0])
+
+
+def test_an_async_probe_is_refused(store):
+    with pytest.raises(InvalidInputError, match="'nap' is async"):
+        AsyncMemory(store, probes={"nap": asyncio.sleep})
 
 
 def test_a_follow_gives_the_events_before_a_damaged_one(path):

@@ -6,6 +6,7 @@ A cancelled write is like one whose process was killed: it is whole in the log, 
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from functools import wraps
+from inspect import iscoroutinefunction
 from typing import Any, Concatenate, Self, TypeVar
 
 from eventstore.errors import InvalidInputError
@@ -108,6 +109,9 @@ class AsyncMemory(AsyncMemoryView):
         embedder: Embedder | None = None,
     ) -> None:
         memory = Memory(store, namespace, actor=actor, run=run, causes=causes, probes=probes, embedder=embedder)
+        for name, probe in (probes or {}).items():
+            if iscoroutinefunction(probe):
+                raise InvalidInputError(f"The probe {name!r} is async. Pass a plain function: it runs in a thread.")
         super().__init__(namespace, lambda: memory)
         self._memory, self._log = memory, log_of(store)
 
