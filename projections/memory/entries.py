@@ -179,6 +179,7 @@ def entry_of(event: Event) -> Entry:
         kind="message",
         stratum=None,
         grade=None,
+        sources=event.sources,
         origin=data.get("origin"),
         conversation=data.get("conversation"),
         message=message,

@@ -109,6 +109,7 @@ class Writer(msgspec.Struct, frozen=True):
         conversation: str | None,
         timestamp: When | None,
         origin: dict[str, Any] | None = None,
+        sources: Sequence[int] = (),
     ) -> Write:
         check_value(message, "message")
         data: dict[str, Any] = {"message": message}
@@ -118,7 +119,7 @@ class Writer(msgspec.Struct, frozen=True):
             data["timestamp"] = from_us(start_us(timestamp))
         if origin is not None:
             data["origin"] = origin
-        return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data, numbered=True))
+        return Write(self._draft(MESSAGE, MESSAGE_PREFIX, data, sources=sources, numbered=True))
 
     def copy(
         self, entry: Entry, valid_from: When | None, *, grade: str | None = None, expect: int | None = None

@@ -8,7 +8,7 @@ import msgspec
 
 from eventstore import indexes, lookups, streams
 from eventstore.backends.base import Reader
-from eventstore.drafts import draft_body, numbered_key
+from eventstore.drafts import numbered_key
 from eventstore.errors import InvalidInputError
 from eventstore.events import Event
 from eventstore.extras import needing
@@ -142,7 +142,7 @@ class AgentsSession(SessionABC):
 
     def _add(self, items: Sequence[TResponseInputItem]) -> None:
         log, writer = self._writer(None)
-        commit(log, writer, _messages(writer, items), None)
+        commit(log, writer, [writer.message(each, None, None) for each in _checked(items)], None)
 
     def _delete(self, reason: str, limit: int | None) -> list[TResponseInputItem]:
         """Delete the last items, and return them. What others add meanwhile stays."""
@@ -159,7 +159,7 @@ class AgentsSession(SessionABC):
     def _compact(self, last: list[Entry] | None, items: Sequence[TResponseInputItem]) -> bool:
         """Put `items` in the place of all, or of `last` if those are still the last. Return whether that was done."""
         log, writer = self._writer("compaction")
-        added = _messages(writer, items)
+        added = _checked(items)
 
         def plan(reading: Reading) -> list[Write]:
             def is_unchanged(reader: Reader, _: Point) -> bool:
@@ -181,13 +181,13 @@ class AgentsSession(SessionABC):
         return log, writer
 
 
-def _messages(writer: Writer, items: Sequence[object]) -> list[Write]:
+def _checked(items: Sequence[object]) -> list[dict[str, Any]]:
     for position, item in enumerate(items):
         if type(item) is not dict:
             raise InvalidInputError(
                 f"A session's items are plain dicts, and item {position} is a {type(item).__name__}."
             )
-    return [writer.message(compose_message(item), None, None) for item in items]
+    return [compose_message(item) for item in items]
 
 
 def _deletes(writer: Writer, gone: list[Entry], deleted_as: str | None) -> list[Write]:
@@ -196,20 +196,21 @@ def _deletes(writer: Writer, gone: list[Entry], deleted_as: str | None) -> list[
     ]
 
 
-def _merge(writer: Writer, gone: list[Entry], added: list[Write]) -> list[Write]:
+def _merge(writer: Writer, gone: list[Entry], added: list[dict[str, Any]]) -> list[Write]:
     """The new messages copy the old, and so are erased or reverted with any of them. A revert takes the deletes along.
 
     Only the first names them all. Each other names the one before, which keeps the batch's size linear.
     """
     if not (gone and added):
-        return _deletes(writer, gone, None) + added
-    first = _citing(added[0], [each.seq for each in gone], range(-len(gone), 0))
-    return [*_deletes(writer, gone, "merged"), first, *(_citing(each, [-1], ()) for each in added[1:])]
-
-
-def _citing(message: Write, sources: Sequence[int], causes: Sequence[int]) -> Write:
-    body = msgspec.structs.replace(message.draft.body, causes=(*sources, *causes), source_count=len(sources))
-    return Write(draft_body(body, numbered=True))
+        return _deletes(writer, gone, None) + [writer.message(each, None, None) for each in added]
+    first = writer.explained(None, range(-len(gone), 0)).message(
+        added[0], None, None, sources=[each.seq for each in gone]
+    )
+    return [
+        *_deletes(writer, gone, "merged"),
+        first,
+        *(writer.message(each, None, None, sources=[-1]) for each in added[1:]),
+    ]
 
 
 def _items_of(entries: list[Entry]) -> list[TResponseInputItem]:
