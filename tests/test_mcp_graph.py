@@ -12,7 +12,7 @@ from eventstore.tools.formats.graph import Entity
 from eventstore.tools.importers import import_file
 from eventstore.tools.mcp.graph import change, graph_of
 from mcp_client import connected, content, emptied, serving
-from support import drop_caches, files_holding, samples
+from support import COMMAND, drop_caches, files_holding, running, samples, writer_lock_held
 
 NAMES = ["Ada", "ada", "Zoë", "A/B", "A%2FB", "", " ", "ΟΔΟΣ", "İz", "a\nb\0", "🧠" * 300, "🧠" * 300 + "!"]
 TEXTS = ["likes tea", "Likes TEA", "", "Straße 5", '"quoted" \\ \x1b\x7f\u2028', "成语", "007", "ada"]
@@ -264,6 +264,50 @@ def test_calls_that_are_sent_at_once_take_effect_in_their_order(server):
         ("open_nodes", {"names": ["Ada"]}),
     ]
     assert list(map(content, [server.send(*call) for call in calls]))[-1]["entities"] == [entity("Ada", "a")]
+
+
+def test_a_call_does_not_overtake_one_that_was_cancelled_while_it_waited_to_write(path):
+    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "desk", "version": "1"}}
+    with running([COMMAND, "mcp", path, "--graph"]) as process:
+        answers = {}
+
+        def send(method, params, **message):
+            message |= {"jsonrpc": "2.0", "method": method, "params": params}
+            print(json.dumps(message), file=process.stdin, flush=True)
+
+        def answer(number):
+            while number not in answers:
+                message = json.loads(process.stdout.readline())
+                answers[message["id"]] = message
+            return answers[number]["result"]
+
+        def let_it_begin(first_ping):
+            for number in range(first_ping, first_ping + 30):
+                send("ping", {}, id=number)
+                answer(number)
+
+        send("initialize", hello, id=0)
+        answer(0)
+        send("notifications/initialized", {})
+        with writer_lock_held(path):
+            send("tools/call", {"name": "create_entities", "arguments": {"entities": [entity("Ada")]}}, id=1)
+            let_it_begin(100)
+            send("notifications/cancelled", {"requestId": 1})
+            send("tools/call", {"name": "delete_entities", "arguments": {"entityNames": ["Ada"]}}, id=2)
+            let_it_begin(200)
+        assert answer(2)["structuredContent"]["success"]
+        send("tools/call", {"name": "create_entities", "arguments": {"entities": [entity("Bob")]}}, id=3)
+        answer(3)
+    with EventStore(path) as store:
+        assert [entry.key for entry in Memory(store).entries()] == ["entity/Bob"]
+
+
+def test_a_change_to_an_entity_keeps_its_stratum_and_its_expiry(server, memory):
+    first = memory.put("entity/Ada", entity("Ada", "a"), stratum="identity", ttl=3600)
+    server.call("add_observations", observations=[adding("Ada", "b")])
+    changed = memory.get("entity/Ada")
+    assert changed.value == entity("Ada", "a", "b")
+    assert (changed.stratum, changed.expires_at) == ("identity", first.expires_at)
 
 
 def test_read_only_offers_the_three_tools_that_read(server, store):

@@ -13,8 +13,8 @@ from eventstore.projections.memory.committing import decide, still
 from eventstore.projections.memory.entries import PUT, entry_of, is_memory_event, is_retraction
 from eventstore.projections.memory.memory import writer_of
 from eventstore.projections.memory.reading import Reading, can_expire
-from eventstore.projections.memory.traits import Traits
-from eventstore.projections.memory.writes import Write, Writer
+from eventstore.projections.memory.traits import STATED, Traits
+from eventstore.projections.memory.writes import Write, Writer, traits_of
 from eventstore.projections.projection import fold
 from eventstore.tools.formats.graph import ENTITY_PREFIX, RELATION_PREFIX, Entity, Relation, value_of
 
@@ -129,9 +129,11 @@ class Edit:
         return [writes[0].only_if(*conditions), *writes[1:]] if writes else []
 
     def _put(self, writer: Writer, item: Entity | Relation) -> Write:
-        """Fields that another writer has added to the value stay."""
-        old = self._read.get(item.key)
-        return writer.put(item.key, (old.value if old else {}) | value_of(item), Traits())
+        """What another writer has added stays: fields of the value, and traits such as an expiry."""
+        if not (old := self._read.get(item.key)):
+            return writer.put(item.key, value_of(item), Traits())
+        traits = traits_of(old).changed(grade=STATED)
+        return writer.put(item.key, old.value | value_of(item), traits, valid_until=old.valid_until)
 
     def _has_no_new_link(self, reader: Reader, now: Point) -> bool:
         namespace = self._reading.namespace

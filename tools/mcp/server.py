@@ -6,6 +6,7 @@ It uses that package's low-level server: the high-level one would reword the err
 import asyncio
 import signal
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -17,7 +18,6 @@ from eventstore.tools.mcp.commands import Commands
 from eventstore.tools.mcp.graph_tools import GRAPH_TOOLS
 from eventstore.tools.mcp.memory_tools import memory_tools
 from eventstore.tools.mcp.tool import Tool
-from eventstore.waiting import in_thread
 
 with needing("mcp", "The MCP server"):
     from mcp import types
@@ -39,14 +39,17 @@ class Connection:
         self._memory = partial(Memory, store, commands.namespace, run=self.run, embedder=embedder)
         self._toolset = GRAPH_TOOLS if graph else memory_tools(commands)
         self._offered = {tool.name: tool for tool in self._toolset.tools if not (read_only and tool.writes)}
-        self._turn = asyncio.Lock()
+        # A model sends several calls at once, and means them in order. One thread keeps that order, also behind a
+        # cancelled call that has begun and so runs on.
+        self._worker = ThreadPoolExecutor(1)
 
     def serve(self) -> None:
         """Answer until the client hangs up. Meanwhile, all else that is printed goes to standard error."""
         # Python would first wait for the thread that reads standard input. A kill loses no acknowledged write.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         try:
-            asyncio.run(self._serve())
+            with self._worker:
+                asyncio.run(self._serve())
         except* BrokenPipeError:
             pass
 
@@ -72,19 +75,15 @@ class Connection:
     async def _call_tool(
         self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        return await asyncio.wrap_future(self._worker.submit(self._answer, call, _actor(context)))
+
+    def _answer(self, call: types.CallToolRequestParams, actor: str | None) -> types.CallToolResult:
         try:
-            result = await self._run(self._tool(call.name), self._memory(actor=_actor(context)), call.arguments or {})
+            result = self._tool(call.name).call(self._memory(actor=actor), call.arguments or {})
         except EventStoreError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         text = self._toolset.show(result)
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)
-
-    async def _run(self, tool: Tool, memory: Memory, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A model sends several calls at once, and means them in order. So each waits for the writes before it."""
-        async with self._turn:
-            if tool.writes:
-                return await in_thread(tool.call, memory, arguments)
-        return await in_thread(tool.call, memory, arguments)
 
     def _tool(self, name: str) -> Tool:
         if name in self._offered:
