@@ -32,6 +32,14 @@ class Dog(Aggregate):
         self.tricks.append(trick)
 
 
+class Puppy(Dog):
+    INITIAL_VERSION = 0
+
+
+class Veteran(Dog):
+    INITIAL_VERSION = 100
+
+
 class School(Application):
     snapshotting_intervals = {Dog: 3}  # noqa: RUF012 (the library declares it)
 
@@ -145,6 +153,19 @@ def test_one_erasure_takes_an_aggregate_with_its_snapshots_and_followers_go_on(k
         wait_until(lambda: register.positions() == given)
         assert school.dog("Fido").tricks == ["sit"]
     assert check_health(path).state == "healthy"
+
+
+@pytest.mark.parametrize("kind", [Puppy, Dog, Veteran])
+def test_after_an_erasure_an_aggregate_can_begin_at_its_initial_version_and_at_no_later_one(kind):
+    with School() as school:
+        rex = kind("Rex")
+        school.save(rex)
+        school.recorder.store.erase(school.recorder.namespace_of(rex.id))
+        rex.teach("beg")
+        with pytest.raises(persistence.IntegrityError, match="erasure"):
+            school.save(rex)
+        school.save(kind("Rex"))
+        assert school.dog("Rex").version == kind.INITIAL_VERSION
 
 
 def test_erasing_the_root_takes_all_and_the_system_goes_on(path):

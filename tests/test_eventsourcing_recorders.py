@@ -5,6 +5,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from enum import Enum
 from uuid import UUID, uuid4
 
 import pytest
@@ -117,6 +118,12 @@ def test_ids_keep_their_type_and_topics_may_be_any(store):
     ]
 
 
+def test_an_id_of_a_subclass_of_str_is_its_text_whatever_it_prints_as(store):
+    recorder, shop = EventStoreApplicationRecorder(store), Enum("Shop", {"MAIN": "main"}, type=str).MAIN
+    recorder.insert_events([event(shop)])
+    assert recorder.select_events(shop) == recorder.select_events("main") == [event("main")]
+
+
 def test_what_is_stored_is_pinned(store):
     one = UUID(int=1)
     EventStoreProcessRecorder(store, name="Shop", namespace="apps").insert_events(
@@ -223,6 +230,7 @@ def test_one_who_read_before_an_erasure_cannot_bring_the_aggregate_back(store):
             recorder.insert_events([stale])
         assert recorder.select_events("a") == []
     events.insert_events([event("b", 2), event("a"), event("a", 2)])
+    events.insert_events([event(topic, topic=topic) for topic in ("no.such:Dog.Created", ":.", ".a:b.c", "a.b")])
     snapshots.insert_events([event("b", 2), event("b")])
     assert snapshots.select_events("b") == events.select_events("b") == [event("b"), event("b", 2)]
 

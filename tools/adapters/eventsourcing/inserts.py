@@ -1,8 +1,12 @@
 """One call of `insert_events`, as one batch."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
+from eventsourcing.domain import BaseAggregate, CanInitAggregate
 from eventsourcing.persistence import StoredEvent, Tracking
+from eventsourcing.utils import TopicError, resolve_topic
 from msgspec.structs import asdict, replace
 
 from eventstore import bookkeeping
@@ -17,7 +21,7 @@ from eventstore.tools.adapters.eventsourcing import aggregates, notifications, s
 
 EVENTS, SNAPSHOTS, TRACKING = "events", "snapshots", "tracking"
 
-_LAST_INITIAL_VERSION = 1  # The library's aggregates begin at 1, or by choice at 0.
+_USUAL_INITIAL_VERSION = 1
 
 
 class Insert:
@@ -84,8 +88,20 @@ class Insert:
         """One who read an aggregate before its erasure must not leave events that have no beginning."""
         for (namespace, version), (each, _) in self._events.items():
             before = namespace, version - 1
-            if version > _LAST_INITIAL_VERSION and not (before in self._events or aggregates.seq_of(reader, *before)):
+            follows = version > 0 and (before in self._events or aggregates.seq_of(reader, *before))
+            if not follows and not _can_begin(each):
                 raise _overtaken(each)
+
+
+def _can_begin(each: StoredEvent) -> bool:
+    """An aggregate chooses its initial version, so the event's class must tell. No module is imported for that."""
+    module, _, name = each.topic.partition(":")
+    if module in sys.modules:
+        with suppress(TopicError):
+            owner = resolve_topic(f"{module}:{name.rpartition('.')[0]}")
+            if isinstance(owner, type) and issubclass(owner, BaseAggregate):
+                return issubclass(resolve_topic(each.topic), CanInitAggregate)
+    return each.originator_version <= _USUAL_INITIAL_VERSION
 
 
 def _name(each: StoredEvent) -> str:

@@ -38,7 +38,7 @@ _encode_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encod
 def namespace_of(aggregates: str, originator_id: UUID | str) -> str:
     if not isinstance(originator_id, UUID | str):
         raise InvalidInputError(f"An originator id must be a UUID or a str, not {type(originator_id).__name__}.")
-    return f"{aggregates}/{segment(str(originator_id))}"
+    return f"{aggregates}/{segment(_text_of(originator_id))}"
 
 
 def key_of(version: int) -> str:
@@ -56,7 +56,7 @@ def data_of(stored: StoredEvent) -> dict[str, Any]:
         raise InvalidInputError(f"The state of {stored.topic} must be bytes, not {type(stored.state).__name__}.")
     data = _readable(bytes(stored.state))
     if isinstance(stored.originator_id, str):
-        data["originator_id"] = check_text(str(stored.originator_id), "originator id")
+        data["originator_id"] = check_text(_text_of(stored.originator_id), "originator id")
     return data
 
 
@@ -86,6 +86,11 @@ def checked_data(event: Event, type_prefix: str = _TYPE_PREFIX) -> Any:
     if event.version != 1:
         raise too_new(event)
     return event.data
+
+
+def _text_of(originator_id: UUID | str) -> str:
+    """A subclass of str, such as an enum, may print as something other than the text that it equals."""
+    return str.__str__(originator_id) if isinstance(originator_id, str) else str(originator_id)
 
 
 def _readable(state: bytes) -> dict[str, Any]:
