@@ -317,6 +317,12 @@ def test_a_bad_start_is_explained_and_leaves_no_store(path, flags, code, message
     assert (message in result.stderr, result.stdout, path.exists()) == (True, "", False)
 
 
+def test_help_does_not_wait_for_asyncio_to_load():
+    profiled = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    imports = subprocess.run([COMMAND, "--help"], env=profiled, capture_output=True, text=True, check=True).stderr
+    assert ("click" in imports, "asyncio" in imports) == (True, False)
+
+
 def test_without_the_extra_help_works_and_the_command_names_what_to_install(path):
     output = run_python(
         """
@@ -324,10 +330,10 @@ def test_without_the_extra_help_works_and_the_command_names_what_to_install(path
         from click.testing import CliRunner
         from eventstore.tools.cli import main
 
-        print(CliRunner().invoke(main, ["--help"], catch_exceptions=False).output, "asyncio" in sys.modules)
+        print(CliRunner().invoke(main, ["--help"], catch_exceptions=False).output)
         print(CliRunner().invoke(main, ["mcp", path], catch_exceptions=False).stderr)
         """,
         path,
     )
-    assert re.search(r"mcp +Serve one memory.* False\n.*Install eventstore-memory\[mcp\]", output, re.DOTALL), output
+    assert re.search(r"mcp +Serve one memory.*Install eventstore-memory\[mcp\]", output, re.DOTALL), output
     assert not path.exists()
