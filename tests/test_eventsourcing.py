@@ -301,6 +301,18 @@ def test_closing_an_application_closes_its_store_but_the_garbage_collector_does_
     assert recorder.max_notification_id() is None
 
 
+def test_retention_takes_a_recent_snapshot_with_its_idle_aggregate(store, clock):
+    events = adapter.EventStoreApplicationRecorder(store)
+    snapshots = adapter.EventStoreAggregateRecorder(store, purpose="snapshots")
+    stored = persistence.StoredEvent("id", 1, "topic", b"{}")
+    events.insert_events([stored])
+    before = clock.move(days=1)
+    clock.move(days=1)
+    snapshots.insert_events([stored])
+    erase_before(store, before)
+    assert events.select_events("id") == snapshots.select_events("id") == []
+
+
 def test_retention_spares_an_idle_followers_position(store, clock):
     recorder = adapter.EventStoreProcessRecorder(store)
     recorder.insert_events([persistence.StoredEvent("id", 1, "topic", b"{}")], tracking=persistence.Tracking("A", 7))

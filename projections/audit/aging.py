@@ -71,8 +71,8 @@ class _Aged(Selection):
         self.take_copies(source, after, until)
 
     def is_spared(self, copy: Event) -> bool:
-        """Any other copy goes in its own time, once it is old and no longer counts."""
-        return copy.type != PUT or entry_of(copy).kind != SUMMARY
+        """A memory's other copies go in their own time, once they are old and no longer count."""
+        return copy.type in _AGING and (copy.type != PUT or entry_of(copy).kind != SUMMARY)
 
     def _choose_in(self, source: Source, namespace: str, whole: set[str]) -> None:
         old: dict[str, list[int]] = defaultdict(list)
