@@ -116,6 +116,18 @@ def test_a_value_may_be_larger_than_an_event():
     assert state(saver, at()) == {"value": value}
 
 
+def test_many_small_writes_may_be_larger_than_an_event():
+    saver, values = LangGraphSaver(EventStore.in_memory()), [b"%05d" % n * 400 for n in range(9000)]
+    saver.put_writes(put(saver, at()), [("chunk", value) for value in values], "fan out")
+    assert [value for _, _, value in saver.get_tuple(at()).pending_writes] == values
+
+
+def test_a_dotted_filter_reaches_into_the_metadata(saver):
+    for number, metadata in enumerate([{"a": {"b": 1}}, {"a.b": 1}, {"a": {"b": 2}}, {"a": 1}]):
+        put(saver, at(), str(number), metadata)
+    assert ids(saver.list(at(), filter={"a.b": 1})) == ["1", "0"]
+
+
 def test_ids_may_be_numbers_and_channels_members_of_an_enum(saver):
     channel = StrEnum("Channel", ["city"]).city
     config = put(saver, at(7), **{channel: "Oslo"})
@@ -129,7 +141,7 @@ def test_ids_may_be_numbers_and_channels_members_of_an_enum(saver):
 def test_the_stored_events_are_as_documented(store):
     saver, run = LangGraphSaver(store, "app", actor="bot"), uuid4()
     checkpoint = {"id": "c2", "channel_values": {"a": b"1", "b": b"2" * 300}, "channel_versions": {}}
-    saver.put(at("t/1", "c1", run_id=run), checkpoint, {"step": 4, "source": "loop"}, {})
+    saver.put(at("t/1", "c1", run_id=run), checkpoint, {"step": 4, "source": "loop"}, {"a": 1, "b": 1})
     saver.put_writes(at("t/1", "c2", "sub", run_id=run), [("a", b"3"), ("__error__", None)], "task", "path")
     saver.delete_thread("t/1")
     events, part = list(store.read()), "5bdf2f41e49f8cc86823438c92f19aca"
@@ -326,6 +338,19 @@ def test_an_encrypting_serializer_leaves_no_text_in_the_files(path):
         assert state(saver, at()) == {"text": "secret value" + LONG}
         assert ids(saver.list(None, filter={"note": "secret note"})) == ids(saver.list(at()))
         assert (files_holding(path, "secret"), store.head.seq) == ([], 3)
+
+
+def test_a_short_text_that_the_ciphertext_happens_to_hold_is_not_previewed(store):
+    saver = LangGraphSaver(store, serde=EncryptedSerializer(Cipher()))
+    saver.put_writes(at("t", "1"), [("grade", "A")], "task")  # Every Fernet token has an A.
+    assert [event.data["preview"] for event in store.read()] == ["grade"]
+
+
+def test_an_encrypted_value_is_stored_once_while_it_does_not_change(store):
+    saver = LangGraphSaver(store, serde=EncryptedSerializer(Cipher()))
+    config = put(saver, at(), "1", text=LONG)
+    saver.put(config, saver.get(config) | {"id": "2"}, {}, {})
+    assert (state(saver, at("t", "2")), len(list(store.read(type="langgraph.part")))) == ({"text": LONG}, 1)
 
 
 def test_no_async_method_touches_the_store_on_the_event_loop(store, saver, monkeypatch):

@@ -83,6 +83,17 @@ def test_an_interrupted_graph_resumes_and_forks(store):
     assert graph.get_state(fork).parent_config == waiting.config
 
 
+def test_a_value_that_a_node_changes_in_place_is_saved_as_by_the_sqlite_saver(store):
+    class Person(TypedDict):
+        profile: dict
+
+    with SqliteSaver.from_conn_string(":memory:") as theirs:
+        for saver in (theirs, LangGraphSaver(store)):
+            graph = chain(saver, Person, move=lambda state: state["profile"].update(city="Oslo"))
+            graph.invoke({"profile": {}}, on(), durability="sync")
+            assert graph.get_state(on()).values == {"profile": {"city": "Oslo"}}
+
+
 def test_async_runs_share_a_saver(store):
     graph = asking(LangGraphSaver(store))
 
@@ -298,6 +309,46 @@ def test_only_the_users_keys_or_a_returned_config_reach_a_thread(two_users):
         with pytest.raises(InvalidInputError, match="lacks 'user_id'"):
             saver.get_tuple(config)
     assert steps(graph, {"configurable": as_json["configurable"] | {"user_id": "alice"}}) == ["alice", "done"]
+
+
+@pytest.mark.parametrize("config", [{}, {"configurable": {}}])
+def test_an_empty_config_does_not_list_every_user(two_users, config):
+    _, saver, _ = two_users
+    with pytest.raises(InvalidInputError, match="The config lacks"):
+        list(saver.list(config))
+
+
+def test_a_returned_config_does_not_let_in_a_user_whom_the_function_refuses(store):
+    def members_only(config):
+        if config["configurable"]["user_id"] != "alice":
+            raise PermissionError
+        return by_user(config)
+
+    graph = asking(LangGraphSaver(store, members_only))
+    graph.invoke({"steps": []}, on(user_id="alice"))
+    hers = graph.get_state(on(user_id="alice")).config
+    with pytest.raises(PermissionError):
+        graph.get_state({"configurable": hers["configurable"] | {"user_id": "bob"}})
+
+
+def test_a_returned_config_does_not_fall_to_a_default_in_the_metadata(store):
+    graph = asking(LangGraphSaver(store, lambda config: f"users/{config['metadata'].get('user', 'guest')}"))
+    config = on() | {"metadata": {"user": "alice"}}
+    graph.invoke({"steps": []}, config)
+    graph.update_state(graph.get_state(config).config, {"steps": ["private"]}, as_node="ask")
+    assert (store.namespaces(), steps(graph, config)) == (["users/alice/threads/t"], ["draft", "private"])
+
+
+@pytest.mark.parametrize("inner_saver", [None, True])
+def test_an_edit_of_a_users_subgraph_does_not_fall_to_the_default_root(store, inner_saver):
+    graph = chain(LangGraphSaver(store, by_user_or_guest), inner=asking(inner_saver))
+    graph.invoke({"steps": []}, on(user_id="alice"))
+    task = graph.get_state(on(user_id="alice")).tasks[0].state
+    with pytest.raises(InvalidInputError, match="under another root"):
+        graph.update_state(task, {"steps": ["private"]}, as_node="ask")
+    assert store.namespaces() == ["users/alice/threads/t"]
+    graph.update_state({"configurable": task["configurable"] | {"user_id": "alice"}}, {"steps": ["x"]}, as_node="ask")
+    assert graph.invoke(None, on(user_id="alice")) == {"steps": ["draft", "x", "send"]}
 
 
 def test_retention_takes_idle_threads_whole(store, clock):

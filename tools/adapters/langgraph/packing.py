@@ -15,6 +15,7 @@ from eventstore.tools.adapters.langgraph.threads import Thread
 __all__ = ["Packer", "unpack", "versions_of"]
 
 _PREVIEW_CHARACTERS = 60
+_MOST_UNNAMED_WRITES = 100  # Each holds a few kB, and a fan-out's thousands would not fit into one event.
 
 _plain = str.__str__  # Names may be members of an enum, and an event takes no subclass of str.
 
@@ -25,9 +26,14 @@ class Packer:
     def __init__(self, serde: SerializerProtocol) -> None:
         self._serde = serde
         self.parts = Parts()
+        self.is_opaque = isinstance(serde, EncryptedSerializer)
 
     def checkpoint(
-        self, checkpoint: Checkpoint, metadata: CheckpointMetadata, kept: Mapping[str, Value]
+        self,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+        kept: Mapping[str, Value],
     ) -> dict[str, Any]:
         """`kept` has the values that are as in the parent."""
         values = {}
@@ -35,7 +41,7 @@ class Packer:
             kind, rope = kept.get(channel) or self._pack(value)
             values[_plain(channel)] = [kind, self.parts.shortened(rope)]
         rest = {field: value for field, value in checkpoint.items() if field != "channel_values"}
-        changed = ", ".join(channel for channel in values if channel not in kept)
+        changed = ", ".join(channel for channel in values if channel in new_versions)
         return {
             "preview": f"step {metadata.get('step')} ({metadata.get('source')}): {changed}".removesuffix(": "),
             "values": values,
@@ -47,10 +53,15 @@ class Packer:
         packed, told = [], []
         for index, (channel, value) in enumerate(writes):
             kind, data = self._serde.dumps_typed(value)
-            packed.append([WRITES_IDX_MAP.get(channel, index), _plain(channel), self._cut(kind, data)])
+            rope = self.parts.rope(bytes(data), opaque=self.is_opaque)
+            if index >= _MOST_UNNAMED_WRITES:
+                rope = self.parts.shortened(rope)
+            packed.append([WRITES_IDX_MAP.get(channel, index), _plain(channel), [kind, rope]])
             text = _text_in(value)[:_PREVIEW_CHARACTERS].encode(errors="ignore")
-            # What the serializer hides, by encrypting it or otherwise, must not show here.
-            told.append(f"{_plain(channel)}: {text.decode()}" if text and text in data else channel)
+            # What the serializer hides, by encrypting it or otherwise, must not show here. Any ciphertext holds some
+            # short texts by chance, so the format has to be the plain one.
+            is_shown = text and kind == "msgpack" and text in data
+            told.append(f"{_plain(channel)}: {text.decode()}" if is_shown else channel)
         return {
             "preview": ", ".join(told)[: 2 * _PREVIEW_CHARACTERS],
             "task_path": _plain(task_path),
@@ -59,10 +70,8 @@ class Packer:
         }
 
     def _pack(self, value: object) -> Value:
-        return self._cut(*self._serde.dumps_typed(value))
-
-    def _cut(self, kind: str, data: bytes) -> Value:
-        return [kind, self.parts.rope(bytes(data), opaque=isinstance(self._serde, EncryptedSerializer))]
+        kind, data = self._serde.dumps_typed(value)
+        return [kind, self.parts.rope(bytes(data), opaque=self.is_opaque)]
 
 
 def unpack(serde: SerializerProtocol, thread: Thread, record: Record, values: Sequence[Value]) -> list[Any] | None:

@@ -42,7 +42,7 @@ class Roots:
         """Return the config's thread, or all under its root, or with no config, under every root."""
         if config and config.get("configurable", {}).get("thread_id") is not None:
             return [self.thread(config)]
-        if isinstance(self._root, str) or (config and any(config.values())):
+        if isinstance(self._root, str) or config is not None:
             wanted = self._root_for(config or {})
             return self._search(lambda root, _: root == wanted)
         return self._search(lambda *_: True)
@@ -69,6 +69,17 @@ class Roots:
             root = self._root_for(_bare(target_id))
         return self._thread(root, target_id)
 
+    def refuse_stray_edit(self, thread: Thread, thread_id: str, checkpoint_ns: str) -> None:
+        """`update_state` strips a `task.state` of its root, and a function's default would then get a user's data."""
+        if callable(self._root) and self._tried(_bare(thread_id)) == _root_of(thread):
+            wanted = segment(thread_id)
+            namesakes = self._search(lambda root, name: name == wanted and root != _root_of(thread))
+            if any(each.find(checkpoint_ns, None) for each in namesakes):
+                raise InvalidInputError(
+                    f"The subgraph {checkpoint_ns!r} is under another root than the default. "
+                    "Add to the config the keys that the saver's namespace function needs."
+                )
+
     def config(self, thread: Thread, thread_id: str, checkpoint_ns: str, checkpoint_id: str) -> RunnableConfig:
         """Return a config that leads back to a checkpoint."""
         keys: dict[str, Any] = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": checkpoint_id}
@@ -80,8 +91,9 @@ class Roots:
     def _root_for(self, config: RunnableConfig) -> str:
         if isinstance(self._root, str):
             return self._root
-        # The user's keys overrule the id. Without them, the function fails, or gives its default.
-        if (rooted := _rooted_id(config)) is not None and self._tried(config) in (None, self._tried(_bare(rooted))):
+        # The user's keys overrule the id. Without them, the function fails or answers as it does for a bare id.
+        rooted = _rooted_id(config)
+        if rooted is not None and self._tried(config) in (KeyError, self._tried(_bare(rooted))):
             return rooted.root
         try:
             return check_writable_namespace(self._root(config))
@@ -90,12 +102,12 @@ class Roots:
                 f"The config lacks {error}, which the saver's namespace function needs. Add it to the config."
             ) from error
 
-    def _tried(self, config: RunnableConfig) -> str | None:
-        """Return the root for a config that its function was not written for, and may fail on in any way."""
+    def _tried(self, config: RunnableConfig) -> str | type[Exception]:
+        """Return the root for a config that its function was not written for, or the way in which that fails."""
         try:
             return self._root(config) if callable(self._root) else self._root
-        except Exception:
-            return None
+        except Exception as error:
+            return type(error)
 
     def _thread(self, root: str, thread_id: object) -> Thread:
         return Thread(self._log, check_namespace(root + _THREADS + segment(str(thread_id))))
@@ -121,4 +133,5 @@ def _rooted_id(config: RunnableConfig) -> _RootedId | None:
 
 
 def _bare(thread_id: object) -> RunnableConfig:
-    return {"configurable": {"thread_id": str(thread_id)}}
+    """LangGraph gives every config these fields, so a function may count on them."""
+    return {"configurable": {"thread_id": str(thread_id)}, "metadata": {}, "tags": []}

@@ -112,11 +112,14 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         parent_id = get_checkpoint_id(config) or None
         metadata = get_checkpoint_metadata(config, metadata)
         place = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "parent": parent_id}
+        if checkpoint_ns and not parent_id and metadata.get("source") == "update":
+            self._roots.refuse_stray_edit(thread, thread_id, checkpoint_ns)
 
         def pack(packer: Packer) -> dict[str, Any]:
-            parent = thread.find(checkpoint_ns, parent_id) if parent_id else None
+            # A node can change a value in place, under the same version. So all are packed, if that shares their bytes.
+            parent = thread.find(checkpoint_ns, parent_id) if parent_id and packer.is_opaque else None
             kept = self._kept(thread, parent, checkpoint, new_versions) if parent else {}
-            return packer.checkpoint(checkpoint, metadata, kept) | place
+            return packer.checkpoint(checkpoint, metadata, new_versions, kept) | place
 
         key = records.key_of(checkpoint_ns, checkpoint["id"])
         self._append(thread, records.CHECKPOINT, key, pack, _run_of(config, metadata))
@@ -226,7 +229,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
 
     def _matches(self, thread: Thread, record: Record, wanted: Mapping[str, Any]) -> bool:
         loaded = unpack(self.serde, thread, record, [record.saved.data["metadata"]])
-        return loaded is not None and all(loaded[0].get(field) == value for field, value in wanted.items())
+        return loaded is not None and all(_field(loaded[0], field) == value for field, value in wanted.items())
 
     def _tuple(self, thread: Thread, record: Record) -> CheckpointTuple | None:
         data, writes = record.saved.data, record.writes()
@@ -254,6 +257,13 @@ def _selected(
         return (record for record in found if before_id is None or record.id < before_id)
     found = thread.newest_first(checkpoint_ns, before_id)
     return (record for record in found if not checkpoint_id or record.id == checkpoint_id)
+
+
+def _field(metadata: Any, name: str) -> object:
+    """Dots lead into nested dicts, as with LangGraph's SQLite saver."""
+    for step in [name] if name in metadata else name.split("."):
+        metadata = metadata.get(step) if isinstance(metadata, dict) else None
+    return metadata
 
 
 def _checkpoint_ns(config: RunnableConfig) -> str:
