@@ -80,6 +80,11 @@ def slot_of(namespace: str, key: str) -> bytes:
     return b"".join((KEYS, _namespace_id(namespace), _shorten(key.encode()), b"\xff"))
 
 
+def sorted_part(slot: bytes) -> bytes:
+    """Return a slot up to the end of its key, or of as much of a long key as the index keeps in order."""
+    return slot[:_KEY_START] + slot[_KEY_START:].removesuffix(b"\xff").partition(b"\xfe")[0]
+
+
 def _shorten(key: bytes) -> bytes:
     if len(key) <= _LONGEST_PLAIN_KEY:
         return key

@@ -13,7 +13,7 @@ from eventstore.log import Log
 from eventstore.names import check_name, check_namespace
 from eventstore.times import check_seconds
 
-_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
+SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.001, 0.05
 
 
 class Pause(msgspec.Struct, frozen=True):
@@ -58,7 +58,7 @@ class Query(msgspec.Struct, frozen=True):
         self, log: Log, after: int, timeout_seconds: float | None, expand: Callable[[Event], Iterable[T]]
     ) -> Iterator[T | Pause]:
         idle_since = time.monotonic()
-        pause = _SHORTEST_POLL_SECONDS
+        pause = SHORTEST_POLL_SECONDS
         try:
             while True:
                 head = log.seq(None)
@@ -66,11 +66,11 @@ class Query(msgspec.Struct, frozen=True):
                     for event in self.read(log, after, head):
                         yield from expand(event)
                         idle_since = time.monotonic()
-                    after, pause = head, _SHORTEST_POLL_SECONDS
+                    after, pause = head, SHORTEST_POLL_SECONDS
                 if timeout_seconds is not None and time.monotonic() - idle_since >= timeout_seconds:
                     return
                 yield Pause(pause)
-                pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+                pause = min(2 * pause, LONGEST_POLL_SECONDS)
         except ClosedError:
             return
 

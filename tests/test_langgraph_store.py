@@ -16,7 +16,7 @@ from eventstore import Embedder, EventStore, InvalidInputError, Memory, NotAWrit
 from eventstore.projections.memory.reading import Reading
 from eventstore.tools.adapters.langgraph import LangGraphStore
 from eventstore.tools.adapters.langgraph.item_reading import Items
-from support import START, files_holding
+from support import START, files_holding, writer_lock_held
 
 LABELS = ["alice", "bob", "store", "a/b", "100%", "é\n", "*"]
 KEYS = ["k1", "k2", "k3", "", "%", "%k1", "eventstore.settings", "message/000000000001"]
@@ -260,3 +260,16 @@ def test_one_erase_takes_one_users_items_out_of_every_file(path):
         store.erase("users/robert")
         assert (items.list_namespaces(), len(items.search((), query="tea", limit=100))) == ([("facts", "alice")], 40)
         assert files_holding(path, "robert", "alice") == ["alice"]
+
+
+def test_the_event_loop_turns_while_an_async_put_waits_for_the_lock(path):
+    async def main(items):
+        with writer_lock_held(path):
+            put = asyncio.create_task(items.aput(("n",), "k", {"v": 1}))
+            await asyncio.sleep(0)
+            assert (await items.aget(("n",), "k"), put.done()) == (None, False)
+        await put
+        assert (await items.aget(("n",), "k")).value == {"v": 1}
+
+    with EventStore(path, lock_timeout_seconds=10) as store:
+        asyncio.run(main(LangGraphStore(store)))

@@ -220,3 +220,19 @@ def test_recall_on_the_labelled_conversations(request, semantic, floor):
             hits = {lines[hit.seq] for hit in memory.search(asked["question"])}
             recalls.append(len(hits.intersection(asked["evidence"])) / len(set(asked["evidence"])))
     assert 100 * sum(recalls) / len(recalls) >= floor
+
+
+def test_telemetry_is_switched_off_before_onnxruntime_is_imported(path):
+    code = """
+        from eventstore.tools.embedding import local_embedder
+
+        def watch(event, arguments):
+            if event == "import" and arguments[0] == "onnxruntime":
+                print(os.environ["ORT_DISABLE_TELEMETRY"], flush=True)
+                os._exit(0)
+
+        os.environ["ORT_DISABLE_TELEMETRY"] = "0"
+        sys.addaudithook(watch)
+        local_embedder()
+    """
+    assert run_python(code, path) == "1\n"

@@ -83,8 +83,7 @@ class Tree:
     def _entries_near(self, reader: Reader, prefix: str) -> list[Entry]:
         """Return the entries whose keys begin with as much of `prefix` as the index keeps in plain text."""
         namespace, resolve = self._reading.namespace, self._reading.resolver(None)
-        start = indexes.slots_in(namespace)
-        low = start + indexes.slot_of(namespace, prefix)[len(start) : -1].partition(b"\xfe")[0]
+        low = indexes.sorted_part(indexes.slot_of(namespace, prefix))
         high = low + b"\xff\xff"  # past the slot of the prefix itself, which ends in one such byte
         slot, entries = None, []
         while slot := indexes.next_slot(reader, low, high, slot, False):

@@ -8,10 +8,9 @@ from eventsourcing.persistence import ApplicationRecorder, Notification, Subscri
 
 from eventstore.errors import ClosedError
 from eventstore.log import Log
+from eventstore.queries import LONGEST_POLL_SECONDS, SHORTEST_POLL_SECONDS
 from eventstore.tools.adapters.eventsourcing import notifications
 from eventstore.tools.adapters.eventsourcing.errors import translated
-
-_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
 
 
 class PollingSubscription(Subscription[ApplicationRecorder]):
@@ -32,14 +31,14 @@ class PollingSubscription(Subscription[ApplicationRecorder]):
         self._stopped.set()
 
     def __next__(self) -> Notification:
-        pause = _SHORTEST_POLL_SECONDS
+        pause = SHORTEST_POLL_SECONDS
         with translated(), suppress(ClosedError):
             while not self._stopped.is_set():
                 if notification := self._poll():
                     self._last_notification_id = notification.id
                     return notification
                 self._stopped.wait(pause)
-                pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+                pause = min(2 * pause, LONGEST_POLL_SECONDS)
         raise StopIteration
 
     def _poll(self) -> Notification | None:

@@ -12,8 +12,6 @@ from eventstore.tools.adapters.langgraph import records
 from eventstore.tools.adapters.langgraph.packing import versions_of
 from eventstore.tools.adapters.langgraph.threads import Thread
 
-__all__ = ["copying", "deleting", "deleting_runs", "keeping_latest"]
-
 _SIGNALS = ("__start__", "__pregel_", "branch:to:")  # LangGraph's own channels, which are empty between their uses
 
 

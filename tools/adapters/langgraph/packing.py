@@ -12,8 +12,6 @@ from eventstore.tools.adapters.langgraph.records import Record, Value
 from eventstore.tools.adapters.langgraph.ropes import Parts
 from eventstore.tools.adapters.langgraph.threads import Thread
 
-__all__ = ["Packer", "unpack", "versions_of"]
-
 _PREVIEW_CHARACTERS = 60
 _MOST_UNNAMED_WRITES = 100  # Each holds a few kB, and a fan-out's thousands would not fit into one event.
 

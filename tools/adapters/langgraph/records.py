@@ -14,25 +14,6 @@ from langgraph.checkpoint.base import writes_sort_key
 from eventstore.events import Event
 from eventstore.tools.adapters.langgraph.ropes import Rope
 
-__all__ = [
-    "CHECKPOINT",
-    "DELETION",
-    "PART",
-    "PARTS",
-    "ROOT_GRAPH",
-    "SUBGRAPHS",
-    "SUBGRAPH_PREFIX",
-    "THREAD_KEY",
-    "TYPES",
-    "WRITES",
-    "Record",
-    "Value",
-    "Write",
-    "graph_prefix",
-    "key_of",
-    "ropes_in",
-]
-
 CHECKPOINT, WRITES, PART, DELETION = "langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion"
 TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION})
 ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "langgraph.thread"

@@ -12,8 +12,6 @@ from eventstore.names import check_namespace, check_writable_namespace
 from eventstore.tools.adapters.langgraph.threads import Thread
 from eventstore.tools.adapters.naming import segment
 
-__all__ = ["Roots"]
-
 _THREADS = "/threads/"
 _SPARE_KEY = "__eventstore_thread_id"  # LangGraph keeps keys that begin so out of the metadata.
 

@@ -15,8 +15,6 @@ from blake3 import blake3
 
 from eventstore.values import canonical
 
-__all__ = ["Parts", "Rope", "join", "reach"]
-
 Rope = list[bytes | str]
 
 _SHORTEST_CUT_BYTES, _LONGEST_CUT_BYTES = 512, 2048

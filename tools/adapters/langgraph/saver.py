@@ -30,8 +30,6 @@ from eventstore.tools.adapters.langgraph.roots import Roots
 from eventstore.tools.adapters.langgraph.threads import Thread, append_planned
 from eventstore.waiting import in_thread
 
-__all__ = ["LangGraphSaver"]
-
 _PRUNERS = {"keep_latest": housekeeping.keeping_latest, "delete": housekeeping.deleting}
 
 

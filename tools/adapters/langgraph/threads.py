@@ -9,19 +9,17 @@ from typing import NamedTuple
 from eventstore import bookkeeping, indexes, lookups, streams
 from eventstore.backends.base import Reader
 from eventstore.drafts import draft_events
-from eventstore.errors import ConflictError, IntegrityError, NewerFormatError
+from eventstore.errors import ConflictError, IntegrityError
 from eventstore.events import Event, NewEvent
 from eventstore.log import Log
+from eventstore.projections.memory.entries import too_new
 from eventstore.records import MAX_SEQ
 from eventstore.tools.adapters.langgraph import records, ropes
 from eventstore.tools.adapters.langgraph.records import Record, Value
 from eventstore.tools.adapters.langgraph.ropes import Rope
 
-__all__ = ["Thread", "append_planned"]
-
 _MOST_ATTEMPTS = 1000
 _END = b"\xff"  # follows a slot's key, and sorts after all text
-_CUT = b"\xfe"  # follows as much of a long key as the index sorts
 
 
 class Thread(NamedTuple):
@@ -113,7 +111,7 @@ class Thread(NamedTuple):
 
         def stem_of(slot: bytes) -> bytes:
             nonlocal stem
-            stem = stem if slot.startswith(stem) else self._sorted_part(slot)
+            stem = stem if slot.startswith(stem) else indexes.sorted_part(slot)
             return stem
 
         for _, alike in groupby(self._slots(prefix, before), stem_of):
@@ -125,16 +123,12 @@ class Thread(NamedTuple):
         low = indexes.slots_in(self.namespace, prefix)
         high = low + _END
         if before:
-            high = self._sorted_part(indexes.slot_of(self.namespace, prefix + before)) + _END
+            high = indexes.sorted_part(indexes.slot_of(self.namespace, prefix + before)) + _END
             starts = [indexes.slot_of(self.namespace, prefix + before[:end]) for end in range(len(before))]
             yield from self.log.read(lambda reader: [at for at in starts if at >= high and _last_seq_in(reader, at)])
         slot = None
         while slot := self.log.read(indexes.next_slot, low, high, slot, True):
             yield slot
-
-    def _sorted_part(self, slot: bytes) -> bytes:
-        start = indexes.slots_in(self.namespace)
-        return start + slot.removeprefix(start).removesuffix(_END).partition(_CUT)[0]
 
     def _graphs(self, reader: Reader) -> list[str]:
         """Return the key prefix of each graph, with a seek for each."""
@@ -192,7 +186,7 @@ def _last_seq_in(reader: Reader, slot: bytes) -> int:
 
 def _understood(event: Event) -> Event:
     if event.version != 1 and event.type in records.TYPES:
-        raise NewerFormatError(f"Event {event.seq} is a {event.type} of version {event.version}. Upgrade eventstore.")
+        raise too_new(event)
     return event
 
 
