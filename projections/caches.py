@@ -1,10 +1,12 @@
 """Saved states of one projection over one namespace. Deleting them is always safe.
 
-A saved point is `checksum || msgpack(state)`. The checksum is a BLAKE3 of the state together with what it was
-built from: the projection's name and version, the namespace, the hash of the last event applied, and the last
-erasure. So one comparison finds both a damaged blob and one that belongs to another history.
+A saved point is `checksum || count || msgpack(state)`, where the count is a u64 of the saver's own. The checksum is a
+BLAKE3 of the rest together with what it was built from: the projection's name and version, the namespace, the hash of
+the last event applied, and the last erasure. So one comparison finds both a damaged blob and one that belongs to
+another history.
 """
 
+import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -13,20 +15,17 @@ import msgspec
 from blake3 import blake3
 
 from eventstore import lookups
+from eventstore.backends.base import Blobs
 from eventstore.errors import IntegrityError
-from eventstore.events import Event
+from eventstore.events import BOOKKEEPING_NAMESPACE, Event
 from eventstore.log import Log
 from eventstore.values import MAX_NESTING
 
-MAX_SAVED_POINTS = 16
-
-_CHECKSUM_BYTES = 32
-_FEWEST_EVENTS_BETWEEN_SAVES = 1000
-_STATE_BYTES_AN_EVENT = 256  # Saving this many bytes of state costs about as much as applying one event.
+_CHECKSUM_BYTES, _COUNT_BYTES = 32, 8
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
-class _Named(Protocol):
+class Named(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -39,85 +38,76 @@ class _WouldChange(Exception):
 
 
 class Cache:
-    """Saves are spaced by the state's size, so that they stay a fraction of the work of the fold."""
+    """`part` tells one projection's caches apart. `blobs` takes the place of the store's own, and of its readonly."""
 
-    def __init__(self, log: Log, projection: _Named, namespace: str | None) -> None:
+    def __init__(
+        self, log: Log, projection: Named, namespace: str | None, *, part: str = "", blobs: Blobs | None = None
+    ) -> None:
+        self.state_bytes = 0  # of the last state that was loaded or saved
         self._log = log
         self._projection = projection
-        self._caches = log.caches
-        self._group = group_of(projection.name, namespace)
+        self._blobs = blobs or log.caches
+        self._group = group_of(projection.name, namespace, part)
         self._last_erasure = log.last_erasure()
         self._origin = [projection.name, str(projection.version), namespace, self._last_erasure]
-        self._can_save = not log.readonly
-        self._saves = 0
-        self._pace(0)
+        self._can_save = blobs is not None or not log.readonly
 
     def seqs(self) -> list[int]:
-        return self._caches.seqs(self._group)
+        return self._blobs.seqs(self._group)
 
     def nearest(self, until: int) -> tuple[int, Any] | None:
-        """Return the seq and state of the last good point up to `until`, dropping the bad ones on the way."""
-        for seq in reversed(self.seqs()):
-            if seq > until:
-                continue
-            if (encoded := self.saved_at(seq)) is not None:
-                self._pace(len(encoded))
-                data = msgspec.msgpack.decode(encoded)
-                return seq, self._projection.load(data) if hasattr(self._projection, "load") else data
-            if self._can_save:
-                self._caches.drop(self._group, seq)
-        return None
+        """Return the seq and state of the last good point up to `until`."""
+        found = ((seq, self.load(seq)) for seq in reversed(self.seqs()) if seq <= until)
+        return next(((seq, saved[1]) for seq, saved in found if saved), None)
+
+    def load(self, seq: int) -> tuple[int, Any] | None:
+        """Return a point's count and state, or drop a bad one."""
+        if (checked := self._checked(seq)) is None:
+            self.drop([seq])
+            return None
+        self.state_bytes = len(checked) - _COUNT_BYTES
+        data = msgspec.msgpack.decode(checked[_COUNT_BYTES:])
+        state = self._projection.load(data) if hasattr(self._projection, "load") else data
+        return int.from_bytes(checked[:_COUNT_BYTES]), state
 
     def saved_at(self, seq: int) -> bytes | None:
-        blob = self._caches.load(self._group, seq) or b""
-        checksum, encoded = blob[:_CHECKSUM_BYTES], blob[_CHECKSUM_BYTES:]
-        return encoded if checksum == self._checksum_at(seq, encoded) else None
+        return bytes(checked[_COUNT_BYTES:]) if (checked := self._checked(seq)) else None
 
-    def save(self, event: Event, state: Any) -> None:
-        """Add a saved point, and keep the points few."""
-        if self.replace(event, state, ()):
-            self._thin_out(keep=event.seq)
-
-    def replace(self, event: Event, state: Any, outdated: Iterable[int]) -> bool:
-        """Keep the state as it is after `event` instead of those points, if it would come back exactly."""
+    def save(self, event: Event, state: Any, count: int = 0) -> bool:
+        """Keep the state as it is after `event`, if it would come back exactly, and say whether it was kept."""
         if not self._can_save:
             return False
         data = self._projection.dump(state) if hasattr(self._projection, "dump") else state
         try:
             _require_exact(data, set(), 2 * MAX_NESTING)
-            encoded = msgspec.msgpack.encode(data)
+            content = count.to_bytes(_COUNT_BYTES) + msgspec.msgpack.encode(data)
         except (_WouldChange, OverflowError, UnicodeEncodeError) as obstacle:
             self._give_up(obstacle)
             return False
-        self._caches.save(self._group, event.seq, self._checksum(event.hash, encoded) + encoded)
-        self._saves += 1
-        self._pace(len(encoded))
-        is_stale = self._log.last_erasure() != self._last_erasure  # That erasure may have cleared the caches already.
-        for seq in {event.seq} if is_stale else set(outdated) - {event.seq}:
-            self._caches.drop(self._group, seq)
+        self._blobs.save(self._group, event.seq, self._checksum(event.hash, content) + content)
+        self.state_bytes = len(content) - _COUNT_BYTES
+        if is_stale := self._log.last_erasure() != self._last_erasure:  # It may have cleared the caches already.
+            self.drop([event.seq])
         return not is_stale
 
-    def _pace(self, state_bytes: int) -> None:
-        self.events_worth_a_save = max(1, state_bytes // _STATE_BYTES_AN_EVENT)
-        fewest = _FEWEST_EVENTS_BETWEEN_SAVES << self._saves // MAX_SAVED_POINTS
-        self.events_between_saves = max(fewest, 4 * self.events_worth_a_save)
+    def replace(self, event: Event, state: Any, outdated: Iterable[int]) -> None:
+        if self.save(event, state):
+            self.drop(set(outdated) - {event.seq})
 
-    def _thin_out(self, keep: int) -> None:
-        """Drop the points that leave the smallest gaps, so that the rest stay spread along the history."""
-        seqs = [0, *self.seqs()]
-        while len(seqs) - 1 > MAX_SAVED_POINTS:
-            inner = (index for index in range(1, len(seqs) - 1) if seqs[index] != keep)
-            closest = min(inner, key=lambda index: seqs[index + 1] - seqs[index - 1])
-            self._caches.drop(self._group, seqs.pop(closest))
+    def drop(self, seqs: Iterable[int]) -> None:
+        for seq in seqs if self._can_save else ():
+            self._blobs.drop(self._group, seq)
 
-    def _checksum_at(self, seq: int, encoded: bytes) -> bytes | None:
+    def _checked(self, seq: int) -> memoryview | None:
+        blob = memoryview(self._blobs.load(self._group, seq) or b"")
         try:
-            return self._checksum(self._log.read(lookups.event_at, seq).hash, encoded)
+            checksum = self._checksum(self._log.read(lookups.event_at, seq).hash, blob[_CHECKSUM_BYTES:])
         except IntegrityError:
             return None  # If the fold needs that event, it will raise.
+        return blob[_CHECKSUM_BYTES:] if checksum == blob[:_CHECKSUM_BYTES] else None
 
-    def _checksum(self, event_hash: bytes, encoded: bytes) -> bytes:
-        return blake3(b"C" + event_hash + msgspec.msgpack.encode(self._origin)).update(encoded).digest()
+    def _checksum(self, event_hash: bytes, content: bytes | memoryview) -> bytes:
+        return blake3(b"C" + event_hash + msgspec.msgpack.encode(self._origin)).update(content).digest()
 
     def _give_up(self, obstacle: Exception) -> None:
         import logging  # slow to import, and seldom needed
@@ -131,8 +121,16 @@ class Cache:
         )
 
 
-def group_of(name: str, namespace: str | None) -> str:
-    return blake3(b"G" + msgspec.msgpack.encode([name, namespace])).hexdigest(16)
+def group_of(name: str, namespace: str | None, part: str = "") -> str:
+    return blake3(b"G" + msgspec.msgpack.encode([name, namespace, part])).hexdigest(16)
+
+
+def epoch_of(log: Log) -> tuple[int, int]:
+    """What a process keeps of a log is good until this changes: by an erasure, a repair, or a fork.
+
+    A forked child begins anew, since a thread that it lacks may have held a lock.
+    """
+    return os.getpid(), log.read(lookups.last_seq_of, BOOKKEEPING_NAMESPACE, None)
 
 
 def _require_exact(value: Any, seen: set[int], levels_left: int) -> None:

@@ -12,7 +12,7 @@ from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.names import check_name, check_namespace
 from eventstore.points import At
-from eventstore.projections.caches import Cache
+from eventstore.projections.saved_points import SavedPoints
 from eventstore.store import EventStore, log_of
 
 State = TypeVar("State")
@@ -69,26 +69,26 @@ def fold(
 
     With `most_events` it may stop short of `until`, which is of use only for moving the cache on.
     """
-    cache = Cache(log, projection, f"{namespace}/" if namespace and below else namespace)
+    points = SavedPoints(log, projection, f"{namespace}/" if namespace and below else namespace)
     initial = projection.initial()
     state: Any
-    after, state = cache.nearest(until) or (0, initial)
+    after, since_milestone, state = points.nearest(until) or (0, 0, initial)
     if namespace is None:
         events = streams.all_events(log, after, until)
     else:
         events = streams.in_namespace(log, namespace, after, until, below=below)
     upgrades: Upgrades | None = getattr(projection, "upgrades", None)
     unsaved = 0
-    for event in islice(events, most_events and max(most_events, cache.events_between_saves)):
+    for event in islice(events, most_events and max(most_events, 4 * points.events_worth_a_save)):
         result = projection.apply(state, _upgrade(event, upgrades) if upgrades else event)
         if result is not None or initial is None:
             state = result
         unsaved += 1
-        if unsaved >= cache.events_between_saves:
-            cache.save(event, state)
-            unsaved = 0
-    if unsaved >= cache.events_worth_a_save:
-        cache.save(event, state)
+        if since_milestone + unsaved >= points.events_between_milestones:
+            points.save_milestone(event, state)
+            since_milestone = unsaved = 0
+    if unsaved >= points.events_worth_a_save:
+        points.save_recent(event, state, since_milestone + unsaved)
     final: State = state
     return final
 

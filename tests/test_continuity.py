@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -189,3 +190,14 @@ def test_a_handover_is_due_after_a_gap_of_twelve_hours_in_the_work(memory, conti
 )
 def test_a_sparkline_is_short_and_uses_its_whole_height(series, line):
     assert sparkline(series) == line
+
+
+def test_steps_between_snapshots_far_apart_equal_comparisons(memory):
+    continuity = Continuity(memory)
+    for number, events in enumerate((1, 4100, 3, 1)):
+        with memory.batch() as batch:
+            for position in range(events):
+                batch.put(f"k{position % 5}", number)
+        continuity.snapshot()
+    assert continuity.steps() == [continuity.compare(*pair) for pair in itertools.pairwise(continuity.snapshots())]
+    assert [step.total.changed for step in continuity.steps()] == [1, 3, 1]

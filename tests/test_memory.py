@@ -341,3 +341,14 @@ def test_a_model_that_would_come_back_changed_is_refused(memory, held):
 def test_a_memory_needs_a_store_not_a_path():
     with pytest.raises(InvalidInputError, match="Expected an EventStore"):
         Memory("agent.mem")
+
+
+def test_history_can_be_cut_to_the_last_writes_and_a_diff_to_some_keys(memory):
+    for number in range(6):
+        memory.put(f"k{number % 3}", number)
+    memory.delete("k0")
+    assert [entry.seq for entry in memory.history("k0", limit=2)] == [4, 7]
+    assert (memory.history(limit=3), memory.history(limit=0)) == (memory.history()[-3:], [])
+    assert memory.diff(2, keys=["k2", "k0", "k0", "none"]) == [memory.diff(2)[0], memory.diff(2)[2]]
+    with pytest.raises(InvalidInputError, match="list of keys"):
+        memory.diff(2, keys="k0")

@@ -1,11 +1,13 @@
 import collections
 import random
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
 from eventstore import EventStore, InvalidInputError, project
-from eventstore.projections.caches import MAX_SAVED_POINTS
+from eventstore.projections import saved_points
+from eventstore.projections.saved_points import MAX_RECENT_POINTS
 from support import note, raw_rows
 
 
@@ -169,7 +171,7 @@ def test_caches_outlive_the_process_are_bounded_and_can_be_deleted(path):
         for _ in range(40):
             add(store, 2)
             project(store, Totals())
-    assert len(cache_files(path)) == MAX_SAVED_POINTS
+    assert len(cache_files(path)) == MAX_RECENT_POINTS
     with EventStore(path) as store:
         assert work_of(store) == ({"k0": 40, "k1": 40}, 0)
         shutil.rmtree(path / "volume-1" / "caches")
@@ -208,9 +210,43 @@ def test_a_cache_from_before_an_erasure_is_not_used(path):
         assert work_of(store)[1] == 2
 
 
-def test_a_read_only_store_writes_no_cache(path):
+def test_every_point_stays_near_a_saved_one_however_the_history_was_read(path):
     with EventStore(path) as store:
-        add(store, 2)
+        for _ in range(60):
+            add(store, 700)
+            project(store, Totals())
+        for seq in range(41_999, 0, -1500):
+            assert work_of(store, at=seq) == (
+                {"k0": (seq + 1) // 2, "k1": seq // 2},
+                seq % 2000 if seq < 39_000 else ANY,
+            )
+        assert work_of(store)[1] == 0
+    assert len(cache_files(path)) == 21 + MAX_RECENT_POINTS
+
+
+def test_the_saved_points_of_a_large_state_take_few_bytes_an_event(path):
+    with EventStore(path) as store:
+        store.append([note(1, key=f"{number % 1000:0200}") for number in range(30_000)])
+        project(store, Totals())
+    assert 16 < sum(file.stat().st_size for file in cache_files(path)) / 30_000 < 48
+
+
+def test_a_read_only_store_keeps_its_points_in_the_process_until_an_erasure(path):
+    with EventStore(path) as store:
+        add(store, 2010)
+        add(store, 2, "other")
     with EventStore(path, readonly=True) as store:
-        assert project(store, Totals()) == {"k0": 1, "k1": 1}
-    assert cache_files(path) == []
+        assert [work_of(store, at=at)[1] for at in (None, None, 2004)] == [2012, 0, 4]
+        assert cache_files(path) == []
+        with EventStore(path) as writer:
+            writer.erase("shop")
+        assert project(store, Totals(), at=2012) == {"k0": 1, "k1": 1}
+
+
+def test_a_read_only_store_forgets_its_oldest_points_when_they_grow_too_many(path, monkeypatch):
+    monkeypatch.setattr(saved_points, "_MOST_BYTES_IN_PROCESS", 120)
+    with EventStore(path) as store:
+        for namespace in "abc":
+            add(store, 2, namespace)
+    with EventStore(path, readonly=True) as store:
+        assert [work_of(store, namespace)[1] for namespace in "abccba"] == [2, 2, 2, 0, 0, 2]

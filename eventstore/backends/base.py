@@ -70,7 +70,7 @@ class Within:
         return work(self._reader, *arguments)
 
 
-class Caches(Protocol):
+class Blobs(Protocol):
     """Numbered blobs in named groups. Any of them may vanish or be garbled, and failing to save is no error."""
 
     def seqs(self, group: str) -> list[int]:
@@ -82,6 +82,8 @@ class Caches(Protocol):
 
     def drop(self, group: str, seq: int) -> None: ...
 
+
+class Caches(Blobs, Protocol):
     def groups(self) -> list[str]: ...
 
     def clear(self) -> None: ...

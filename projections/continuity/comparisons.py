@@ -17,6 +17,8 @@ from eventstore.projections.memory.windows import Place
 
 _STRATA = (IDENTITY, PREFERENCE, LEARNING)
 
+_MOST_EVENTS_TO_PASS = 4000  # Past so many, starting from a saved point is faster.
+
 _Holding = dict[tuple[str, str], Entry]  # by stratum and key
 
 
@@ -56,7 +58,7 @@ def compare(first: Reading, second: Reading) -> Comparison:
 
 
 def compare_in_turn(reading: Reading, points: Sequence[Point]) -> list[Comparison]:
-    """Compare each point with the next, in one pass over the events between the first and the last."""
+    """Compare each point with the next, in one pass over the events between those that are near each other."""
     ordered = sorted(points, key=lambda point: (point.seq, point.time_us))
     return [_count(before, after) for before, after in pairwise(_holdings(reading, ordered))] if ordered else []
 
@@ -66,6 +68,8 @@ def _holdings(reading: Reading, points: Sequence[Point]) -> Iterator[tuple[Point
     state = retention_of(reading.at(points[0]))
     settled: dict[str, Entry] = {}  # The entries that only a write to their key can change, and so need no new read.
     for point in points:
+        if point.seq - seq > _MOST_EVENTS_TO_PASS:
+            state, seq, settled = retention_of(reading.at(point)), point.seq, {}
         for event in streams.in_namespace(log, reading.namespace, seq, point.seq, below=False):
             state.apply(log, event)
             settled.pop(event.key or "", None)

@@ -1,6 +1,6 @@
 """The phases of a health check that need to know what events mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from eventstore.projections.memory.conversations import Membership
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.retention import RetentionFold
 from eventstore.projections.memory.settings import DEFAULTS, settings_of
+from eventstore.projections.saved_points import MILESTONES
 from eventstore.projections.search.shelf import IndexFold, Scope
 from eventstore.projections.traces import out_of_order, steps_of, trace_names
 
@@ -24,18 +25,20 @@ def check_caches(log: Log, phase: Phase) -> None:
     unchecked, last_erasure = set(log.caches.groups()), log.last_erasure()
     faults = []
     for projection, scope in _own_projections(log) if unchecked else ():
-        if (group := group_of(projection.name, scope.name)) in unchecked:
-            unchecked.remove(group)
-            faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope)]
+        parts = {
+            group: part
+            for part in ("", MILESTONES)
+            if (group := group_of(projection.name, scope.name, part)) in unchecked
+        }
+        unchecked -= parts.keys()
+        faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope, parts.values())]
     if log.last_erasure() != last_erasure:
         phase.skip("An erasure dropped the caches during the check.")
         return
     for seq, namespace in faults:
         phase.fail(seq, f"A cache of namespace {namespace!r} at event {seq} differs from a fresh replay.")
     if unchecked:
-        phase.note = (
-            f"Not replayed, for want of their code: the caches of {len(unchecked):,} other projections or models."
-        )
+        phase.note = f"Not replayed, for want of their code: {len(unchecked):,} caches of other projections or models."
 
 
 def check_traces(log: Log, phase: Phase) -> None:
@@ -59,9 +62,11 @@ def _own_projections(log: Log) -> Iterator[tuple[Any, Scope]]:
         yield from ((fold, Scope(prefix, False)) for fold in (RetentionFold(log), Membership()))
 
 
-def _wrong_points(log: Log, projection: Any, scope: Scope) -> list[int]:
-    cache, state, after, wrong = Cache(log, projection, scope.name), projection.initial(), 0, []
-    for seq in cache.seqs():
+def _wrong_points(log: Log, projection: Any, scope: Scope, parts: Iterable[str]) -> list[int]:
+    caches = [Cache(log, projection, scope.name, part=part) for part in parts]
+    state, after, wrong = projection.initial() if caches else None, 0, []
+    points = [(seq, cache) for cache in caches for seq in cache.seqs()]
+    for seq, cache in sorted(points, key=lambda point: point[0]):
         if (saved := cache.saved_at(seq)) is not None:
             for event in streams.in_namespace(log, scope.namespace, after, seq, below=scope.below):
                 projection.apply(state, event)

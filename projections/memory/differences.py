@@ -1,20 +1,23 @@
 """How a namespace's entries differ between two points."""
 
+from collections.abc import Collection
+
 from eventstore.points import Point
 from eventstore.projections.memory.entries import Change, Entry, says_the_same
 from eventstore.projections.memory.reading import Reading
 
 
-def differences(first: Reading, second: Reading) -> list[Change]:
-    before, after = ({entry.key: entry for entry in reading.entries()} for reading in (first, second))
+def differences(first: Reading, second: Reading, keys: Collection[str] | None = None) -> list[Change]:
+    pairs = (
+        first.beside(second) if keys is None else zip(*(each.get_many(keys) for each in (first, second)), strict=True)
+    )
     changes = []
-    for key in sorted(before | after):
-        old, new = before.get(key), after.get(key)
+    for old, new in pairs:
         if old and not new:
-            changes.append(Change(first.namespace, key, old, None, _deletion(old, first, second)))
-        elif not (old and new and says_the_same(old, new)):
-            changes.append(Change(first.namespace, key, old, new))
-    return changes
+            changes.append(Change(first.namespace, old.key, old, None, _deletion(old, first, second)))
+        elif new and not (old and says_the_same(old, new)):
+            changes.append(Change(first.namespace, new.key, old, new))
+    return sorted(changes, key=lambda change: change.key)
 
 
 def _deletion(entry: Entry, first: Reading, second: Reading) -> Entry | None:

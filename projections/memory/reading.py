@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from eventstore import indexes, lookups, streams
-from eventstore.backends.base import SCAN_ROWS, Reader
+from eventstore.backends.base import SCAN_ROWS, Reader, T
 from eventstore.drafts import numbered_key
 from eventstore.errors import NotFoundError
 from eventstore.events import Event
@@ -92,6 +92,11 @@ class Reading(msgspec.Struct, frozen=True):
         low = indexes.slots_in(self.namespace)
         return filter(None, self._walk(self.resolver(valid_at, include_expired), low, low + b"\xff", reverse=False))
 
+    def beside(self, other: "Reading") -> Iterator[tuple[Entry | None, Entry | None]]:
+        """Yield each key's entry here, and at the other's point."""
+        here, there, low = self.resolver(None), other.resolver(None), indexes.slots_in(self.namespace)
+        return self._walk(lambda *found: (here(*found), there(*found)), low, low + b"\xff", reverse=False)
+
     def tail(self, stratum: str) -> list[Entry]:
         found = (entry for entry in self.keyed_entries() if entry.stratum == stratum)
         return sorted(found, key=lambda entry: entry.seq)
@@ -149,10 +154,10 @@ class Reading(msgspec.Struct, frozen=True):
             reader, resolution.valid_at(reader, slot, point, valid_us, cut), point, include_expired
         )
 
-    def _walk(self, resolve: _Resolver, low: bytes, high: bytes, *, reverse: bool) -> Iterator[Entry | None]:
+    def _walk(self, resolve: Callable[[Reader, bytes], T], low: bytes, high: bytes, *, reverse: bool) -> Iterator[T]:
         """Resolve each key whose slot lies between the two bounds."""
 
-        def chunk(reader: Reader, slot: bytes | None, limit: int) -> tuple[list[Entry | None], bytes | None]:
+        def chunk(reader: Reader, slot: bytes | None, limit: int) -> tuple[list[T], bytes | None]:
             entries = []
             for _ in range(limit):
                 slot = indexes.next_slot(reader, low, high, slot, reverse)

@@ -1,6 +1,7 @@
 """Reading one namespace's memory, now or at a point."""
 
 import sys
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -171,17 +172,24 @@ class MemoryView:
     def settings(self) -> Settings:
         return reading_of(self).settings()
 
-    def history(self, key: str | None = None) -> list[Entry]:
-        """Return every write to a key, or to the whole namespace, oldest first. Deletions have `deleted` set."""
-        until = Point(self._log.seq(self._point), 0)  # This reads no event, and so works next to a damaged one.
-        return list(Reading(self._log, self._namespace, until).history(None if key is None else check_name(key, "key")))
+    def history(self, key: str | None = None, *, limit: int | None = None) -> list[Entry]:
+        """Return every write to a key, or to the whole namespace, oldest first, and with `limit`, the last ones.
 
-    def diff(self, start: At, end: At | None = None) -> list[Change]:
+        Deletions have `deleted` set.
+        """
+        until = Point(self._log.seq(self._point), 0)  # This reads no event, and so works next to a damaged one.
+        reading, key = Reading(self._log, self._namespace, until), None if key is None else check_name(key, "key")
+        return list(islice(reading.history(key, reverse=True), check_limit(limit)))[::-1]
+
+    def diff(self, start: At, end: At | None = None, *, keys: Iterable[str] | None = None) -> list[Change]:
         """Return, by key, how the memory at `end` (by default, this view) differs from that at `start`.
 
-        A key that ends up with the value that it began with is no change.
+        A key that ends up with the value that it began with is no change. With `keys`, only those are read.
         """
-        return differences(reading_of(self.at(start)), reading_of(self.at(end)))
+        if keys is not None and (isinstance(keys, str) or not isinstance(keys, Iterable)):
+            raise InvalidInputError(f"keys must be a list of keys, not {keys!r:.40}.")
+        chosen = None if keys is None else {check_name(key, "key") for key in keys}
+        return differences(reading_of(self.at(start)), reading_of(self.at(end)), chosen)
 
     def at(self, point: At | None) -> "MemoryView":
         """Return the memory as it was at a seq, a time or a tag. It has every read method, and no write method.

@@ -1,6 +1,5 @@
 """Indexes that are at hand: kept in the process, saved as caches, and brought up to a point when a search asks."""
 
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from eventstore import lookups, streams
-from eventstore.events import BOOKKEEPING_NAMESPACE, Event
+from eventstore import streams
+from eventstore.events import Event
 from eventstore.log import Log
-from eventstore.projections.caches import Cache
+from eventstore.projections.caches import Cache, epoch_of
 from eventstore.projections.search.index import Index
 from eventstore.projections.search.ranking import RANKER
 from eventstore.usage import Progress
@@ -96,7 +95,7 @@ class Shelved:
     def cache(self, log: Log, projection: "IndexFold | Vectors") -> Cache | None:
         """Return where to save, unless an erasure has come since this was built."""
         cache = Cache(log, projection, self.scope.name)
-        return cache if _epoch_of(log) == self.epoch else None
+        return cache if epoch_of(log) == self.epoch else None
 
     def _catch_up(self, log: Log, index: Index, until: int, progress: Progress | None) -> None:
         event, after = None, self._until
@@ -116,7 +115,7 @@ class Shelved:
 
 def shelved(log: Log, scope: Scope, language: str) -> Shelved:
     """Return what this opening has of the scope, making room among those that were used longest ago."""
-    epoch, shelf = _epoch_of(log), log.derived
+    epoch, shelf = epoch_of(log), log.derived
     found = shelf.get((scope, language))
     if not isinstance(found, Shelved) or found.epoch != epoch:
         _make_room(log, epoch)
@@ -128,12 +127,8 @@ def shelved(log: Log, scope: Scope, language: str) -> Shelved:
 
 def _make_room(log: Log, epoch: tuple[int, int]) -> None:
     documents = 0
-    for position, (name, other) in enumerate(reversed(log.derived.copy().items()), 1):
+    indexes = [(name, other) for name, other in log.derived.copy().items() if isinstance(other, Shelved)]
+    for position, (name, other) in enumerate(reversed(indexes), 1):
         documents += other.size
         if other.epoch != epoch or position >= _MOST_INDEXES or (documents > _MOST_DOCUMENTS and position > 1):
             log.derived.pop(name, None)
-
-
-def _epoch_of(log: Log) -> tuple[int, int]:
-    """A forked child begins anew, since a thread that it lacks may have held an index."""
-    return os.getpid(), log.read(lookups.last_seq_of, BOOKKEEPING_NAMESPACE, None)
