@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from eventstore.backends.files import refusals
@@ -31,7 +31,9 @@ def send(line: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def run_isolated(function: Callable[[bytes], None], argument: bytes) -> Iterator[bytes]:
+def run_isolated(
+    function: Callable[[bytes], None], argument: bytes, descriptors: Sequence[int] = ()
+) -> Iterator[bytes]:
     """Yield the lines that `function(argument)` sends. It must be a module's top-level function.
 
     The argument goes through a pipe, since it may hold a secret, and anyone can read a command line.
@@ -46,6 +48,7 @@ def run_isolated(function: Callable[[bytes], None], argument: bytes) -> Iterator
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environment,
+            pass_fds=descriptors,
         ) as process,
     ):
         assert process.stdin is not None

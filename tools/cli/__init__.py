@@ -20,6 +20,7 @@ _SECTIONS = {
     "Continuity": ("continuity", ("snapshot", "continuity", "handover", "handover-due", "resume")),
     "History": ("audit", ("log", "history", "diff", "replay")),
     "Audit and undo": ("undo", ("why", "impact", "revert")),
+    "In a browser": ("viewer", ("view", "report")),
     "Traces": ("traces", ("trace", "add-step")),
     "Erasure": ("erasure", ("erase", "purge")),
     "Health": ("health", ("verify", "health", "repair")),

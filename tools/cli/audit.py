@@ -7,7 +7,7 @@ from itertools import chain, islice
 import click
 
 from eventstore import Change, Entry, EventStore, Memory, Point
-from eventstore.times import EARLIEST_US, from_us, start_us
+from eventstore.times import EARLIEST_US
 from eventstore.tools.cli import options
 from eventstore.tools.cli.events import csv_printer, show_event
 from eventstore.tools.cli.opening import miss, open_store, reading, require_namespace
@@ -20,6 +20,7 @@ from eventstore.tools.cli.output import (
     show_value,
     show_version,
 )
+from eventstore.tools.ranges import start_of
 from eventstore.tools.wording import count
 
 
@@ -30,9 +31,9 @@ from eventstore.tools.wording import count
 @click.option("--type", help="Only this event type.")
 @click.option("--actor", help="Only this actor's events.")
 @click.option("--run", help="Only this run's events.")
-@click.option("--since", metavar="TIME", help="From this time on. A bare date means its start.")
-@click.option("--after", metavar="POINT", help="After this seq, time or tag.")
-@click.option("--until", metavar="POINT", help="Up to and with this seq, time or tag.")
+@options.since
+@options.after
+@options.until
 @click.option("--reverse", is_flag=True, help="Newest first.")
 @click.option("--limit", metavar="N", type=click.IntRange(0, 2**62), help="Stop after this many events.")
 @click.option("-f", "--follow", is_flag=True, help="Then wait for new events, until Ctrl-C.")
@@ -72,7 +73,7 @@ def log(
     if since is not None and after is not None:
         raise click.UsageError("Give --since or --after, not both.")
     with open_store(path, readonly=True) as store, suppress(*([KeyboardInterrupt] if follow else [])):
-        start = _just_before(store, since) if since is not None else 0 if after is None else after
+        start = start_of(store, since, after)
         if follow:
             events = store.follow(start, namespace=namespace, key=key, type=type, actor=actor, run=run)
         else:
@@ -160,13 +161,6 @@ def replay(path: str, namespace: str | None, at: str | None, valid_at: str | Non
         place = "" if namespace is None else f" in namespace {namespace!r}"
         when = f" ({show_time(point.time)})" if point.time_us > EARLIEST_US else ""
         say(f"{count(shown, 'entry', 'entries')}{place} at seq {point.seq}{when}.")
-
-
-def _just_before(store: EventStore, since: str) -> Point:
-    since_us = start_us(since)
-    if since_us > store.point().time_us:
-        store.point(since)  # It refuses the future, in the user's own words.
-    return store.point(from_us(since_us - 1) if since_us > EARLIEST_US else 0)
 
 
 def _memories(store: EventStore, namespace: str | None, point: Point) -> Iterator[Memory]:

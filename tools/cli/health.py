@@ -12,32 +12,15 @@ from eventstore.tools.cli.opening import open_store
 from eventstore.tools.cli.output import print_json, say, show_time
 from eventstore.tools.cli.sparklines import sparkline
 from eventstore.tools.cli.trust import given, read_text
+from eventstore.tools.health_wording import PHASES, advice, what_it_proves
 from eventstore.tools.wording import count
 
 _FAULTS_SHOWN = 20
-_PHASES = {
-    "structure": "the data file's pages are sound",
-    "chain": "every event matches its hash and follows from the one before",
-    "causes": "every cause is an earlier event",
-    "indexes": "the indexes hide nothing and add nothing",
-    "head": "the log reaches the head that was noted beside it",
-    "accounts": "every erased or lost event is accounted for",
-    "seals": "every event is sealed with the secret",
-    "witness": "the log holds the event that the witness saw",
-    "checkpoint": "the log begins with the events that the checkpoint states",
-    "caches": "the caches equal a fresh replay",
-    "traces": "every trace's stages are in order",
-}
-
-
-def _against_checkpoint(command: options.Command) -> options.Command:
-    command = click.option("--public-key", metavar="FILE", help="The key that must have signed it.")(command)
-    return click.option("--checkpoint", metavar="FILE", help="An earlier checkpoint, which must still hold.")(command)
 
 
 @click.command()
 @options.store
-@_against_checkpoint
+@options.against_checkpoint
 @options.as_json
 def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: bool) -> None:
     """Check the whole store, and say in short what that proves.
@@ -58,7 +41,7 @@ def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: b
 
 @click.command()
 @options.store
-@_against_checkpoint
+@options.against_checkpoint
 @click.option("--record", is_flag=True, help="Append the report as a generation.")
 @click.option("--history", is_flag=True, help="Check nothing, and show the recorded generations.")
 @options.who_and_why
@@ -156,7 +139,7 @@ def _print_phases(report: HealthReport, *, only_failed: bool) -> None:
         is_unasked = phase.verdict == "skipped" and str(phase.note).startswith("No ")
         if only_failed and ((phase.verdict == "passed" and not (phase.name == "witness" and phase.note)) or is_unasked):
             continue
-        summary = {"passed": _PHASES[phase.name], "skipped": phase.note, "failed": count(phase.fault_count, "fault")}
+        summary = {"passed": PHASES[phase.name], "skipped": phase.note, "failed": count(phase.fault_count, "fault")}
         say(f"{phase.verdict:<8} {phase.name:<11} {summary[phase.verdict]}")
         details = [fault.message for fault in phase.faults[:_FAULTS_SHOWN]]
         details += [f"and {phase.fault_count - _FAULTS_SHOWN:,} more"] if phase.fault_count > _FAULTS_SHOWN else []
@@ -170,33 +153,14 @@ def _print_verdict(report: HealthReport) -> None:
     if report.faults:
         sound = count(report.total - report.broken, "event")
         say(f"FAILED. Found sound: {sound} of {report.total:,}.")
-        say(_advice(report))
+        say(advice(report))
         return
     verified = count(report.total - report.broken, "event")
     say(f"{'OK' if report.ok else 'DEGRADED'}: {verified} verified. Head: {report.head.hash.hex()}")
-    passed = {phase.name for phase in report.phases if phase.verdict == "passed"}
-    is_sealed, is_witnessed = "seals" in passed, bool(passed & {"witness", "checkpoint"})
-    say(
-        f"Trust level: {report.trust_level}. This catches bit rot, edits, reordering, gaps and a tail lost by accident."
-    )
-    if is_sealed:
-        say("It catches forged appends, and rewrites with fresh hashes, by anyone who lacks the secret.")
-    if is_witnessed:
-        say("It catches rewrites, truncation and rollback, up to the last event that was witnessed.")
-    misses = ([] if is_sealed else ["appends"]) + ([] if is_sealed or is_witnessed else ["rewrites with fresh hashes"])
-    if misses := misses + ([] if is_witnessed else ["truncates or rolls back"]):
-        say(f"It does not catch someone with write access who {', or '.join(misses)}.")
-
-
-def _advice(report: HealthReport) -> str:
-    failed = {phase.name: phase for phase in report.phases if phase.verdict == "failed"}
-    if failed.keys() == {"seals"} and failed["seals"].fault_count == report.total:
-        return "No event has this secret's seal. Is it the right one, and was the store sealed?"
-    if failed.keys() <= {"witness", "checkpoint"}:
-        return "The store agrees with itself, but not with what you gave. It is another one, older, or was rewritten."
-    if failed.keys() == {"traces"}:
-        return "No data is damaged. To be rid of a trace, erase its key, trace/NAME."
-    return "`repair --dry-run` says what can be saved. If this is a backup, make a new one."
+    first, *others = what_it_proves(report)
+    say(f"Trust level: {report.trust_level}. {first}")
+    for sentence in others:
+        say(sentence)
 
 
 def _print_history(path: str, as_json: bool) -> None:

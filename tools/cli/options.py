@@ -27,6 +27,10 @@ cause = click.option("--cause", "causes", metavar="SEQ", type=int, multiple=True
 expect = click.option("--expect", metavar="SEQ", type=int, help="Only if the entry's seq is this, or 0 for no entry.")
 record = click.option("--record", is_flag=True, help="Append a receipt of it.")
 idempotency_key = click.option("--idempotency-key", help="A retry with the same key writes nothing more.")
+signing_key = click.option("--signing-key", metavar="FILE", help="Sign the checkpoint with this key from keygen.")
+since = click.option("--since", metavar="TIME", help="From this time on. A bare date means its start.")
+after = click.option("--after", metavar="POINT", help="After this seq, time or tag.")
+until = click.option("--until", metavar="POINT", help="Up to and with this seq, time or tag.")
 
 
 def store(command: Command) -> Command:
@@ -37,6 +41,11 @@ def who_and_why(command: Command) -> Command:
     command = click.option("--reason", help="Why.")(command)
     command = click.option("--run", help="The run that this is part of.")(command)
     return click.option("--actor", help="Who writes.")(command)
+
+
+def against_checkpoint(command: Command) -> Command:
+    command = click.option("--public-key", metavar="FILE", help="The key that must have signed it.")(command)
+    return click.option("--checkpoint", metavar="FILE", help="An earlier checkpoint, which must still hold.")(command)
 
 
 def viewing(command: Command) -> Command:

@@ -16,8 +16,6 @@ from eventstore.tools.cli.output import print_json, say
 from eventstore.tools.cli.trust import given, read_secret, read_text
 from eventstore.tools.wording import count
 
-_signing_key = click.option("--signing-key", metavar="FILE", help="Sign the checkpoint with this key from keygen.")
-
 
 @click.command()
 @options.store
@@ -74,7 +72,7 @@ def keygen(file: str, name: str, secret: bool) -> None:
 @click.command()
 @options.store
 @options.at
-@_signing_key
+@options.signing_key
 def checkpoint(path: str, at: str | None, signing_key: str | None) -> None:
     """Print the log's size and Merkle root, to be kept elsewhere.
 
@@ -91,7 +89,7 @@ def checkpoint(path: str, at: str | None, signing_key: str | None) -> None:
 @click.argument("seq", type=int, required=False)
 @click.option("--since", metavar="FILE", help="Instead of a SEQ: an earlier checkpoint, from which the log has grown.")
 @click.option("--checkpoint", "note", metavar="FILE", help="Prove it for this checkpoint. By default, for one of now.")
-@_signing_key
+@options.signing_key
 @click.option("--with-event", is_flag=True, help="Put the event's content into the proof, not only its hash.")
 def prove(
     path: str, seq: int | None, since: str | None, note: str | None, signing_key: str | None, with_event: bool

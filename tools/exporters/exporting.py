@@ -1,14 +1,11 @@
 """`export_file`: one namespace at one point, or a whole log, in the format that is asked for."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import msgspec
 
 from eventstore import lookups, records
-from eventstore.backends.files import refusals
 from eventstore.copies.copying import stored
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.events import Head
@@ -16,11 +13,12 @@ from eventstore.log import Log
 from eventstore.points import Point
 from eventstore.projections.memory.traits import check_choice
 from eventstore.projections.memory.view import MemoryView, check_view, reading_of
-from eventstore.store import EventStore, check_outside, log_of
+from eventstore.store import EventStore, log_of
 from eventstore.tools.exporters.to_json import to_json
 from eventstore.tools.exporters.to_qgc import to_qgc
 from eventstore.tools.exporters.to_ring import to_ring
 from eventstore.tools.exporters.to_trmm import to_trmm
+from eventstore.tools.file_output import check_store_target, write_file
 from eventstore.tools.formats import ARCHIVE, CONTINUITY, EXPORTED, JSON, QGC, TRMM, archive
 
 _SUFFIXES = {".trmm": TRMM, ".smd": CONTINUITY, ".qgc": QGC}
@@ -52,12 +50,8 @@ def export_file(
     if format is None and isinstance(source, MemoryView):
         format = _SUFFIXES.get(os.path.splitext(path)[1].lower())
     content, result = export_content(source, format, capacity, trace)
-    log = log_of(source) if isinstance(source, EventStore) else reading_of(source).log
-    target = check_outside(path, getattr(log.backend, "folder", None), "An export")
-    if log.witness and target == log.witness.path:
-        raise InvalidInputError(f"{os.fspath(path)} is the store's witness. Export to another file.")
-    with refusals(f"write {os.fspath(path)}"):
-        _replace(path, content)
+    check_store_target(path, source, "An export")
+    write_file(path, content)
     return result
 
 
@@ -88,22 +82,3 @@ def _archive(log: Log, until: int) -> Iterator[bytes]:
     yield from archive.encode(log.backend.log_id, head, stored(log, 0, until))
     if log.last_erasure() > until:
         raise ConflictError("Events were erased while the archive was being written. Export it again.")
-
-
-def _replace(path: str | os.PathLike[str], content: Iterable[bytes]) -> None:
-    """A failure must leave an earlier export whole."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
-        with open(path, "wb") as stream:
-            stream.writelines(content)
-        return
-    path = os.path.realpath(path)
-    descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".export-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(content)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)

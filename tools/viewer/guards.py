@@ -1,0 +1,54 @@
+"""Who may ask, and what a browser may do with the answer."""
+
+import secrets
+
+from starlette.datastructures import MutableHeaders, QueryParams
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.responses import PlainTextResponse, RedirectResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'none'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cache-Control": "no-store",  # A browser's cache would keep what is erased later.
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_REFUSAL = (
+    "This address lacks the viewer's token, which is new at each start. Use the one that `eventstore view` printed."
+)
+
+
+class Guard:
+    """The token is in every URL, and in no cookie: a browser would send that to every other port of this host too."""
+
+    def __init__(self, app: ASGIApp, token: str, ticket: str | None) -> None:
+        self._app = app
+        self._token = token
+        self._ticket = ticket
+        self._for_this_host = TrustedHostMiddleware(self._with_token, ["127.0.0.1", "localhost"], www_redirect=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await self._for_this_host(scope, receive, send_with_headers)
+
+    async def _with_token(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given, answer = QueryParams(scope["query_string"]), self._app
+        if self._ticket and _matches(given.get("ticket"), self._ticket):
+            self._ticket, answer = None, RedirectResponse(f"/?token={self._token}")
+        elif not _matches(given.get("token"), self._token):
+            answer = PlainTextResponse(_REFUSAL, 403)
+        await answer(scope, receive, send)
+
+
+def _matches(given: str | None, secret: str) -> bool:
+    return secrets.compare_digest((given or "").encode(), secret.encode())

@@ -1,0 +1,36 @@
+"""What it takes to open a store and to check it, in a form that can be handed to another process."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from eventstore import EventStore, HealthReport, check_health
+
+Progress = Callable[[int, int], None]
+
+
+class Opening(msgspec.Struct, frozen=True):
+    """`checkpoint` and `public_key` are texts, not files."""
+
+    path: str
+    secret: str | None = None
+    witness: str | None = None
+    checkpoint: str | None = None
+    public_key: str | None = None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
+    def open(self) -> EventStore:
+        return EventStore(self.path, readonly=True, secret=self.secret, witness=self.witness)
+
+    def check(self, progress: Progress) -> HealthReport:
+        trust = {name: value for name, value in msgspec.structs.asdict(self).items() if name != "path"}
+        return check_health(self.path, progress=progress, **trust)
+
+
+def name_of(path: str | None) -> str:
+    """Pages are passed on, so they do not say where a store is."""
+    return "a store in memory" if path is None else os.path.basename(os.path.abspath(path))
