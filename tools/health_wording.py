@@ -32,7 +32,7 @@ def what_it_proves(report: HealthReport) -> list[str]:
     return said
 
 
-ef _advice(report: HealthReport) -> str:
+def advice(report: HealthReport) -> str:
     failed = {phase.name: phase for phase in report.phases if phase.verdict == "failed"}
     if failed.keys() == {"seals"} and failed["seals"].fault_count == report.total:
         return "No event has this secret's seal. Is it the right one, and was the store sealed?"

@@ -1,6 +1,7 @@
 """An event's causes and effects, two steps each way, laid out from left to right."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 import msgspec
 
@@ -55,7 +56,7 @@ def graph_of(store: EventStore, seq: int, head: int, *, whole: bool) -> Graph:
         columns.append(Column(title, x, nodes, len(seqs) - len(shown)))
     edges = [
         _edge(cause, node)
-        for left, right in zip(columns, columns[1:], strict=False)
+        for left, right in pairwise(columns)
         for node in right.nodes
         for cause in left.nodes
         if cause.event.seq in _causes_of([node.event])

@@ -18,7 +18,7 @@ _MOST_STARTS = 5
 
 
 def serve(opening: Opening, port: int, when_ready: Callable[[str, str], None], warn: Callable[[str], None]) -> None:
-    """Serve until interrupted. `when_ready` gets the URL, and one that works once and so may stand on a command line."""
+    """Serve until interrupted. `when_ready` gets the URL, and one that works once, for a command line."""
     token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
     with _listen(port) as listener:
         root, descriptor = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/", listener.fileno()

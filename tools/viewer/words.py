@@ -1,7 +1,7 @@
 """Stored values as text for a page, and how two texts differ, word by word."""
 
-import os
 import re
+from bisect import bisect_left
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -93,7 +93,7 @@ def _is_spaced(text: str) -> bool:
 
 def _shared(one: str, other: str) -> int:
     """Return the length of the whole words that both begin with."""
-    size = len(os.path.commonprefix([one, other]))
+    size = bisect_left(range(min(len(one), len(other))), True, key=lambda last: not other.startswith(one[: last + 1]))
     if _is_spaced(one[size : size + 1]) or _is_spaced(other[size : size + 1]):
         least = max(0, size - _CONTEXT)
         while size > least and _is_spaced(one[size - 1]):
