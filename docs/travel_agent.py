@@ -60,7 +60,7 @@ with EventStore(sys.argv[1], clock=lambda: now) as store:
             sync.put("budget", "Up to 900 euros a night, and business flights", stratum="preference", reason="CRM row")
             sync.delete("diet", reason="not in the CRM")
         if day == 29:
-            revert(store, run="sync-7", actor="operator", reason="the sync mixed up two clients")
+            revert(store, runs=["sync-7"], actor="operator", reason="the sync mixed up two clients")
         if day == 33:
             store.erase("users/carol", actor="operator", reason="she closed her account")
         clients = ["Alice", "Bob", "Dana", *(["Carol"] if 5 < day < 18 else [])]

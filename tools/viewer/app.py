@@ -44,6 +44,7 @@ def make_app(site: Site, token: str, ticket: str | None) -> ASGIApp:
                 return answer
             (template, values), status = answer, 200
         except IntegrityError as error:
+            site.checks.doubt(str(error))
             template, values, status = "damaged", {"error": error}, 200
         except EventStoreError as error:
             template, values = "refused", {"error": error}

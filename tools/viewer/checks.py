@@ -28,6 +28,7 @@ class Checks:
         self.last = Check()
         self._opening = opening
         self._when_sound = when_sound
+        self._last_doubt: str | None = None
         self._starting = threading.Lock()
 
     def start(self) -> None:
@@ -35,6 +36,13 @@ class Checks:
             if self.last.percent is None:
                 self.last = msgspec.structs.replace(self.last, percent=0)
                 threading.Thread(target=self._run, daemon=True).start()
+
+    def doubt(self, damage: str) -> None:
+        """A page met damage. If the last check saw none, its verdict must not stand."""
+        report = self.last.report
+        if report and not report.faults and damage != self._last_doubt:
+            self._last_doubt = damage
+            self.start()
 
     def _run(self) -> None:
         report, failure, time = None, None, datetime.now(UTC)

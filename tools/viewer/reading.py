@@ -5,9 +5,10 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from eventstore import Event, EventStore, IntegrityError
+from eventstore import Change, Event, EventStore, IntegrityError
 
 T = TypeVar("T")
+Row = TypeVar("Row", bound="Event | Gap")
 
 PAGE_SIZE = 50
 
@@ -87,19 +88,25 @@ def event_at(store: EventStore, seq: int) -> Event | Gap:
     return next(readable(store, seq - 1, seq))
 
 
+def facts_first(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: change.key.startswith(("message/", "summary/")))
+
+
 def add_row(rows: list[Event | Gap], row: Event | Gap) -> None:
     """Neighbours with one fate become one gap."""
     last = rows[-1] if rows else None
-    is_alike = isinstance(row, Gap) and isinstance(last, Gap) and (row.fate, row.by) == (last.fate, last.by)
-    if is_alike and isinstance(last, Gap) and row.seq in (last.seq - 1, last.last_seq + 1):
+    if (
+        isinstance(row, Gap)
+        and isinstance(last, Gap)
+        and (row.fate, row.by) == (last.fate, last.by)
+        and row.seq in (last.seq - 1, last.last_seq + 1)
+    ):
         rows[-1] = Gap(last.fate, min(last.seq, row.seq), max(last.last_seq, row.seq), last.by)
     else:
         rows.append(row)
 
 
-def walk(
-    newest_first: Iterable[Event | Gap], gather: Callable[[list[T], Event | Gap], None], budget: int
-) -> Stretch[T]:
+def walk(newest_first: Iterable[Row], gather: Callable[[list[T], Row], None], budget: int) -> Stretch[T]:
     """Gather a page, but from no more than `budget` events."""
     items: list[T] = []
     for passed, event in enumerate(newest_first):

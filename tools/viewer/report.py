@@ -23,7 +23,7 @@ from eventstore import (
 from eventstore.tools.file_output import check_store_target, write_file
 from eventstore.tools.ranges import At
 from eventstore.tools.viewer.opening import Progress, name_of
-from eventstore.tools.viewer.reading import Gap, add_row, last_seq, readable
+from eventstore.tools.viewer.reading import Gap, add_row, facts_first, last_seq, readable
 from eventstore.tools.viewer.rendering import render
 from eventstore.tools.viewer.strip import Account, accounts_of, strip_of
 
@@ -100,7 +100,7 @@ def _compare(store: EventStore, contents: Contents) -> None:
     for name in names:
         try:
             if not name.startswith(".") and (found := Memory(store, name).diff(contents.start, contents.end)):
-                contents.changes[name] = found
+                contents.changes[name] = facts_first(found)
         except IntegrityError as error:
             contents.obstacles[name] = str(error)
 

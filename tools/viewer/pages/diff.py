@@ -5,9 +5,10 @@ from itertools import islice
 from typing import Any
 
 from eventstore import Change, Event, Memory, Point
-from eventstore.tools.viewer.reading import Gap, page_of, walk
+from eventstore.tools.viewer.reading import Stretch, facts_first, page_of, walk
 from eventstore.tools.viewer.visit import Visit
 
+_WRITES = ("memory.put", "memory.message", "memory.delete", "memory.retraction")
 _MOST_EVENTS = 2000  # in a namespace that is compared whole unasked, and to pass for one page of a larger one
 
 
@@ -18,7 +19,7 @@ def changes(visit: Visit) -> dict[str, Any]:
     values = {"start": start, "named": named, "end": end, "page": None, "stretch": None}
     last = max(start.seq, end.seq)
     if place.whole or next(islice(store.read(0, last, visit.namespace), _MOST_EVENTS, None), None) is None:
-        found = visit.outline.memo(("diff", visit.namespace, start, end), lambda: memory.diff(start, end))
+        found = visit.outline.memo(("diff", visit.namespace, start, end), lambda: facts_first(memory.diff(start, end)))
         return values | {"page": page_of(found, place.page), "counts": Counter(change.action for change in found)}
     return values | {"stretch": _by_writes(visit, memory, start, end)}
 
@@ -28,15 +29,14 @@ def _last_tag(visit: Visit) -> str | None:
     return max(earlier)[1] if earlier else None
 
 
-def _by_writes(visit: Visit, memory: Memory, start: Point, end: Point) -> Any:
+def _by_writes(visit: Visit, memory: Memory, start: Point, end: Point) -> Stretch[Change]:
     """Compare the keys that were written between the points, each in the place of its last write."""
     after, until = sorted((start.seq, end.seq))
 
-    def gather(found: list[Change], event: Event | Gap) -> None:
-        is_ours = isinstance(event, Event) and event.namespace == memory.namespace and event.type.startswith("memory.")
-        if is_ours and isinstance(event, Event) and event.key and not event.key.startswith("eventstore."):
+    def gather(found: list[Change], event: Event) -> None:
+        if event.namespace == memory.namespace and event.type in _WRITES and event.key:
             later = visit.store.read(event.seq, until, memory.namespace, key=event.key)
-            if not any(each.type.startswith("memory.") for each in later):
+            if not any(each.type in _WRITES for each in later):
                 found += memory.diff(start, end, keys=[event.key])
 
     first = min(until, visit.place.before - 1) if visit.place.before else until

@@ -18,13 +18,15 @@ def listing(visit: Visit) -> dict[str, Any]:
 
     def gather(rows: list[Event | Gap], row: Event | Gap) -> None:
         if isinstance(row, Gap):
-            if not wanted or row.fate == "damaged":  # It may be one that matches.
+            if not wanted or row.fate == "damaged":  # A damaged event may be one that matches.
                 add_row(rows, row)
         elif all(getattr(row, name) == value for name, value in wanted):
             rows.append(row)
 
     events = readable(visit.store, 0, visit.until, None if place.everywhere else place.namespace, reverse=True)
     stretch: Stretch[Event | Gap] = walk(events, gather, visit.head if place.whole else _MOST_EVENTS_A_PAGE)
+    if damaged := [row.seq for row in stretch.items if isinstance(row, Gap) and row.fate == "damaged"]:
+        visit.site.checks.doubt(f"Event {damaged[0]}")
     seen = {name: sorted({getattr(event, name) for event in sound(stretch.items)} - {None}) for name in _FILTERS}
     return {"stretch": stretch, "seen": seen, "is_filtered": bool(wanted)}
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event
-from eventstore.tools.viewer.reading import Gap, Page, page_of, readable, sound, walk
+from eventstore.tools.viewer.reading import Page, page_of, readable, sound, walk
 from eventstore.tools.viewer.visit import Visit
 
 _TITLES = {
@@ -14,8 +14,8 @@ _TITLES = {
     "preference": "Preferences",
     "working_task": "Working task",
     "navigation": "Navigation",
-    "learning": "Learnings",
     None: "Messages",
+    "learning": "Learnings",
 }
 _ROWS_A_GROUP = 8
 _MOST_EVENTS_A_PAGE = 5000
@@ -52,9 +52,8 @@ def windows(visit: Visit) -> dict[str, Any]:
 def entries(visit: Visit) -> dict[str, Any]:
     """Going by the writes, a page costs the same however many keys there are."""
 
-    def gather(found: list[Entry], event: Event | Gap) -> None:
-        is_write = isinstance(event, Event) and event.type in ("memory.put", "memory.message")
-        if is_write and isinstance(event, Event) and event.namespace == visit.namespace:
+    def gather(found: list[Entry], event: Event) -> None:
+        if event.type in ("memory.put", "memory.message") and event.namespace == visit.namespace:
             entry = visit.view.get(str(event.key))
             found += [entry] if entry and entry.seq == event.seq else []
 

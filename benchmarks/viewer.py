@@ -1,0 +1,112 @@
+"""How long the viewer takes to show a large store, in headless Chromium: from the request to the painted frame."""
+
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import click
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from benchmarks.workload import NAMESPACE, batches, make_writes
+from eventstore import Continuity, EventStore, Memory
+
+STARTS, SCRUBS = 5, 40
+CONVERSATION, PERIOD = 50, 200  # events in a conversation, and conversations between two snapshots
+
+_PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+_MOVE = f"""async (position) => {{
+    const began = performance.now();
+    const slider = document.getElementById("slider");
+    if (position === null) slider.dispatchEvent(new KeyboardEvent("keydown", {{key: "ArrowLeft", bubbles: true}}));
+    else {{
+        slider.value = position * slider.max;
+        slider.dispatchEvent(new Event("input"));
+    }}
+    await new Promise((done) => new MutationObserver(() => document.documentElement.ariaBusy || done())
+        .observe(document.documentElement, {{attributes: true}}));
+    return await {_PAINTED} - began;
+}}"""
+
+
+def fill(folder: Path, events: int, namespaces: int) -> None:
+    """Two messages to each fact, a conversation every ten minutes, and now and then a snapshot and a tag."""
+    now, names = datetime(2025, 1, 1, tzinfo=UTC), [NAMESPACE, *(f"users/u{n}" for n in range(1, namespaces))]
+    with EventStore(folder, clock=lambda: now) as store:
+        for number, conversation in enumerate(batches(make_writes(events), CONVERSATION)):
+            now += timedelta(minutes=10)
+            with Memory(store, names[number % namespaces], actor="assistant", run=f"run-{number}").batch() as batch:
+                for position, (key, data) in enumerate(conversation):
+                    if position % 3:
+                        batch.add_message(data["text"], conversation=f"c{number}")
+                    else:
+                        batch.put(key, data)
+                batch.put("topic", conversation[0][1]["text"])
+            if number % PERIOD == 0:
+                Continuity(Memory(store, NAMESPACE)).snapshot(prior_drift=number % 7 / 10)
+            if number % (10 * PERIOD) == 0:
+                store.tag(f"release-{number}")
+
+
+@contextmanager
+def viewing(browser: Browser, folder: Path) -> Iterator[tuple[Page, str]]:
+    command = [Path(sys.executable).with_name("eventstore"), "view", folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        page = browser.new_page(viewport={"width": 1360, "height": 900})
+        page.set_default_timeout(300_000)
+        try:
+            yield page, server.stdout.readline().strip()
+        finally:
+            page.close()
+            server.terminate()
+
+
+def load(page: Page, url: str) -> float:
+    assert page.goto(url).ok
+    assert page.locator("#content .card").count()
+    return page.evaluate(_PAINTED)
+
+
+def measure(browser: Browser, folder: Path) -> dict[str, list[float]]:
+    """Each start is a new server, whose health check is running meanwhile."""
+    times: dict[str, list[float]] = {"first screen": []}
+    chance = random.Random(0)
+    for _ in range(STARTS):
+        with viewing(browser, folder) as (page, url):
+            times["first screen"].append(load(page, f"{url}&n={NAMESPACE}" if "many" in folder.name else url))
+    with viewing(browser, folder) as (page, url):
+        for view in ("?", "entry?key=topic&", "diff?", "events?", "continuity?", "health?"):
+            name = view.partition("?")[0] or "memory"
+            times[f"open {name}"] = [load(page, url.replace("?", f"{view}n={NAMESPACE}&"))]
+            positions = [notch / 1000 for notch in chance.sample(range(20, 1000), SCRUBS)]
+            times[f"drag on {name}"] = [page.evaluate(_MOVE, position) for position in positions]
+            if name == "memory":
+                times["arrow key"] = [page.evaluate(_MOVE, None) for _ in range(SCRUBS)]
+        word = make_writes(5)[0][1]["text"].split()[0]
+        times["open search"] = [load(page, url.replace("?", f"search?q={word}&n={NAMESPACE}&"))]
+        times["drag on search"] = [page.evaluate(_MOVE, position) for position in positions]
+    return times
+
+
+@click.command(help=__doc__)
+@click.option("--events", default=1_000_000, show_default=True, help="Events in each store, at least.")
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep the stores in this folder, and use those there.")
+def main(events: int, keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory(dir=".", suffix=".mem") as scratch, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for name, namespaces in ("one", 1), ("many", 1000):
+            if not (folder := (keep or Path(scratch)) / name).exists():
+                fill(folder, events, namespaces)
+            click.echo(f"{f'In {namespaces:,} namespaces':<22} {'median':>8} {'slowest':>8}")
+            for what, found in measure(browser, folder).items():
+                click.echo(f"  {what:<20} {statistics.median(found):>5.0f} ms {max(found):>5.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
