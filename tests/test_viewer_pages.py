@@ -1,0 +1,242 @@
+"""What the viewer's pages say, against what the library says."""
+
+import random
+import re
+from datetime import UTC, datetime
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eventstore import Continuity, EventStore, Memory, NewEvent, repair, revert
+from eventstore.tools.viewer import words
+from eventstore.tools.viewer.reading import Gap, readable
+from support import SECRET, destroy, edit_record, fill, flip_last_bit, note
+from viewing import travel_agent, viewing
+
+VIEWS = ("", "entries", "entry", "diff", "search", "events", "event", "continuity", "health", "namespaces")
+
+
+def listed_keys(answer):
+    return re.findall(r'<li class="entry.*?<a class="key"[^>]*>(.*?)</a>', answer.html, re.DOTALL)
+
+
+def listed_seqs(answer):
+    return [int(seq) for seq in re.findall(r'<td class="figure"><a[^>]*>#(\d+)', answer.html)]
+
+
+def wander(viewer, steps):
+    """Follow links at random, the rarer kinds first. Each must lead to a page."""
+    chance, seen, kinds = random.Random(1), set(), {}
+    answer = viewer.get()
+    for _ in range(steps):
+        for url in set(answer.links()) - seen:
+            seen.add(url)
+            kinds.setdefault((urlsplit(url).path, *sorted(parse_qs(urlsplit(url).query))), []).append(url)
+        urls = sorted(kinds[kind := chance.choice(sorted(kind for kind in kinds if kinds[kind]))])
+        kinds[kind].remove(url := chance.choice(urls))
+        answer = viewer.open(url)
+        assert answer.status == 200, (url, answer.text)
+    return {kind[0] for kind in kinds}
+
+
+def test_every_link_leads_to_a_page(path):
+    with viewing(travel_agent(path)) as viewer:
+        viewer.health()
+        assert wander(viewer, 200) >= {f"/{view}" for view in VIEWS} - {"/namespaces"}
+
+
+@pytest.mark.parametrize("doomed", [(1,), (9, 162, 163, 481), (602,)])
+def test_every_view_of_a_damaged_store_is_a_page(path, doomed):
+    destroy(travel_agent(path), *doomed)
+    with viewing(path) as viewer:
+        assert f"Event {doomed[0]} " in viewer.health().text
+        for view in VIEWS:
+            for place in ({}, {"at": doomed[-1]}, {"step": -1}, {"position": 0.5}, {"at": doomed[0], "step": 1}):
+                assert viewer.get(view, key="home", q="oslo", seq=164, **place).status == 200, (view, place)
+        wander(viewer, 40)
+
+
+def test_the_windows_are_the_librarys_at_each_point(path):
+    with EventStore(travel_agent(path), readonly=True) as store, viewing(path) as viewer:
+        for at in ("9", "before-sync", "2026-03-20", "2026-03-29T12:00Z", "500"):
+            view, answer = Memory(store, "users/alice").at(at), viewer.get(n="users/alice", at=at)
+            short, _, long = answer.html.partition('id="short-term"')[2].partition('id="long-term"')
+            for part, held in (short, view.short_term()), (long, view.long_term()):
+                by_stratum = {entry.stratum: [] for entry in held}
+                for entry in held:
+                    by_stratum[entry.stratum].append(entry.seq)
+                expected = {seq for seqs in by_stratum.values() for seq in seqs[-8:]}
+                assert set(map(int, re.findall(r">#(\d+)<", part))) == expected
+                assert f">{len(held)} entries, with room" in part
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    path, chance = tmp_path_factory.mktemp("viewer") / "large.mem", random.Random(0)
+    with EventStore(path) as store:
+        for number in range(26):
+            with Memory(store, "big", actor=f"actor-{number % 3}", run=f"run-{number}").batch() as batch:
+                for key in chance.sample(range(160), 100):
+                    batch.put(f"key-{key}", f"word {chance.randrange(3)}")
+        Memory(store, "big").delete("key-5")
+        Memory(store, "big/under").put("key-6", "other")
+        store.append([note(namespace=f"users/u{number:03}") for number in range(300)])
+        with viewing(path) as viewer:
+            yield store, viewer
+
+
+def test_the_event_list_is_paged_and_filtered(large):
+    store, viewer = large
+    for filters in ({"run": "run-3"}, {"actor": "actor-1", "run": "run-4"}, {"type": "memory.delete"}):
+        pages = [listed_seqs(page) for page in viewer.pages(viewer.get("events", n="big", **filters), "Older")]
+        assert [seq for page in pages for seq in page] == [each.seq for each in store.read(reverse=True, **filters)]
+        assert max(map(len, pages)) <= 50
+    assert listed_seqs(viewer.get("events", n="big", at=3)) == [3, 2, 1]
+    assert listed_seqs(viewer.get("events", n="big", everywhere=1))[0] == store.head.seq
+
+
+def test_all_entries_a_window_and_a_search_are_paged(large):
+    store, viewer = large
+    view = Memory(store, "big").at(2000)
+    newest_first = [entry.key for entry in sorted(view.entries(), key=lambda entry: -entry.seq)]
+    for first, label, expected in (
+        (viewer.get("entries", n="big", at=2000), "Older", newest_first),
+        (viewer.get(n="big", at=2000, group="long-term/learning"), "Next", newest_first),
+        (viewer.get("search", n="big", at=2000, q="1"), "Next", [hit.entry.key for hit in view.search("1", None)]),
+    ):
+        pages = [listed_keys(page) for page in viewer.pages(first, label)]
+        assert (len(pages) > 1, [key for page in pages for key in page]) == (True, expected)
+
+
+@pytest.mark.parametrize(("start", "end"), [(2200, 2602), (2602, 2350), (0, 2100)])
+def test_a_large_namespaces_diff_has_each_change_once_over_its_pages(large, start, end):
+    store, viewer = large
+    expected = [change.key for change in Memory(store, "big").diff(start, end)]
+    first = viewer.get("diff", n="big", at=end, **{"from": start})
+    assert sorted(key for page in viewer.pages(first, "Older") for key in listed_keys(page)) == expected
+    whole = viewer.open(first.links("Compare every key")[0])
+    assert [key for page in viewer.pages(whole, "Next") for key in listed_keys(page)] == expected
+
+
+def test_the_tree_shows_the_part_around_the_chosen_namespace(large):
+    _, viewer = large
+    answer = viewer.get(n="users/u150")
+    assert re.findall(r'title="users/u(\d+)"', answer.html) == [str(number) for number in range(140, 160)]
+    pages = viewer.pages(viewer.open(answer.links("280 more…")[0]), "Next")
+    assert sum(len(re.findall(r"users/u\d+", page.text)) for page in pages) == 300
+
+
+def test_versions_are_paged_and_say_which_were_reverted(path):
+    with EventStore(path) as store:
+        for number in range(1, 46):
+            Memory(store, run=f"run-{number}").put("count", f"now {number}")
+        revert(store, runs=["run-3"])
+        Memory(store).delete("count", reason="enough")
+    with viewing(path) as viewer:
+        pages = list(viewer.pages(viewer.get("entry", key="count"), "Older"))
+    added = [new for page in pages for new in re.findall(r"<ins>(.*?)</ins>", page.html)]
+    assert (len(pages), added) == (3, [*map(str, range(45, 1, -1)), "now 1"])
+    assert re.search("It has no value.* deleted .*enough", pages[0].text)
+    assert pages[2].text.count("reverted since") == 1
+
+
+def test_far_effects_are_sought_when_asked_for(path):
+    with EventStore(path) as store:
+        first = Memory(store).put("home", "Paris")
+        store.append([note(namespace="noise")] * 20_000)
+        Memory(store, "other").put("airport", "Orly", causes=[first])
+    with viewing(path) as viewer:
+        near = viewer.get("entry", n="default", key="home")
+        assert "Orly" not in near.text
+        assert "Orly" in viewer.open(near.links("Read the rest of the log too")[0]).text
+
+
+def test_odd_keys_and_values_can_be_reached_and_hide_nothing(path):
+    values = {
+        "line\nbreak\0": "left \u202eright\x1b[2J",
+        " a+b&c=%20#?/.. ": {"bytes": b"\0\1", "when": datetime(2026, 1, 1, tzinfo=UTC), "nan": float("nan")},
+        "0": None,
+        "k" * 1024: "word " * 400_000,
+    }
+    with EventStore(path) as store:
+        memory = Memory(store, "a b/ü?&")
+        for key, value in values.items():
+            memory.put(key, value)
+        memory.add_message({"role": 5, "name": ["x"], "content": [{"type": "text"}], "tool_calls": [{"id": "c1"}]})
+        memory.add_message(None, role="assistant", tool_calls=[{"id": "c2"}])
+        memory.record(memory.context())
+        memory.configure(decay=0.5)
+        store.append([NewEvent(type="own", namespace="a b/ü?&", key="eventstore.snapshot", data=[1])])
+        Continuity(memory).snapshot(trace_g=-1.7e308)
+        Continuity(memory).snapshot(trace_g=1.7e308)
+    with viewing(path) as viewer:
+        first = viewer.get()
+        entries = [viewer.open(url) for url in first.links() if url.startswith("/entry?")]
+        assert {entry.parameters["key"] for entry in entries if "At this point" in entry.text} > set(values)
+        assert r"left \u202eright\x1b[2J" in first.text
+        assert '{"$base64": "AAE="}' in first.text
+        for answer in (*entries, *(viewer.get(view, key="0", seq=4, q="word") for view in VIEWS)):
+            assert (answer.status, len(answer.html) < 100_000) == (200, True)
+            assert not re.search("[\0\x1b\u202e]|nan%", answer.html)
+        assert viewer.get("data", seq=4).html.count("word") == 400_000
+
+
+def test_the_strip_shows_erasure_loss_and_what_was_found_again(path, tmp_path):
+    with EventStore(fill(path, 40)) as store:
+        store.erase("default", "k0", actor="operator", reason="asked to")
+        store.backup(tmp_path / "late.mem")
+    destroy(path, 10, 11, 12)
+    repair(path, accept_loss=True)
+    with viewing(path) as viewer:
+        health = viewer.health()
+        assert re.search("Damaged 0 Lost 3 events lost: seq 10–12 3 Erased .* 6 Repaired 0", health.text)
+        assert "by operator asked to" in health.text
+        assert "10–12 lost 3 events" in viewer.get("events", everywhere=1).text
+        repair(path, backup=tmp_path / "late.mem")
+        assert re.search("Lost 0 Erased .* Repaired 3 events repaired: seq 10–12 3", viewer.check_again().text)
+
+
+@pytest.mark.parametrize("secret", [None, SECRET])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_reading_past_damage_leaves_out_nothing_else(path, secret, reverse):
+    with EventStore(path, secret=secret) as store:
+        store.append([note(number, key="k") for number in range(60)])
+    doomed = {1, 2, 20, 23, 24, 59}
+    for seq in doomed:
+        edit_record(path, seq, flip_last_bit)
+    with EventStore(path, readonly=True, secret=secret) as store:
+        for where in ((), ("default",), ("default", "k")):
+            rows = list(readable(store, 0, 60, *where, reverse=reverse))
+            assert [row.seq for row in rows] == sorted(range(1, 61), reverse=reverse)
+            assert {row.seq for row in rows if isinstance(row, Gap)} == doomed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        ("in Paris now", "in Parma now", "in [Paris]{Parma} now"),
+        ("cat", "cats", "[cat]{cats}"),
+        ("the old red door", "the new blue door", "the [old red]{new blue} door"),
+        ("a b", "a x b", "a {x }b"),
+        ("我住在北京市", "我住在南京市", "我住在[北]{南}京市"),
+        ("same", "same", "same"),
+    ],
+)
+def test_differences_are_whole_words(old, new, shown):
+    forms = {"same": "%s", "old": "[%s]", "new": "{%s}"}
+    assert "".join(forms[kind] % text for kind, text in words.compare(old, new)) == shown
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.text("ab \n.北", max_size=30), st.text("ab \n.北", max_size=30))
+def test_a_difference_holds_both_texts(old, new):
+    runs = words.compare(old, new)
+    assert ["".join(text for kind, text in runs if kind != other) for other in ("new", "old")] == [old, new]
+
+
+def test_a_small_change_in_a_long_text_is_not_lost_in_it():
+    runs = words.compare("word " * 100_000 + "yes" + " word" * 100_000, "word " * 100_000 + "no" + " word" * 100_000)
+    assert [run for run in runs if run[0] in ("old", "new")] == [("old", "yes"), ("new", "no")]
+    assert sum(len(text) for _, text in runs) < 1000

@@ -1,0 +1,103 @@
+"""A real `eventstore view`, and its pages as text."""
+
+import html
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+from eventstore import Continuity, EventStore, Memory, NewEvent
+from support import COMMAND, PATIENCE_SECONDS, ROOT, running, wait_until
+
+HOSTILE = """<script>window.pwned = 1</script><img src=x onerror="window.pwned = 1">"'></title></style></a>{{7*7}}"""
+
+
+class Answer:
+    def __init__(self, response):
+        with response:
+            self.status, self.headers, self.url = response.status, response.headers, response.url
+            self.html = response.read().decode()
+        self.parameters = {name: value for name, [value] in parse_qs(urlsplit(self.url).query).items()}
+
+    @property
+    def text(self):
+        """What the page says under the timeline."""
+        return text_of(self.html.partition("<main>")[2])
+
+    def links(self, label=None):
+        found = re.findall(r'<a [^>]*?href="(/[^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
+        return [html.unescape(url) for url, inner in found if label in (None, text_of(inner))]
+
+
+class Viewer:
+    def __init__(self, process):
+        self.process = process
+        self.url = process.stdout.readline().strip()
+        assert self.url, process.stderr.read()
+        self.root, _, self.token = self.url.partition("/?token=")
+
+    def address(self, page="", **parameters):
+        return f"{self.root}/{page}?{urlencode({'token': self.token} | parameters)}"
+
+    def get(self, page="", **parameters):
+        return self.open(self.address(page, **parameters))
+
+    def open(self, url, **options):
+        request = Request(self.root + url if url.startswith("/") else url, **options)
+        try:
+            return Answer(build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS))
+        except HTTPError as refusal:
+            return Answer(refusal)
+
+    def health(self):
+        wait_until(lambda: self.get("pulse").html.split()[1] == "None")
+        return self.get("health")
+
+    def check_again(self):
+        self.health()
+        assert self.open(self.address("check"), method="POST").status == 204
+        return self.health()
+
+    def pages(self, first, label):
+        """Follow a link for as long as there is one."""
+        yield first
+        while links := first.links(label):
+            yield (first := self.open(links[0]))
+
+
+@contextmanager
+def viewing(path, *flags):
+    with running([COMMAND, "view", path, *flags]) as process:
+        yield Viewer(process)
+        process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in process.stderr.read()
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub(r"</?(ins|del|mark)>", "", markup))).split())
+
+
+def travel_agent(path):
+    subprocess.run([sys.executable, ROOT / "docs" / "travel_agent.py", path], check=True)
+    return path
+
+
+def hostile_store(path):
+    """Markup stands in every place that takes text. Returns the namespace."""
+    namespace = HOSTILE.replace("/", "|")
+    with EventStore(path) as store:
+        memory = Memory(store, namespace, actor=HOSTILE, run=HOSTILE)
+        Continuity(memory).snapshot(reason=HOSTILE, valence=1)
+        said = memory.add_message(HOSTILE, role=HOSTILE, author=HOSTILE, conversation=HOSTILE)
+        memory.put(HOSTILE, {HOSTILE: [HOSTILE]}, causes=[said])
+        store.tag(HOSTILE)
+        put = memory.put(HOSTILE, HOSTILE, reason=HOSTILE, causes=[said], idempotency_key=HOSTILE)
+        store.append([NewEvent(type=HOSTILE, namespace=namespace, key=HOSTILE, data=HOSTILE, causes=[put])])
+        Memory(store, "gone").put("a", 1)
+        store.erase("gone", actor=HOSTILE, reason=HOSTILE)
+        Continuity(memory).snapshot(reason=HOSTILE, valence=2)
+    return namespace
