@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -69,27 +70,40 @@ def viewing(browser: Browser, folder: Path) -> Iterator[tuple[Page, str]]:
 
 def load(page: Page, url: str) -> float:
     assert page.goto(url).ok
-    assert page.locator("#content .card").count()
+    painted = page.evaluate(_PAINTED)
+    assert page.locator("#content .card, #content progress").count()
+    return painted
+
+
+def when_whole(page: Page) -> float:
+    """A page that waits for slow work says so, and loads itself again."""
+    page.locator("body:not([data-pulse=unfinished])").wait_for()
     return page.evaluate(_PAINTED)
 
 
 def measure(browser: Browser, folder: Path) -> dict[str, list[float]]:
-    """Each start is a new server, whose health check is running meanwhile."""
-    times: dict[str, list[float]] = {"first screen": []}
+    """Each start is a new server and a new tab. The health check begins after the first screen."""
+    times: dict[str, list[float]] = {"start": [], "first screen": []}
     chance = random.Random(0)
     for _ in range(STARTS):
+        began = time.perf_counter()
         with viewing(browser, folder) as (page, url):
-            times["first screen"].append(load(page, f"{url}&n={NAMESPACE}" if "many" in folder.name else url))
+            times["start"].append(1000 * (time.perf_counter() - began))
+            times["first screen"].append(load(page, url))
+            assert page.locator("#long-term .entry").count()
     with viewing(browser, folder) as (page, url):
         for view in ("?", "entry?key=topic&", "diff?", "events?", "continuity?", "health?"):
             name = view.partition("?")[0] or "memory"
             times[f"open {name}"] = [load(page, url.replace("?", f"{view}n={NAMESPACE}&"))]
+            if name == "continuity":
+                times["  with its bars"] = [when_whole(page)]
             positions = [notch / 1000 for notch in chance.sample(range(20, 1000), SCRUBS)]
             times[f"drag on {name}"] = [page.evaluate(_MOVE, position) for position in positions]
             if name == "memory":
                 times["arrow key"] = [page.evaluate(_MOVE, None) for _ in range(SCRUBS)]
         word = make_writes(5)[0][1]["text"].split()[0]
         times["open search"] = [load(page, url.replace("?", f"search?q={word}&n={NAMESPACE}&"))]
+        times["  with its hits"] = [when_whole(page)]
         times["drag on search"] = [page.evaluate(_MOVE, position) for position in positions]
     return times
 

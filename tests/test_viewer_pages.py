@@ -2,6 +2,7 @@
 
 import random
 import re
+import threading
 from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 
 from eventstore import Continuity, EventStore, Memory, NewEvent, repair, revert
 from eventstore.tools.viewer import words
+from eventstore.tools.viewer.chores import Chores, Unfinished
 from eventstore.tools.viewer.reading import Gap, readable
-from support import SECRET, destroy, edit_record, fill, flip_last_bit, note
+from support import PATIENCE_SECONDS, SECRET, destroy, edit_record, fill, flip_last_bit, note
 from viewing import travel_agent, viewing
 
 VIEWS = ("", "entries", "entry", "diff", "search", "events", "event", "continuity", "health", "namespaces")
@@ -187,15 +189,15 @@ def test_the_strip_shows_erasure_loss_and_what_was_found_again(path, tmp_path):
     with EventStore(fill(path, 40)) as store:
         store.erase("default", "k0", actor="operator", reason="asked to")
         store.backup(tmp_path / "late.mem")
-    destroy(path, 10, 11, 12)
+    destroy(path, 10, 12)
     repair(path, accept_loss=True)
     with viewing(path) as viewer:
         health = viewer.health()
-        assert re.search("Damaged 0 Lost 3 events lost: seq 10–12 3 Erased .* 6 Repaired 0", health.text)
+        assert re.search("Damaged 0 Lost 1 event lost: seq 10 .* seq 12 2 Erased .* 6 Repaired 0", health.text)
         assert "by operator asked to" in health.text
-        assert "10–12 lost 3 events" in viewer.get("events", everywhere=1).text
+        assert "12 lost 1 event" in viewer.get("events", everywhere=1).text
         repair(path, backup=tmp_path / "late.mem")
-        assert re.search("Lost 0 Erased .* Repaired 3 events repaired: seq 10–12 3", viewer.check_again().text)
+        assert re.search("Lost 0 Erased .* Repaired 1 event repaired: seq 10 .* seq 12 2", viewer.check_again().text)
 
 
 @pytest.mark.parametrize("secret", [None, SECRET])
@@ -240,3 +242,19 @@ def test_a_small_change_in_a_long_text_is_not_lost_in_it():
     runs = words.compare("word " * 100_000 + "yes" + " word" * 100_000, "word " * 100_000 + "no" + " word" * 100_000)
     assert [run for run in runs if run[0] in ("old", "new")] == [("old", "yes"), ("new", "no")]
     assert sum(len(text) for _, text in runs) < 1000
+
+
+def test_slow_work_goes_on_behind_the_page_and_is_then_waited_for():
+    chores, gate, runs = Chores(), threading.Event(), []
+
+    def work(progress):
+        progress(1, 4)
+        runs.append(gate.wait(PATIENCE_SECONDS))
+        return len(runs)
+
+    for name in ("this", "another"):
+        with pytest.raises(Unfinished):
+            chores.attempt("search", name, 0.01, work)
+    assert chores.attempt("windows", "this", PATIENCE_SECONDS, lambda _: "not held up") == "not held up"
+    gate.set()
+    assert chores.attempt("search", "this", PATIENCE_SECONDS, work) == 2

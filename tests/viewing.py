@@ -49,9 +49,10 @@ class Viewer:
     def open(self, url, **options):
         request = Request(self.root + url if url.startswith("/") else url, **options)
         try:
-            return Answer(build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS))
+            answer = Answer(build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS))
         except HTTPError as refusal:
             return Answer(refusal)
+        return self.open(url) if 'data-pulse="unfinished"' in answer.html else answer  # as the page's script does
 
     def health(self):
         wait_until(lambda: self.get("pulse").html.split()[1] == "None")

@@ -12,6 +12,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from eventstore import EventStoreError, IntegrityError, InvalidInputError, NotFoundError
+from eventstore.tools.viewer.chores import Unfinished
 from eventstore.tools.viewer.guards import Guard
 from eventstore.tools.viewer.pages import continuity, diff, entry, events, health, memory, namespaces, search
 from eventstore.tools.viewer.rendering import load_templates, render
@@ -43,22 +44,34 @@ def make_app(site: Site, token: str, ticket: str | None) -> ASGIApp:
             if isinstance(answer, Response):
                 return answer
             (template, values), status = answer, 200
+        except Unfinished as unfinished:
+            template, values, status = "unfinished", {"unfinished": unfinished}, 200
         except IntegrityError as error:
             site.checks.doubt(str(error))
             template, values, status = "damaged", {"error": error}, 200
         except EventStoreError as error:
             template, values = "refused", {"error": error}
             status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, InvalidInputError) else 500
+        if values.get("unfinished"):
+            pulse = "unfinished"  # No pulse is like this, so the page is asked for again.
         return HTMLResponse(render(template, visit=visit, pulse=pulse, **_frame(visit), **values), status)
 
     def check(_: Request) -> Response:
         site.checks.start()
         return Response(status_code=204)
 
+    def pulse(_: Request) -> Response:
+        site.checks.start_first()
+        return PlainTextResponse(site.pulse())
+
     load_templates()
+    with suppress(EventStoreError):  # The first page's frame is read before the address is given out.
+        first = Visit(site, "memory", Place())
+        first.place = Place(namespace=first.outline.first_namespace(first.head))
+        _frame(first)
     routes = [
         Mount("/static", StaticFiles(packages=[(str(__package__), "static")])),
-        Route("/pulse", lambda _: PlainTextResponse(site.pulse())),
+        Route("/pulse", pulse),
         Route("/check", check, methods=["POST"]),
         Route("/", page),
         Route("/{page:path}", page),

@@ -9,7 +9,7 @@ import msgspec
 
 from eventstore import EventStoreError, HealthReport
 from eventstore.tools.viewer.apart import Crashed, Update, run_apart, tell, tell_progress
-from eventstore.tools.viewer.opening import Opening
+from eventstore.tools.viewer.opening import Opening, percent_of
 
 _NICENESS = 10
 
@@ -25,17 +25,24 @@ class Check(msgspec.Struct, frozen=True):
 
 class Checks:
     def __init__(self, opening: Opening, when_sound: Callable[[], None]) -> None:
-        self.last = Check()
+        self.last = Check(percent=0)
         self._opening = opening
         self._when_sound = when_sound
         self._last_doubt: str | None = None
+        self._is_running = False
         self._starting = threading.Lock()
 
     def start(self) -> None:
         with self._starting:
-            if self.last.percent is None:
+            if not self._is_running:
+                self._is_running = True
                 self.last = msgspec.structs.replace(self.last, percent=0)
                 threading.Thread(target=self._run, daemon=True).start()
+
+    def start_first(self) -> None:
+        """The page's script asks for this once it is shown, so that the check does not hold up the first screen."""
+        if self.last.time is None:
+            self.start()
 
     def doubt(self, damage: str) -> None:
         """A page met damage. If the last check saw none, its verdict must not stand."""
@@ -50,8 +57,7 @@ class Checks:
             for update in run_apart(_check, opening=self._opening):
                 report = update.health or report
                 if update.progress:
-                    done, total = update.progress
-                    self.last = msgspec.structs.replace(self.last, percent=min(99, 100 * done // max(total, 1)))
+                    self.last = msgspec.structs.replace(self.last, percent=percent_of(*update.progress))
             if report and not report.faults:
                 self._when_sound()
         except EventStoreError as error:
@@ -59,7 +65,8 @@ class Checks:
         except Crashed as signal:
             failure = f"Reading the store's files ended the check with {signal}."
         finally:
-            self.last = Check(None, report, failure, time)
+            with self._starting:
+                self.last, self._is_running = Check(None, report, failure, time), False
 
 
 def _check(opening: Opening) -> None:

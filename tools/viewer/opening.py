@@ -34,3 +34,8 @@ class Opening(msgspec.Struct, frozen=True):
 def name_of(path: str | None) -> str:
     """Pages are passed on, so they do not say where a store is."""
     return "a store in memory" if path is None else os.path.basename(os.path.abspath(path))
+
+
+def percent_of(done: int, total: int) -> int:
+    """Work that is still running is never at 100."""
+    return min(99, 100 * done // max(total, 1))

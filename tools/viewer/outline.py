@@ -11,6 +11,7 @@ from eventstore.tools.viewer.tree import Tree
 
 T = TypeVar("T")
 
+_NOTHING = object()
 _MOST_MEMOS = 64
 _MOST_EVENTS_TO_PASS = 20_000
 
@@ -30,12 +31,15 @@ class Outline:
                 self._memos, self._tree, self._tree_seq, self._last_account = {}, Tree(), 0, account
 
     def memo(self, name: Hashable, read: Callable[[], T]) -> T:
+        memos = self._memos  # If an erasure comes meanwhile, what is read goes where nobody looks.
+        found = memos.get(name, _NOTHING)
+        value: T = read() if found is _NOTHING else found
         with self._lock:
-            found: T = self._memos.pop(name) if name in self._memos else read()
-            if len(self._memos) >= _MOST_MEMOS:
-                del self._memos[next(iter(self._memos))]
-            self._memos[name] = found
-            return found
+            memos.pop(name, None)
+            memos[name] = value
+            if len(memos) > _MOST_MEMOS:
+                del memos[next(iter(memos))]
+        return value
 
     def tags(self, head: int) -> dict[str, Point]:
         def read() -> dict[str, Point]:

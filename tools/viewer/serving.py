@@ -63,6 +63,5 @@ def _run(opening: Opening, listener: int, token: str, ticket: str | None, proble
         app, log_config=None, access_log=False, server_header=False, proxy_headers=False, ws="none", lifespan="off"
     )
     config.load()
-    site.checks.start()
     tell(Update(is_ready=True))
     uvicorn.Server(config).run([socket.socket(fileno=listener)])

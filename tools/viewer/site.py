@@ -2,6 +2,7 @@
 
 from eventstore import IntegrityError
 from eventstore.tools.viewer.checks import Checks
+from eventstore.tools.viewer.chores import Chores
 from eventstore.tools.viewer.opening import Opening
 from eventstore.tools.viewer.outline import Outline
 from eventstore.tools.viewer.reading import last_seq
@@ -15,6 +16,7 @@ class Site:
         self.problem = problem
         self.outline: Outline | None = None
         self.checks = Checks(opening, self._open)
+        self.chores = Chores()
         self._opening = opening
         if problem is None:
             self._open()

@@ -13,7 +13,7 @@ from eventstore.tools.viewer.visit import Visit
 
 _BINS = 96
 _NOTCHES = 1000
-_SAMPLES_A_BIN = 16
+_SAMPLES_A_BIN = 10
 _LEAST_BUSY_BINS, _LEAST_DURATION = 10, timedelta(minutes=1)
 _LABEL_CHARACTERS, _CHARACTER_WIDTH = 22, 0.0075  # the latter as a part of the timeline's width
 _MOST_EVENTS_A_STEP = 5000
@@ -68,11 +68,15 @@ class Timeline(msgspec.Struct):
 
 def timeline_of(visit: Visit, seq: int, time: datetime | None) -> Timeline:
     axis, namespace = axis_of(visit), visit.namespace
-    bins = list(pairwise(axis.ends))
-    own, snapshots = visit.outline.memo(
-        ("activity", axis, namespace),
-        lambda: ([_count(visit.store, namespace, *each) for each in bins], _snapshots(visit.store, namespace, axis)),
+    *settled, last = bins = list(pairwise(axis.ends))
+    found = visit.outline.memo(
+        ("activity", namespace, axis.ends[:-1]), lambda: [_survey(visit.store, namespace, *each) for each in settled]
     )
+    own, marks = zip(*found, _survey(visit.store, namespace, *last), strict=True)
+    snapshots = [
+        Marker(axis.position_of(event.seq, event.time), str(event.seq), f"Snapshot at seq {event.seq:,}")
+        for event in filter(None, marks)
+    ]
     most = max(until - after for after, until in bins)
     bars = [
         Bar(sqrt((until - after) / most), sqrt(count / most), after >= seq)
@@ -91,7 +95,7 @@ def axis_of(visit: Visit) -> Axis:
         if is_spread or chosen == "time":
             return in_time
     bins = min(_BINS, visit.head)
-    return Axis(tuple(visit.head * number // bins for number in range(bins + 1)))
+    return Axis((*(_rounded(visit.head) * number // bins for number in range(bins)), visit.head))
 
 
 def moved(visit: Visit) -> str | None:
@@ -116,20 +120,30 @@ def moved(visit: Visit) -> str | None:
     return None if stop is None else str(stop)
 
 
+def _rounded(length: int) -> int:
+    """Take off less than a part in 128, so that the bins stay as they are while a busy log grows a little."""
+    spare_bits = max(0, length.bit_length() - 8)
+    return length >> spare_bits << spare_bits
+
+
 def _in_time(visit: Visit) -> Axis | None:
-    store, head = visit.store, visit.head
-
-    def read() -> Axis | None:
-        try:
-            start, end = store.point(1).time, store.point(head).time
-            if start == end:
-                return None
-            ends = (store.point(start + (end - start) * number / _BINS).seq for number in range(1, _BINS))
-            return Axis((0, *(min(seq, head) for seq in ends), head), start, end)
-        except IntegrityError:
+    store = visit.store
+    try:
+        first, last = store.point(1), store.point(visit.head)
+        length = timedelta(microseconds=_rounded(last.time_us - first.time_us))
+        if length < timedelta(microseconds=_BINS):
             return None
+        times = (first.time + length * number / _BINS for number in range(1, _BINS))
+        ends = visit.outline.memo(("time", length), lambda: [store.point(time).seq for time in times])
+    except IntegrityError:
+        return None
+    return Axis((0, *ends, visit.head), first.time, last.time)
 
-    return visit.outline.memo(("time", head), read)
+
+def _survey(store: EventStore, namespace: str, after: int, until: int) -> tuple[float, Event | None]:
+    """Return how many events a bin has in the namespace, and the last snapshot there."""
+    marks = sound(readable(store, after, until, namespace, "eventstore.snapshot", reverse=True))
+    return _count(store, namespace, after, until), next((e for e in marks if e.type == "memory.snapshot"), None)
 
 
 def _count(store: EventStore, namespace: str, after: int, until: int) -> float:
@@ -141,19 +155,6 @@ def _count(store: EventStore, namespace: str, after: int, until: int) -> float:
     sample = (event_at(store, after + 1 + size * number // _SAMPLES_A_BIN) for number in range(_SAMPLES_A_BIN))
     hits = sum(f"{event.namespace}/".startswith(f"{namespace}/") for event in sound(sample))
     return max(few, size * hits / _SAMPLES_A_BIN)
-
-
-def _snapshots(store: EventStore, namespace: str, axis: Axis) -> list[Marker]:
-    """Mark the last of each bin."""
-    last = (
-        next(readable(store, after, until, namespace, "eventstore.snapshot", reverse=True), None)
-        for after, until in pairwise(axis.ends)
-    )
-    return [
-        Marker(axis.position_of(event.seq, event.time), str(event.seq), f"Snapshot at seq {event.seq:,}")
-        for event in last
-        if isinstance(event, Event) and event.type == "memory.snapshot"
-    ]
 
 
 def _tags(visit: Visit, axis: Axis) -> list[Marker]:

@@ -14,6 +14,7 @@ def findings(visit: Visit) -> dict[str, Any]:
     with suppress(IntegrityError):  # The check says what is wrong.
         head = visit.head
         accounts = visit.outline.memo("accounts", lambda: accounts_of(visit.store, head))
+    visit.site.checks.start_first()
     report = visit.site.checks.last.report
     return {
         "report": report,

@@ -17,6 +17,7 @@ _TITLES = {
     None: "Messages",
     "learning": "Learnings",
 }
+_PATIENCE_SECONDS = 2
 _ROWS_A_GROUP = 8
 _MOST_EVENTS_A_PAGE = 5000
 
@@ -37,9 +38,12 @@ class Window(msgspec.Struct):
 def windows(visit: Visit) -> dict[str, Any]:
     view = visit.view
     settings = view.settings()
+    short, long = visit.site.chores.attempt(
+        "windows", visit.namespace, _PATIENCE_SECONDS, lambda _: (view.short_term(), view.long_term())
+    )
     both = (
-        _window(visit, "short-term", view.short_term(), settings.short_term_capacity),
-        _window(visit, "long-term", view.long_term(), settings.long_term_capacity),
+        _window(visit, "short-term", short, settings.short_term_capacity),
+        _window(visit, "long-term", long, settings.long_term_capacity),
     )
     latest = sound(islice(readable(visit.store, 0, visit.seq, visit.namespace, reverse=True), _MOST_EVENTS_A_PAGE))
     return {

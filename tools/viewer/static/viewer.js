@@ -116,7 +116,7 @@ async function poll() {
     // A page that takes long to make is not made again and again, and neither is one whose text is being selected.
     if (isStale && !isBusy && getSelection().isCollapsed && !here.searchParams.has("whole")) await ask({});
   }
-  setTimeout(poll, Math.min(10 * POLL_MS, Math.max(POLL_MS, 2 * lastLoadMs)));
+  setTimeout(poll, Math.min(10 * POLL_MS, Math.max(POLL_MS, lastLoadMs)));
 }
 
 function onClick(event) {
