@@ -108,6 +108,15 @@ def measure(browser: Browser, folder: Path) -> dict[str, list[float]]:
     return times
 
 
+def measure_uncached(browser: Browser, folder: Path, scratch: Path) -> dict[str, list[float]]:
+    """An erasure drops every cache."""
+    with EventStore(copy := shutil.copytree(folder, scratch / f"erased-{folder.name}")) as store:
+        Memory(store, "gone").put("key", "value")
+        store.erase("gone", purge=False)
+    with viewing(browser, copy) as (page, url):
+        return {"after an erasure": [load(page, url)], "  with its windows": [when_whole(page)]}
+
+
 @click.command(help=__doc__)
 @click.option("--events", default=1_000_000, show_default=True, help="Events in each store, at least.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the stores in this folder, and use those there.")
@@ -118,7 +127,7 @@ def main(events: int, keep: Path | None) -> None:
             if not (folder := (keep or Path(scratch)) / name).exists():
                 fill(folder, events, namespaces)
             click.echo(f"{f'In {namespaces:,} namespaces':<22} {'median':>8} {'slowest':>8}")
-            for what, found in measure(browser, folder).items():
+            for what, found in (measure(browser, folder) | measure_uncached(browser, folder, Path(scratch))).items():
                 click.echo(f"  {what:<20} {statistics.median(found):>5.0f} ms {max(found):>5.0f} ms")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import eventstore
-from eventstore.tools import embedding, exporters, importers
+from eventstore.tools import embedding, exporters, importers, viewer
 from eventstore.tools.cli import COMMANDS, load_command
 from support import COMMAND, ROOT, run_python
 
@@ -49,7 +49,7 @@ def test_the_demo_runs():
     assert "OK: 9 events verified" in output
 
 
-@pytest.mark.parametrize("module", [eventstore, importers, exporters, embedding])
+@pytest.mark.parametrize("module", [eventstore, importers, exporters, embedding, viewer])
 def test_every_public_name_is_documented(module):
     names = set(module.__all__)
     for public in (getattr(module, name) for name in module.__all__):
@@ -84,7 +84,7 @@ def test_every_command_and_flag_is_documented(name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
+        text = (page.parent / target if target else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings

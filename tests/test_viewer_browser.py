@@ -139,7 +139,7 @@ def test_search_an_entry_its_graph_and_back_by_keyboard_alone(page, agent):
 
 def test_tags_snapshots_the_tree_and_the_plots_lead_somewhere(page, agent):
     page.goto(agent.address(n=ALICE))
-    page.click("a.tag >> text=before-sync")
+    page.locator("a.tag text", has_text="before-sync").click()
     expect(page).to_have_url(re.compile("at=before-sync"))
     page.locator("a.snapshot path").first.click()
     expect(page.locator(".last")).to_contain_text("memory.snapshot")

@@ -12,7 +12,7 @@ from eventstore.tools.viewer.opening import Progress
 from eventstore.tools.viewer.visit import Visit
 
 _SNAPSHOTS = 40
-_PATIENCE_SECONDS = 0.12
+_PATIENCE_SECONDS = 0.08
 
 
 class Dot(msgspec.Struct):
