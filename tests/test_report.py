@@ -89,6 +89,9 @@ def test_an_erasure_is_reported_without_what_it_erased(store, output):
     assert "1–2 erased 2 events" in sections(output)["events"]
     assert "by operator asked to" in sections(output)["health"]
     assert not re.search("private|users/bob", output.read_text())
+    Memory(store, "users/alice").put("home", "Oslo")
+    write_report(store, output, namespace="users/alice")
+    assert ("2 events erased" in sections(output)["health"], "asked to" in output.read_text()) == (True, False)
 
 
 def test_an_empty_store_has_a_report(store, output):

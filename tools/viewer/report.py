@@ -69,6 +69,8 @@ def write_report(
     _compare(store, contents)
     stated = None if health.faults else store.checkpoint(end, signing_key=signing_key)
     accounts = accounts_of(store, last_seq(store))
+    if namespace is not None:  # The reason for an erasure may speak of another namespace's owner.
+        accounts = [msgspec.structs.replace(account, request=None) for account in accounts]
     _write(path, name_of(store.path), health, accounts, contents=contents, checkpoint=stated, problem=None)
     return health
 

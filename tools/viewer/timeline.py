@@ -14,7 +14,7 @@ from eventstore.tools.viewer.visit import Visit
 _BINS = 96
 _NOTCHES = 1000
 _SAMPLES_A_BIN = 10
-_LEAST_BUSY_BINS, _LEAST_DURATION = 10, timedelta(minutes=1)
+_LEAST_BUSY_BINS, _LEAST_DURATION = 20, timedelta(minutes=1)
 _LABEL_CHARACTERS, _CHARACTER_WIDTH = 22, 0.0075  # the latter as a part of the timeline's width
 _MOST_EVENTS_A_STEP = 5000
 
