@@ -7,6 +7,7 @@ from eventstore.errors import (
     ClosedError,
     ConflictError,
     EventStoreError,
+    InDoubtError,
     IntegrityError,
     InvalidInputError,
     LockTimeoutError,
@@ -17,6 +18,7 @@ from eventstore.errors import (
     NotFoundError,
     ReadOnlyError,
     StorageError,
+    UnavailableError,
 )
 from eventstore.events import Event, Head, NewEvent
 from eventstore.points import Point
@@ -108,6 +110,7 @@ __all__ = [
     "Head",
     "HealthReport",
     "Hit",
+    "InDoubtError",
     "IntegrityError",
     "InvalidInputError",
     "LockTimeoutError",
@@ -137,6 +140,7 @@ __all__ = [
     "StorageError",
     "TraceCheck",
     "Traces",
+    "UnavailableError",
     "check_health",
     "check_proof",
     "erase_before",

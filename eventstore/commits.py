@@ -14,7 +14,7 @@ from typing import Protocol
 from eventstore import forks, lookups
 from eventstore.backends.base import OWN_APPEND, Source, T, Writer
 from eventstore.batches import Batch, write_events
-from eventstore.errors import EventStoreError, LockTimeoutError
+from eventstore.errors import EventStoreError, InDoubtError, LockTimeoutError
 from eventstore.events import Event
 from eventstore.times import Clock
 
@@ -99,6 +99,11 @@ class CommitQueue:
         try:
             for served, outcome in self._log.write(self._add_waiting, deadline):
                 served.outcome = outcome
+        except InDoubtError:
+            with self._mutex:
+                for waiting in self._waiting:
+                    if waiting.taken and waiting.outcome is None:
+                        waiting.outcome = InDoubtError()
         except LockTimeoutError:
             if not (request.taken and (events := self._log.read(request.batch.committed_attempt))):
                 raise

@@ -156,5 +156,8 @@ def _out_of_reach(log: Log, derived: list[Span]) -> Iterator[str]:
     once_lost = set(streams.once_lost(log, log.seq(None)))
     if lost := spans_of(seq for seq in sorted(once_lost) if log.read(lookups.event_at, seq).type == LOST):
         yield f"Whatever the lost events held, in the backups that still have them: {show_spans(lost)}."
+    if log.shared:
+        yield "The replicas of hosts that are offline, until they next connect."
+        yield "PostgreSQL's write-ahead log until it is recycled, its archives, its base backups and its dumps."
     for path in log.backend.kept_by_repairs():
         yield f"The files that a repair kept, in {path}."

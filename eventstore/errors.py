@@ -60,5 +60,20 @@ class LockTimeoutError(StorageError):
         )
 
 
+class UnavailableError(StorageError):
+    """A shared log's database cannot be reached. Nothing was written."""
+
+
+class InDoubtError(StorageError):
+    """The database went away during a commit, and did not come back in time to say whether it has the write."""
+
+    def __init__(self, message: str | None = None) -> None:
+        super().__init__(
+            message
+            or "The database went away during the commit, and the write is either there whole or not at all. Read to "
+            "find out which, or repeat it with the same idempotency key."
+        )
+
+
 class MissingExtraError(EventStoreError, ImportError):
     """A feature needs packages that the base install leaves out. The message names the extra that has them."""

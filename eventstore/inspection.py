@@ -42,8 +42,8 @@ class _Update(msgspec.Struct):
 
 def inspect_log(log: Log, checkpoint: Checkpoint | None, progress: Progress | None) -> Findings:
     backend = log.backend
-    if isinstance(backend, FolderBackend):
-        return inspect_folder(backend.folder, log.secret, log.witness, checkpoint, progress)
+    if folder := getattr(backend, "folder", None):
+        return inspect_folder(folder, log.secret, log.witness, checkpoint, progress)
     findings = Findings(log_id=backend.log_id, role=backend.role)
     expected = Expected(log.secret.material if log.secret else None, None, checkpoint)
     backend.read(lambda reader: verify_rows(Within(reader), findings, expected, progress))

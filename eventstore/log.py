@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from eventstore import bookkeeping, lookups, points
-from eventstore.backends.base import Arguments, Backend, Caches, Reader, T, Writer
+from eventstore.backends.base import Arguments, Backend, Caches, Reader, Shared, T, Writer
 from eventstore.batches import Batch, Guard
 from eventstore.commits import CommitQueue
 from eventstore.drafts import Draft, Expectations
@@ -42,6 +42,7 @@ class Log:
         check_seconds(lock_timeout_seconds, "lock_timeout_seconds")
         self.lock_timeout_seconds = min(lock_timeout_seconds, _LONGEST_WAIT_SECONDS)
         self._backend = open_backend(self)
+        self.shared = self._backend if isinstance(self._backend, Shared) else None
         self._commits = CommitQueue(self, clock)
         try:
             self._check_opening()
@@ -92,11 +93,17 @@ class Log:
             self._tell(self.witness)
         return result
 
+    def refresh(self) -> "Log":
+        """See what other hosts have written. A public read begins with this, or with `point` or `seq`, which do it."""
+        if self.shared and not self.closed:
+            self.shared.refresh()
+        return self
+
     def point(self, at: points.At | None) -> points.Point:
-        return self.read(points.resolve, at, self.clock)
+        return self.refresh().read(points.resolve, at, self.clock)
 
     def seq(self, at: points.At | None) -> int:
-        return self.read(points.resolve_seq, at, self.clock)
+        return self.refresh().read(points.resolve_seq, at, self.clock)
 
     def last_erasure(self) -> int:
         """Return the seq of the last erasure, or 0. What was derived before it may hold erased data."""

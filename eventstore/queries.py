@@ -1,23 +1,70 @@
 """Which events a `read` or a `follow` asks for, and the index that finds them."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from eventstore import streams
+from eventstore import lookups, streams
 from eventstore.backends.base import Source, T
-from eventstore.errors import ClosedError
+from eventstore.errors import ClosedError, UnavailableError
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.names import check_name, check_namespace
 from eventstore.times import check_seconds
 
-SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.001, 0.05
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_LONGEST_QUIET_SECONDS = 1.0  # A host may die between its commit and its notification.
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
 
 
 class Pause(msgspec.Struct, frozen=True):
+    """Wait so long, or until there is `news`."""
+
     seconds: float
+    news: "Future[None] | None" = None
+
+    def wait(self) -> None:
+        if self.news is None:
+            time.sleep(self.seconds)
+        else:
+            with suppress(TimeoutError):
+                self.news.result(self.seconds)
+
+
+class Lookout:
+    """Watches the head: by polling or, on a shared log, by notifications. It outlasts a restart of the database."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._head = 0
+        self._seconds = _SHORTEST_POLL_SECONDS
+        self._news: Future[None] | None = None
+        self._gives_up_at: float | None = None
+
+    def head(self) -> int:
+        log = self._log
+        if log.shared and not log.closed:
+            self._news = log.shared.news()  # Before the look, so that no commit falls between the two.
+            try:
+                log.shared.refresh(at_once=True)
+                self._gives_up_at = None
+            except UnavailableError:
+                self._gives_up_at = self._gives_up_at or log.deadline()
+                if time.monotonic() >= self._gives_up_at:
+                    raise
+        head, before = log.read(lookups.last_seq), self._head
+        self._head = head
+        self._seconds = _SHORTEST_POLL_SECONDS if head > before else min(2 * self._seconds, _LONGEST_POLL_SECONDS)
+        return head
+
+    def pause(self, most_seconds: float) -> Pause:
+        return Pause(min(most_seconds, _LONGEST_QUIET_SECONDS if self._news else self._seconds), self._news)
 
 
 class Query(msgspec.Struct, frozen=True):
@@ -58,19 +105,19 @@ class Query(msgspec.Struct, frozen=True):
         self, log: Log, after: int, timeout_seconds: float | None, expand: Callable[[Event], Iterable[T]]
     ) -> Iterator[T | Pause]:
         idle_since = time.monotonic()
-        pause = SHORTEST_POLL_SECONDS
+        lookout = Lookout(log)
         try:
             while True:
-                head = log.seq(None)
+                head = lookout.head()
                 if head > after:
                     for event in self.read(log, after, head):
                         yield from expand(event)
                         idle_since = time.monotonic()
-                    after, pause = head, SHORTEST_POLL_SECONDS
-                if timeout_seconds is not None and time.monotonic() - idle_since >= timeout_seconds:
+                    after = head
+                seconds_left = math.inf if timeout_seconds is None else idle_since + timeout_seconds - time.monotonic()
+                if seconds_left <= 0:
                     return
-                yield Pause(pause)
-                pause = min(2 * pause, LONGEST_POLL_SECONDS)
+                yield lookout.pause(seconds_left)
         except ClosedError:
             return
 
@@ -82,6 +129,6 @@ class Query(msgspec.Struct, frozen=True):
 def sleeping(steps: Iterable[T | Pause]) -> Iterator[T]:
     for step in steps:
         if isinstance(step, Pause):
-            time.sleep(step.seconds)
+            step.wait()
         else:
             yield step

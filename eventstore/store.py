@@ -3,10 +3,11 @@
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from eventstore import lookups, points, records, streams
-from eventstore.backends.base import Reader
+from eventstore.backends.base import BACKUP, Backend, Reader
 from eventstore.backends.folder import open_folder
 from eventstore.backends.memory import MemoryBackend
 from eventstore.bookkeeping import Asker
@@ -19,11 +20,13 @@ from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
 from eventstore.queries import Pause, Query, sleeping
 from eventstore.seals import Secret
 from eventstore.times import from_us, make_clock
+from eventstore.urls import Url, is_url
 from eventstore.usage import Info, Progress, survey
 
 if TYPE_CHECKING:  # These are imported where they are used, so that a program that only reads starts fast.
     from eventstore.copies.backups import Backup
     from eventstore.erasure import Erasure
+    from eventstore.postgres.address import Address
     from eventstore.witness import Witness
 
 DEFAULT_LOCK_TIMEOUT_SECONDS = 30.0
@@ -36,6 +39,9 @@ class EventStore:
     unless `create=False` or `readonly=True`. `clock` returns an aware datetime, and replaces the system's.
     An append waits up to `lock_timeout_seconds` for other writers. With a `secret`, every event is sealed and every
     read demands a good seal. `witness` is a file, out of reach of those who can write the store, that keeps its head.
+
+    With a postgresql:// URL as its path, it is the log called `name` in that database, which many hosts can share.
+    Each reads its own `replica`, and sees all that was acknowledged `max_lag_seconds` before: by default, just now.
     """
 
     def __init__(
@@ -48,13 +54,26 @@ class EventStore:
         lock_timeout_seconds: float = DEFAULT_LOCK_TIMEOUT_SECONDS,
         secret: bytes | str | None = None,
         witness: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        replica: str | os.PathLike[str] | None = None,
+        max_lag_seconds: float | None = None,
     ) -> None:
-        folder = check_path(path)
+        address = address_of(path, name=name, replica=replica, max_lag_seconds=max_lag_seconds)
+        folder = address.replica if address else check_path(path)
         self._path: str | None = folder
+        self._address = address
+
+        def open_backend(log: Log) -> Backend:
+            if address is None:
+                return open_folder(
+                    folder, log, create=create and not readonly, readonly=readonly, deadline=log.deadline()
+                )
+            from eventstore.postgres.backend import SharedBackend
+
+            return SharedBackend(address, log, create=create and not readonly)
+
         self._log = Log(
-            lambda log: open_folder(
-                folder, log, create=create and not readonly, readonly=readonly, deadline=log.deadline()
-            ),
+            open_backend,
             make_clock(clock),
             readonly=readonly,
             lock_timeout_seconds=lock_timeout_seconds,
@@ -66,7 +85,7 @@ class EventStore:
     def in_memory(cls, *, clock: Callable[[], datetime] | None = None) -> Self:
         """Return a store that behaves the same, but keeps nothing once it is gone."""
         store = cls.__new__(cls)
-        store._path = None
+        store._path = store._address = None
         store._log = Log(
             lambda _: MemoryBackend(),
             make_clock(clock),
@@ -77,8 +96,13 @@ class EventStore:
 
     @property
     def path(self) -> str | None:
-        """The folder, or None for a store in memory."""
+        """The folder, or None for a store in memory. Of a shared log, it is this host's replica."""
         return self._path
+
+    @property
+    def url(self) -> str | None:
+        """The URL of a shared log, without its password, or None for any other store."""
+        return self._address.url if self._address else None
 
     @property
     def log_id(self) -> str:
@@ -87,7 +111,7 @@ class EventStore:
 
     @property
     def head(self) -> Head:
-        last = self._log.read(lookups.last_event)
+        last = self._log.refresh().read(lookups.last_event)
         return Head(last.seq, last.hash) if last else records.EMPTY
 
     def append(
@@ -128,9 +152,9 @@ class EventStore:
         out, unless a read without filters asks for `placeholders`.
         """
         query = Query(namespace, key, type, actor, run)
-        return query.read(
-            self._log, self._log.seq(after), self._log.seq(until), reverse=reverse, placeholders=placeholders
-        )
+        last = self._log.seq(until)
+        first = self._log.read(points.resolve_seq, after, self._log.clock)
+        return query.read(self._log, first, last, reverse=reverse, placeholders=placeholders)
 
     def follow(
         self,
@@ -218,7 +242,7 @@ class EventStore:
 
     def info(self, *, progress: Progress | None = None) -> Info:
         """Describe the store, with events and bytes by namespace and by type. It reads the whole log."""
-        return survey(self._log, self._path, progress)
+        return survey(self._log, self._path, self.url, progress)
 
     def erase(
         self,
@@ -264,10 +288,16 @@ class EventStore:
         seal(self._log, Secret(secret), Asker(actor, run, reason), progress)
 
     def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> "Backup":
-        """Make a backup, or bring one up to date, erasures included. Others may go on writing meanwhile."""
-        from eventstore.copies.backups import back_up
+        """Make a backup in a folder or at a URL, or bring one up to date, erasures included, while others write."""
+        from eventstore.copies.backups import back_up, open_backup_folder
 
-        return back_up(self._log, check_outside(path, self._path, "A backup"), progress)
+        if (address := address_of(path)) is None:
+            folder = check_outside(path, self._path, "A backup")
+            return back_up(self._log, folder, partial(open_backup_folder, folder, self.log_id), progress)
+        from eventstore.postgres.backend import SharedBackend
+
+        target = partial(SharedBackend, address, create=True, log_id=self.log_id, role=BACKUP)
+        return back_up(self._log, address.url, target, progress)
 
     def fork(
         self, path: str | os.PathLike[str], at: At | None = None, *, progress: Progress | None = None
@@ -319,7 +349,7 @@ class EventStore:
         self.close()
 
     def __repr__(self) -> str:
-        return f"EventStore({self._path!r})" if self._path else "EventStore.in_memory()"
+        return f"EventStore({self.url or self._path!r})" if self._path else "EventStore.in_memory()"
 
 
 def log_of(store: EventStore) -> Log:
@@ -334,8 +364,23 @@ def check_path(path: str | os.PathLike[str]) -> str:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
         raise InvalidInputError(f"{path!r} is not a path.")
     if "://" in os.fsdecode(path):
-        raise InvalidInputError("A store is a folder on this machine, not a URL.")
+        raise InvalidInputError(
+            "This takes a path on this machine, not a URL. Only a store can be at one, which begins with postgresql://."
+        )
     return os.path.realpath(os.path.expanduser(os.fsdecode(path)))
+
+
+def address_of(where: object, **settings: Any) -> "Address | None":
+    """Return where a shared log is, given its URL or an opening of it, or None for any other store."""
+    if isinstance(where, EventStore):
+        return where._address
+    if not is_url(where):
+        if given := [name for name in ("name", "replica") if settings.get(name) is not None]:
+            raise InvalidInputError(f"{given[0]} is for a store at a postgresql:// URL.")
+        return None
+    from eventstore.postgres.address import Address
+
+    return Address(Url(str(where), **settings))
 
 
 def check_outside(path: str | os.PathLike[str], folder: str | None, what: str) -> str:

@@ -3,7 +3,7 @@
 import msgspec
 
 from eventstore import bookkeeping, lookups, records
-from eventstore.backends.base import BACKUP, LOG_ID_KEY, Source
+from eventstore.backends.base import BACKUP, LOG_ID_KEY, REPLICA, Source
 from eventstore.bookkeeping import Accounts, Pending
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING, ERASED, LOST, Event, Head
@@ -85,7 +85,7 @@ class Tally:
         try:
             self._accounts.require(event)
         except IntegrityError as error:
-            if not isinstance(error, Pending) or findings.role != BACKUP:
+            if not isinstance(error, Pending) or findings.role not in (BACKUP, REPLICA):
                 findings.accounts.fail(
                     event.seq,
                     str(error)

@@ -25,6 +25,7 @@ class Usage(msgspec.Struct):
 
 class Info(msgspec.Struct, frozen=True):
     path: str | None
+    url: str | None
     format: int
     log_id: str
     role: str
@@ -36,7 +37,7 @@ class Info(msgspec.Struct, frozen=True):
     by_type: dict[str, Usage]
 
 
-def survey(log: Log, path: str | None, progress: Progress | None) -> Info:
+def survey(log: Log, path: str | None, url: str | None, progress: Progress | None) -> Info:
     by_namespace: dict[str, Usage] = defaultdict(Usage)
     by_type: dict[str, Usage] = defaultdict(Usage)
     first = last = None
@@ -54,6 +55,7 @@ def survey(log: Log, path: str | None, progress: Progress | None) -> Info:
             progress(seq, total)
     return Info(
         path=path,
+        url=url,
         format=FORMAT_VERSION,
         log_id=log.backend.log_id,
         role=log.backend.role,

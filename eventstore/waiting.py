@@ -37,7 +37,9 @@ async def awaiting(begin: Callable[[], Iterator[T | Pause]]) -> AsyncIterator[T]
         for step in taken:
             if isinstance(step, Exception):
                 raise step
-            if isinstance(step, Pause):
+            if isinstance(step, Pause) and step.news:
+                await asyncio.wait([asyncio.wrap_future(step.news)], timeout=step.seconds)
+            elif isinstance(step, Pause):
                 await asyncio.sleep(step.seconds)
             else:
                 yield step

@@ -12,6 +12,7 @@ PHASES = {
     "seals": "every event is sealed with the secret",
     "witness": "the log holds the event that the witness saw",
     "checkpoint": "the log begins with the events that the checkpoint states",
+    "database": "the database holds the same records as this host's replica",
     "caches": "the caches equal a fresh replay",
     "traces": "every trace's stages are in order",
 }
@@ -38,6 +39,8 @@ def advice(report: HealthReport) -> str:
         return "No event has this secret's seal. Is it the right one, and was the store sealed?"
     if failed.keys() <= {"witness", "checkpoint"}:
         return "The store agrees with itself, but not with what you gave. It is another one, older, or was rewritten."
+    if failed.keys() == {"database"}:
+        return "This host's replica is sound. `repair --dry-run` says what it can give back to the database."
     if failed.keys() == {"traces"}:
         return "No data is damaged. To be rid of a trace, erase its key, trace/NAME."
     return "`repair --dry-run` says what can be saved. If this is a backup, make a new one."

@@ -3,16 +3,19 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Protocol, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Protocol, TypeVar, TypeVarTuple, runtime_checkable
 
 from eventstore.errors import IntegrityError, LockTimeoutError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 Row = tuple[bytes, bytes]
 Scan = Callable[[bytes, bytes, int, bool], list[Row]]
 
-PRIMARY, BACKUP = "primary", "backup"
+PRIMARY, BACKUP, REPLICA = "primary", "backup", "replica"
 LOG_ID_KEY = b"mlog_id"
 OWN_APPEND = (
     "This thread is in the middle of another append, so this one would wait for ever, and nothing was written. "
@@ -125,6 +128,23 @@ class Backend(Protocol):
 
     def release(self, user: object) -> None:
         """Note that one of those who opened the backend is done with it."""
+
+
+@runtime_checkable
+class Shared(Protocol):
+    """What a backend has besides, if its table is a replica of a log that other hosts write too."""
+
+    def refresh(self, *, at_once: bool = False) -> None:
+        """Fetch all that has been acknowledged by now: `at_once`, or else unless the allowed lag covers it."""
+
+    def news(self) -> "Future[None]":
+        """Return what is done when the log may next have changed."""
+
+    def purge_database(self) -> bool:
+        """Rid the database's table of erased bytes, and say whether it had any."""
+
+    def renew_everywhere(self, fill: Callable[[Table, bool], None]) -> None:
+        """Like `renew`, for records that change."""
 
 
 def holding(lock: "threading.RLock", deadline: float, work: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 
 from eventstore.backends import headfile, manifest
-from eventstore.backends.base import BACKUP, PRIMARY
+from eventstore.backends.base import BACKUP, PRIMARY, REPLICA
 from eventstore.backends.creation import has_store
 from eventstore.backends.files import FOLDER_MODE, sync_folder
 from eventstore.backends.salvage import Salvage
@@ -24,7 +24,8 @@ class Wreck:
         self.folder = folder
         stated = _stated(folder)
         volumes = sorted((name for name in os.listdir(folder) if re.fullmatch(r"volume-\d+", name)), key=_number)
-        self.role = stated.role if stated else BACKUP if b"backup" in _content(folder, manifest.NAME) else PRIMARY
+        hinted = (role for role in (BACKUP, REPLICA) if role.encode() in _content(folder, manifest.NAME))
+        self.role = stated.role if stated else next(hinted, PRIMARY)
         noted = headfile.decode_head(_content(folder, headfile.NAME))
         claims = [*([stated.log_id] if stated else []), *([noted[0]] if noted else [])]
         salvages = {name: Salvage(os.path.join(folder, name, DATA_FILE)) for name in volumes or ["volume-1"]}

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from eventstore import bookkeeping, lookups, points, records, streams
-from eventstore.backends.base import BACKUP, PRIMARY, Arguments, Reader, T, Table, Writer
+from eventstore.backends.base import BACKUP, PRIMARY, Arguments, Backend, Reader, T, Table, Writer
 from eventstore.backends.creation import create_filled, has_store
 from eventstore.backends.folder import open_folder
 from eventstore.backends.headfile import stated_head
@@ -46,15 +46,10 @@ class _AsCopy:
         return self._log.backend.write(work, self._log.deadline(), role=BACKUP)
 
 
-def back_up(log: Log, folder: str, progress: Progress | None) -> Backup:
-    if not has_store(folder):
-        create_filled(folder, log.backend.log_id, BACKUP, lambda _: None)
-    target = Log(
-        lambda user: open_folder(folder, user, create=False, readonly=False, deadline=log.deadline()),
-        log.clock,
-        readonly=False,
-        lock_timeout_seconds=log.lock_timeout_seconds,
-    )
+def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progress: Progress | None) -> Backup:
+    """`folder` names the target in messages."""
+    target = Log(open_target, log.clock, readonly=False, lock_timeout_seconds=log.lock_timeout_seconds)
+    log.refresh()
     with closing(target):
         start = _common_head(log, target, folder)
         was_resealed = _was_resealed(log, target, folder)
@@ -70,6 +65,12 @@ def back_up(log: Log, folder: str, progress: Progress | None) -> Backup:
         for _ in streams.all_events(target, start.seq, head.seq):
             pass  # Reading it back checks it.
     return Backup(folder, head, head.seq - start.seq, purged)
+
+
+def open_backup_folder(folder: str, log_id: str, user: Log) -> Backend:
+    if not has_store(folder):
+        create_filled(folder, log_id, BACKUP, lambda _: None)
+    return open_folder(folder, user, create=False, readonly=False, deadline=user.deadline())
 
 
 def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None) -> None:
@@ -102,8 +103,10 @@ def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None)
 
 
 def _common_head(log: Log, target: Log, folder: str) -> Head:
-    if target.backend.role != BACKUP:
-        raise ConflictError(f"{folder} is a live store, not a backup, so it was left as it is.")
+    if (role := target.backend.role) != BACKUP:
+        raise ConflictError(
+            f"{folder} is a {'live store' if role == PRIMARY else role}, not a backup, so it was left as it is."
+        )
     if target.backend.log_id != log.backend.log_id:
         raise ConflictError(f"{folder} is a backup of another log, or from before this one took a new id.")
     last = target.read(lookups.last_event)

@@ -46,23 +46,28 @@ def catch_up(source: Source, target: Table, progress: Progress | None, amend: Am
 
 def write_all(target: Table, found: Iterable[Stored], total: int, progress: Progress | None) -> None:
     """Each commit but the last ends with a batch, so a copy that is interrupted is a sound log."""
-    chunk: list[Stored] = []
-    size = 0
-    for event, record in found:
-        chunk.append((event, record))
-        size += len(record)
-        if event.ends_batch and (len(chunk) >= _EVENTS_A_COMMIT or size >= _BYTES_A_COMMIT):
-            target.write(partial(_append, chunk))
-            chunk, size = [], 0
-            if progress:
-                progress(event.seq, total)
-    if chunk:
-        target.write(partial(_append, chunk))
+    for chunk in chunks_of(found):
+        target.write(partial(append_chunk, chunk))
+        if progress and chunk[-1][0].seq < total:
+            progress(chunk[-1][0].seq, total)
     if progress:
         progress(total, total)
 
 
-def _append(chunk: list[Stored], writer: Writer) -> None:
+def chunks_of(found: Iterable[Stored]) -> Iterator[list[Stored]]:
+    chunk: list[Stored] = []
+    size = 0
+    for each in found:
+        chunk.append(each)
+        size += len(each[1])
+        if (len(chunk) >= _EVENTS_A_COMMIT or size >= _BYTES_A_COMMIT) and each[0].ends_batch:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def append_chunk(chunk: list[Stored], writer: Writer) -> None:
     head = stated_head(writer)
     seq, last_hash = head.seq, head.hash
     if chunk[0][0].seq <= seq:

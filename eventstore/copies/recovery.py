@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 from eventstore import bookkeeping, records
-from eventstore.backends.base import BACKUP
+from eventstore.backends.base import PRIMARY
 from eventstore.backends.wreck import Wreck
 from eventstore.copies.copying import Stored
 from eventstore.errors import ConflictError
@@ -43,7 +43,7 @@ class Recovery:
         self._vouched = [head for head in heads if head and head.seq]
         self._noted = self._last_of(wreck)
         self.end = max(at_least, *(head.seq for head in (self._noted, *self._vouched)))
-        self._is_end_known = wreck.role != BACKUP and (wreck.head is not None or witnessed is not None)
+        self._is_end_known = wreck.role == PRIMARY and (wreck.head is not None or witnessed is not None)
         self._witnessed_erasure = witnessed.last_erasure if witnessed else 0
         self._last_erasure = max(
             self._witnessed_erasure, 0, *(seq for seq in wreck.salvage.erasures if seq <= self.end)

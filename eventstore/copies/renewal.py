@@ -17,17 +17,18 @@ _MOST_ROUNDS = 20
 def purge(log: Log, progress: Progress | None) -> bool:
     """Rid the store's files of erased bytes, and say whether they had any. An erasure meanwhile takes another round."""
     log.require_writable()
+    log.refresh()
     was_needed = log.backend.drop_leftovers(log.deadline())
     while log.read(bookkeeping.holds_erased_bytes):
         renew(log, progress)
         was_needed = True
-    return was_needed
+    return (log.shared is not None and log.shared.purge_database()) or was_needed
 
 
 def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> None:
     log.require_writable()
     request = asker.request("seal")
-    if log.secret is None and log.read(is_sealed):
+    if log.secret is None and log.refresh().read(is_sealed):
         raise ReadOnlyError("The store is sealed already. To change its secret, give the present one and a new one.")
     if faults := inspect_log(log, None, progress).faults:
         raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)
@@ -43,4 +44,7 @@ def renew(log: Log, progress: Progress | None, amend: Amend | None = None) -> No
             if catch_up(log, fresh, None if is_last else progress, amend) <= _FEW_EVENTS:
                 break
 
-    log.backend.renew(fill, log.deadline)
+    if amend and log.shared:
+        log.shared.renew_everywhere(fill)
+    else:
+        log.backend.renew(fill, log.deadline)

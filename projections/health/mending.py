@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -12,12 +13,15 @@ from eventstore.backends.files import refusals
 from eventstore.backends.wreck import require_store
 from eventstore.bookkeeping import Asker
 from eventstore.copies.repair import Order, Repair, mend, with_writer_lock
-from eventstore.errors import ConflictError, InvalidInputError
+from eventstore.errors import ConflictError, IntegrityError, InvalidInputError
 from eventstore.findings import Findings
 from eventstore.projections.health.report import StorePath, examine
-from eventstore.store import EventStore, check_outside, check_path, secret_of, witness_of
-from eventstore.times import make_clock
+from eventstore.store import EventStore, address_of, check_outside, check_path, secret_of, witness_of
+from eventstore.times import Clock, make_clock
 from eventstore.usage import Progress
+
+if TYPE_CHECKING:
+    from eventstore.postgres.address import Address
 
 
 def repair(
@@ -39,7 +43,17 @@ def repair(
 
     If some event has no good copy, this raises IntegrityError and changes nothing, unless you `accept_loss`. The
     damaged files stay in the store's folder until a call with `discard_damaged`. A sound store is left as it is.
+
+    Of a shared log, it fetches a damaged replica anew, and restores what the database has lost from the replica.
     """
+    if address := address_of(path):
+        if backup is not None or accept_loss:
+            raise InvalidInputError(
+                "A shared log is repaired from a host's replica, and takes neither a backup nor a loss. If no host has "
+                "the events, promote a backup, and back that up into a new log."
+            )
+        asker = Asker(actor, run, reason)
+        return _repair_shared(str(path), address, dry_run, secret, witness, asker, make_clock(clock), progress)
     folder = check_path(path)
     source = None if backup is None else check_outside(backup, folder, "The backup")
     findings, order = _prepare(
@@ -75,6 +89,8 @@ def promote(
 
     If the `witness` saw later events, they are lost, which you must accept; what they erased is erased here too.
     """
+    if address := address_of(path):
+        return _promote_shared(str(path), address, dry_run, secret, witness, progress)
     folder = check_path(path)
     findings, order = _prepare(
         folder, accept_loss, dry_run, secret, witness, Asker(actor, run, reason), clock, progress
@@ -90,6 +106,50 @@ def promote(
             with_writer_lock(folder, lambda: _make_primary(folder))
     _tell(order)
     return outcome
+
+
+def _repair_shared(
+    url: str,
+    address: "Address",
+    dry_run: bool,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    asker: Asker,
+    clock: Clock,
+    progress: Progress | None,
+) -> Repair:
+    from eventstore.postgres.mending import mend_database, mend_replica
+
+    asker.request("repair")
+    findings, upper = examine(url, secret, witness, None, None, progress)
+    failed = {phase.name for phase in (*findings.phases, *upper) if phase.verdict == "failed"} - {"traces"}
+    if failed & {"witness", "seals"} and "chain" not in failed:
+        raise IntegrityError(f"{findings.faults[0].message} No replica can mend that, so nothing was changed.")
+    if failed - {"database"}:
+        if dry_run:
+            return Repair(dry_run=True)
+        mend_replica(address, secret_of(secret))
+    outcome = mend_database(address, secret_of(secret), asker, clock, dry_run=dry_run)
+    return msgspec.structs.replace(outcome, was_sound=outcome.was_sound and not failed)
+
+
+def _promote_shared(
+    url: str,
+    address: "Address",
+    dry_run: bool,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    progress: Progress | None,
+) -> Repair:
+    from eventstore.postgres.mending import make_primary
+
+    findings, upper = examine(url, secret, witness, None, None, progress)
+    faults = [fault for phase in (*findings.phases, *upper) if phase.name != "traces" for fault in phase.faults]
+    if faults or findings.pending:
+        problem = faults[0].message if faults else "Its last run was interrupted."
+        raise IntegrityError(f"The backup was not promoted. {problem} Bring it up to date first.")
+    make_primary(address, secret_of(secret), dry_run=dry_run)
+    return Repair(was_sound=True, dry_run=dry_run, still_lost=findings.lost)
 
 
 def _prepare(

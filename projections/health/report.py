@@ -13,7 +13,7 @@ from eventstore.inspection import inspect_folder, inspect_log
 from eventstore.log import Log
 from eventstore.projections.health.phases import check_caches, check_traces
 from eventstore.proofs.notes import Checkpoint, read_note
-from eventstore.store import EventStore, check_path, log_of, secret_of, witness_of
+from eventstore.store import EventStore, address_of, check_path, log_of, secret_of, witness_of
 from eventstore.usage import Progress
 
 StorePath = str | os.PathLike[str]
@@ -86,12 +86,21 @@ def examine(
         upper = _upper_phases(log_of(store) if _is_readable(findings) else None)
     else:
         log = log_of(store) if isinstance(store, EventStore) else None
-        folder = str(store.path) if isinstance(store, EventStore) else check_path(store)
+        address, beside = address_of(store), []
+        folder = address.replica if address else str(store.path) if isinstance(store, EventStore) else check_path(store)
         key, seer = secret_of(secret) or (log and log.secret), witness_of(witness, folder) or (log and log.witness)
-        findings, upper = inspect_folder(folder, key or None, seer or None, stated, progress), _upper_phases(None)
+        if address:
+            from eventstore.postgres.mending import inspect_shared
+
+            findings, database = inspect_shared(address, key or None, seer or None, stated, progress)
+            beside.append(database)
+        else:
+            findings = inspect_folder(folder, key or None, seer or None, stated, progress)
+        upper = _upper_phases(None)
         if _is_readable(findings):
             with EventStore(folder, readonly=True) as opened:
                 upper = _upper_phases(log_of(opened))
+        upper = [*beside, *upper]
     if forgery:
         findings.checkpoint = Phase("checkpoint")
         findings.checkpoint.fail(None, forgery)
@@ -106,7 +115,7 @@ def report_of(findings: Findings, upper: list[Phase]) -> HealthReport:
     fingerprint = blake3(b"F" + msgspec.msgpack.encode((findings.log_id, findings.head.hash, counts))).hexdigest(16)
     return HealthReport(
         "degraded" if has_failed or findings.lost else "repaired" if findings.repairs else "healthy",
-        _trust_level(findings),
+        "none" if any(each.name == "database" and each.faults for each in upper) else _trust_level(findings),
         findings.total,
         *counts,
         findings.lost,

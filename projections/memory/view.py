@@ -62,7 +62,7 @@ class MemoryView:
         slot = indexes.slot_of(self._namespace, check_name(key, "key"))
         entry = None
         if valid_at is None:  # Most entries read the same at any time, and so need no point pinned.
-            event = self._log.read(resolution.current, slot, self._point, self._log.clock)
+            event = self._log.refresh().read(resolution.current, slot, self._point, self._log.clock)
             if event is None:
                 return None
             entry = entry_of(event)
@@ -217,7 +217,8 @@ def check_view(view: object) -> MemoryView:
 
 def reading_of(view: MemoryView) -> Reading:
     """Pin a view for the length of one call."""
-    return Reading(view._log, view._namespace, view.point, view._probes)
+    log = view._log.refresh() if view._point else view._log  # Even the past may have been erased by another host.
+    return Reading(log, view._namespace, view.point, view._probes)
 
 
 def _probed(reading: Reading, hit: Hit) -> Hit:

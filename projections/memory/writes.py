@@ -218,7 +218,7 @@ def with_ttl(traits: Traits, ttl: Ttl | None, log: Log, namespace: str) -> Trait
     if ttl is not None:
         ttl_us = ttl_to_us(ttl)
     elif traits.stratum in SHORT_LIVED_STRATA:
-        ttl_us = default_ttl_us(log.read(settings_at, namespace, MAX_SEQ), traits.stratum)
+        ttl_us = default_ttl_us(log.refresh().read(settings_at, namespace, MAX_SEQ), traits.stratum)
     else:
         return traits
     return traits.changed(ttl_us=ttl_us)

@@ -36,7 +36,7 @@ class _Recorder:
     def __init__(self, store: EventStore, *, name: str = DEFAULT_NAME, namespace: str = DEFAULT_ROOT) -> None:
         with translated():
             self._log = log_of(store)
-            self._known_erasure = self._log.last_erasure()
+            self._known_erasure = self._log.refresh().last_erasure()
             root = check_writable_namespace(namespace)
             self.store = store
             self.namespace = f"{root}/{segment(check_text(name, 'name'))}"
@@ -72,7 +72,7 @@ class EventStoreAggregateRecorder(_Recorder, AggregateRecorder):
         limit: int | None = None,
     ) -> Sequence[StoredEvent]:
         with translated():
-            events = self._log.read(aggregates.select, self.namespace_of(originator_id), gt, lte, desc, limit)
+            events = self._log.refresh().read(aggregates.select, self.namespace_of(originator_id), gt, lte, desc, limit)
             return [stored.stored_event_of(event) for event in events]
 
     def _insert(self, events: Sequence[StoredEvent], tracking: Tracking | None, kwargs: dict[str, Any]) -> list[int]:
@@ -101,12 +101,12 @@ class EventStoreApplicationRecorder(EventStoreAggregateRecorder, ApplicationReco
     ) -> Sequence[Notification]:
         after_id = 0 if start is None else start - 1 if inclusive_of_start else start
         with translated():
-            after, until = self._log.read(notifications.seqs_after, self._aggregates, after_id)
+            after, until = self._log.refresh().read(notifications.seqs_after, self._aggregates, after_id)
             return list(islice(notifications.between(self._log, self._aggregates, after, until, topics, stop), limit))
 
     def max_notification_id(self) -> int | None:
         with translated():
-            return self._log.read(notifications.max_id, self._aggregates) or None
+            return self._log.refresh().read(notifications.max_id, self._aggregates) or None
 
     def subscribe(self, gt: int | None = None, topics: Sequence[str] = ()) -> Subscription[ApplicationRecorder]:
         return PollingSubscription(self, self._log, self._aggregates, gt, topics)
@@ -128,7 +128,7 @@ class EventStoreTrackingRecorder(_Recorder, TrackingRecorder):
 
     def max_tracking_id(self, application_name: str) -> int | None:
         with translated():
-            return self._log.read(positions.max_id, f"{self.namespace}/{TRACKING}", application_name)
+            return self._log.refresh().read(positions.max_id, f"{self.namespace}/{TRACKING}", application_name)
 
 
 class EventStoreProcessRecorder(EventStoreApplicationRecorder, EventStoreTrackingRecorder, ProcessRecorder):

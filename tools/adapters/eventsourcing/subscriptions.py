@@ -1,5 +1,6 @@
 """Waiting for an application's notifications, from any process."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from eventsourcing.persistence import ApplicationRecorder, Notification, Subscri
 
 from eventstore.errors import ClosedError
 from eventstore.log import Log
-from eventstore.queries import LONGEST_POLL_SECONDS, SHORTEST_POLL_SECONDS
+from eventstore.queries import Lookout
 from eventstore.tools.adapters.eventsourcing import notifications
 from eventstore.tools.adapters.eventsourcing.errors import translated
 
@@ -31,24 +32,23 @@ class PollingSubscription(Subscription[ApplicationRecorder]):
         self._stopped.set()
 
     def __next__(self) -> Notification:
-        pause = SHORTEST_POLL_SECONDS
+        lookout = Lookout(self._log)
         with translated(), suppress(ClosedError):
             while not self._stopped.is_set():
-                if notification := self._poll():
+                if notification := self._poll(lookout):
                     self._last_notification_id = notification.id
                     return notification
-                self._stopped.wait(pause)
-                pause = min(2 * pause, LONGEST_POLL_SECONDS)
+                lookout.pause(math.inf).wait()
         raise StopIteration
 
-    def _poll(self) -> Notification | None:
+    def _poll(self, lookout: Lookout) -> Notification | None:
         """An erasure voids what was read ahead, and an error ends the reading. After either, it seeks again."""
         until, self._until = self._until, None
         last_erasure, after_id = self._log.last_erasure(), self._last_notification_id or 0
         if until is None or last_erasure != self._last_erasure:
             until = self._read(*self._log.read(notifications.seqs_after, self._aggregates, after_id))
         found = self._next_after(after_id)
-        if not found and (head := self._log.seq(None)) > until:
+        if not found and (head := lookout.head()) > until:
             until = self._read(until, head)
             found = self._next_after(after_id)
         self._until, self._last_erasure = until, last_erasure

@@ -108,7 +108,7 @@ class Roots:
             return type(error)
 
     def _thread(self, root: str, thread_id: object) -> Thread:
-        return Thread(self._log, check_namespace(root + _THREADS + segment(str(thread_id))))
+        return Thread(self._log.refresh(), check_namespace(root + _THREADS + segment(str(thread_id))))
 
     def _search(self, is_wanted: Callable[[str, str], bool]) -> list[Thread]:
         """This costs a seek for each namespace. A list of threads outside their roots would outlive an erasure."""

@@ -166,7 +166,7 @@ def append_planned(log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchange
         ]
 
     def attempt() -> bool:
-        seen = log.read(state)
+        seen = log.refresh().read(state)
         try:
             drafts = draft_events(plan())
         except IntegrityError:
