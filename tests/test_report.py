@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from eventstore import EventStore, InvalidInputError, Memory, revert
+from eventstore import EventStore, InvalidInputError, Memory, Traces, repair, revert
 from eventstore.tools.viewer import write_report
 from support import cli, data_file, destroy, fill, note
 from viewing import text_of
@@ -130,3 +130,38 @@ def test_too_long_a_range_is_refused_with_the_seq_that_would_do(output):
     store.append([note()] * 20_001)
     with pytest.raises(InvalidInputError, match="end the range at seq 20000"):
         write_report(store, output)
+
+
+def test_it_names_no_other_namespace_and_no_path_even_in_its_faults(history, output):
+    with EventStore(history) as store:
+        traces = Traces(Memory(store, "users/bob"))
+        for stage in ("deliver", "goal_parse"):
+            traces.record("bobs-plan", stage, "text")
+    destroy(history, 5)
+    repair(history, accept_loss=True)
+    cli("report", history, "-o", output, "-n", "users/alice", exit_code=1)
+    found = sections(output)
+    assert "kept damaged files in agent.mem/damaged-1" in found["top"]
+    assert ("failed traces" in found["health"], "1 event was erased or lost" in found["events"]) == (True, True)
+    assert not re.search(f"bob|{history.parent}", output.read_text())
+
+
+def test_a_damaged_last_event_costs_the_report_only_that_event(history, output):
+    with EventStore(history) as store:
+        last = store.head.seq
+    destroy(history, last)
+    cli("report", history, "-o", output, exit_code=1)
+    assert "lives in Oslo" in sections(output)["changes"]
+
+
+def test_a_removal_names_what_brought_it_about(store, clock, output):
+    memory = Memory(store)
+    memory.put("diet", "No fish")
+    memory.put("goal", "Book", stratum="working_task")
+    start = memory.put("visitor", "badge 7", ttl=60)
+    Memory(store, actor="crm").put("diet", "x", ttl=1)
+    memory.complete_task()
+    clock.move(hours=1)
+    write_report(store, output, after=start)
+    expected = "diet .* last write is this one.* by crm .*goal .* task was completed.*visitor .* its time ran out"
+    assert re.search(expected, sections(output)["changes"])

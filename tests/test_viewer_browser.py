@@ -12,6 +12,7 @@ from support import PATIENCE_SECONDS, cli, destroy
 from viewing import HOSTILE, hostile_store, travel_agent, viewing
 
 ALICE = "users/alice"
+NO_SUCH_TAG = "There is no tag named 'yesterday'. A point is a seq, a time such as 2026-03-01, or a tag's name."
 
 
 @pytest.fixture(scope="module")
@@ -269,3 +270,50 @@ def test_it_follows_the_systems_theme_until_one_is_chosen(page, agent):
     page.click("#theme")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_paused_page_says_so_and_still_drops_what_is_erased(page, path):
+    with EventStore(path) as store, viewing(path) as viewer:
+        Memory(store).put("pin", "a secret")
+        Memory(store).put("stays", "word")
+        page.goto(viewer.address("diff", whole=1))
+        page.locator("ins", has_text="word").dblclick()
+        expect(page.locator(".paused")).to_be_visible()
+        store.erase("default", "pin")
+        expect(page.locator("#changes ins")).to_have_text(["word"])
+
+
+def test_a_live_page_drops_what_expires(page, path):
+    with EventStore(path) as store, viewing(path) as viewer:
+        Memory(store).put("visitor", "badge 7", ttl=4)
+        viewer.health()
+        page.goto(viewer.address("entries"))
+        expect(page.locator("main")).to_contain_text("No live entry")
+
+
+def test_a_mistyped_point_is_explained_and_changes_nothing(page, agent):
+    page.goto(agent.address(n=ALICE, at=9))
+    page.fill("#at", "yesterday")
+    page.keyboard.press("Enter")
+    expect(page.locator("#at:invalid")).to_have_js_property("validationMessage", NO_SUCH_TAG)
+    expect(page.locator("#seq")).to_have_text("Seq 9")
+    page.fill("#at", "7")
+    page.keyboard.press("Enter")
+    expect(page.locator("#seq")).to_have_text("Seq 7")
+
+
+def test_a_busy_list_keeps_the_focus_on_its_row_and_loses_no_click(page, path):
+    with EventStore(path) as store, viewing(path) as viewer:
+        memory = Memory(store, actor="ann")
+        memory.put("first", 1)
+        page.goto(viewer.address("events"))
+        page.locator("a.actor").focus()
+        memory.put("second", 2)
+        expect(page.locator("tbody tr")).to_have_count(2)
+        expect(page.locator("tr:has(:focus)")).to_contain_text("first")
+        page.hover("a.key >> text=first")
+        page.mouse.down()
+        memory.put("third", 3)
+        page.wait_for_timeout(1500)  # A poll falls into the press.
+        page.mouse.up()
+        expect(page.locator("h1")).to_contain_text("first")

@@ -14,6 +14,7 @@ from eventstore import Continuity, EventStore, Memory, NewEvent, repair, revert
 from eventstore.tools.viewer import words
 from eventstore.tools.viewer.chores import Chores, Unfinished
 from eventstore.tools.viewer.reading import Gap, readable
+from eventstore.tools.viewer.tree import Tree
 from support import PATIENCE_SECONDS, SECRET, destroy, edit_record, fill, flip_last_bit, note
 from viewing import travel_agent, viewing
 
@@ -258,3 +259,19 @@ def test_slow_work_goes_on_behind_the_page_and_is_then_waited_for():
     assert chores.attempt("windows", "this", PATIENCE_SECONDS, lambda _: "not held up") == "not held up"
     gate.set()
     assert chores.attempt("search", "this", PATIENCE_SECONDS, work) == 2
+
+
+def test_the_chosen_namespace_is_in_the_tree_however_its_neighbours_sort():
+    tree = Tree()
+    tree.add(["agent/x", *(f"agent-{number}" for number in range(50))])
+    assert [child.namespace for top in tree.around("agent/x").children for child in top.children] == ["agent/x"]
+
+
+def test_an_entry_shows_nothing_but_its_own_versions_up_to_the_point(path):
+    with EventStore(path) as store:
+        Memory(store).put("home", "Paris")
+        store.append([NewEvent(type="order.paid", key="home")])
+        Memory(store).put("home", "Oslo")
+    with viewing(path) as viewer:
+        text = viewer.get("entry", key="home", at=1, seq=3).text
+    assert ("next written at seq 3" in text, "Causes and effects of #1" in text) == (True, True)

@@ -5,6 +5,7 @@ import pty
 import signal
 import socket
 import subprocess
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -127,9 +128,7 @@ def test_what_keeps_it_from_starting_is_named(viewer, path, tmp_path):
     (tmp_path / "head.txt").write_text("no checkpoint")
     wrong = run_command("view", path, "--checkpoint", tmp_path / "missing.txt")
     assert (wrong.returncode, "missing.txt" in wrong.stderr) == (1, True)
-    with viewing(path, "--checkpoint", tmp_path / "head.txt") as other:
-        assert "The check did not finish" in other.health().text
-        assert other.token != viewer.token
+    assert "checkpoint" in cli("view", path, "--checkpoint", tmp_path / "head.txt", exit_code=1).stderr
 
 
 @pytest.mark.parametrize(("module", "command"), [("jinja2", ["report", "-o", "x.html"]), ("uvicorn", ["view"])])
@@ -189,3 +188,30 @@ def test_damage_that_a_page_meets_ends_the_last_checks_verdict(path):
         destroy(path, 7)
         assert "damaged 1 event" in viewer.get("events").text
         assert "Degraded" in viewer.health().text
+
+
+def test_a_store_that_is_moved_away_is_missed_and_found_again(path, tmp_path, viewer):
+    with viewing(fill(path, 20)) as other:
+        assert ("Healthy" in other.health().text, other.token == viewer.token) == (True, False)
+        path.rename(tmp_path / "away.mem")
+        assert "was moved or deleted" in other.get("events").text
+        assert "Verified" not in other.health().html
+        fill(path, 7)
+        assert "7 events verified" in other.check_again().text
+        assert "#7" in other.get("events").text
+
+
+def test_an_idle_viewer_lets_go_of_a_purged_file(path):
+    def deleted_files():
+        children = Path(f"/proc/{viewer.process.pid}/task/{viewer.process.pid}/children").read_text().split()
+        return [
+            line
+            for pid in children
+            for line in Path(f"/proc/{pid}/maps").read_text().splitlines()
+            if "mdb (del" in line
+        ]
+
+    with viewing(fill(path, 20)) as viewer, EventStore(path) as store:
+        store.erase("default", "k1")
+        wait_until(lambda: not deleted_files())
+        assert "erased" in viewer.get("data", seq=2).text

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from eventstore import EventStore, check_health
 from eventstore.extras import needing
 from eventstore.tools.cli import options
 from eventstore.tools.cli.output import escape, say
@@ -65,7 +66,7 @@ def report(path: str, checkpoint: str | None, public_key: str | None, signing_ke
     if flags["output"] == "-" or (os.path.exists(flags["output"]) and not os.path.isfile(flags["output"])):
         raise click.UsageError("--output must name a file.")
     opening = _opening(path, checkpoint, public_key)
-    from eventstore.tools.viewer.reporting import Order, report_on
+    from eventstore.tools.viewer.report_job import Order, report_on
 
     with options.progress_bar("Verifying") as progress:
         order = Order(signing_key=signing_key and read_text(signing_key), **flags)
@@ -83,4 +84,8 @@ def _opening(path: str, checkpoint: str | None, public_key: str | None) -> "Open
     if public_key is not None and checkpoint is None:
         raise click.UsageError("--public-key is for checking a --checkpoint.")
     note, key = (None if file is None else read_text(file) for file in (checkpoint, public_key))
+    if note is not None:
+        check_health(
+            EventStore.in_memory(), checkpoint=note, public_key=key
+        )  # It refuses a file that is no checkpoint.
     return Opening(path, checkpoint=note, public_key=key, **given())

@@ -53,7 +53,7 @@ def make_app(site: Site, token: str, ticket: str | None) -> ASGIApp:
             template, values = "refused", {"error": error}
             status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, InvalidInputError) else 500
         if values.get("unfinished"):
-            pulse = "unfinished"  # No pulse is like this, so the page is asked for again.
+            pulse = "unfinished"  # No pulse begins like this, so the page is asked for again.
         return HTMLResponse(render(template, visit=visit, pulse=pulse, **_frame(visit), **values), status)
 
     def check(_: Request) -> Response:

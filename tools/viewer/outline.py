@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from eventstore import EventStore, IntegrityError, Point
 from eventstore.tools.viewer.reading import readable, sound
+from eventstore.tools.viewer.strip import Account, accounts_of
 from eventstore.tools.viewer.tree import Tree
 
 T = TypeVar("T")
@@ -24,11 +25,12 @@ class Outline:
         self._last_account: int | None = None
         self._tree, self._tree_seq = Tree(), 0
 
-    def catch_up(self, head: int) -> None:
-        """Only an erasure or a repair changes the past."""
+    def catch_up(self, head: int) -> int:
+        """Only an erasure or a repair changes the past. Return the seq of the last."""
         with self._lock:
             if (account := self._last_in(".log", head)) != self._last_account:
                 self._memos, self._tree, self._tree_seq, self._last_account = {}, Tree(), 0, account
+        return account
 
     def memo(self, name: Hashable, read: Callable[[], T]) -> T:
         memos = self._memos  # If an erasure comes meanwhile, what is read goes where nobody looks.
@@ -47,6 +49,9 @@ class Outline:
             return {str(tag.key): self.store.point(tag.data) for tag in made}
 
         return self.memo(("tags", self._last_in(".tags", head)), read)
+
+    def accounts(self, head: int) -> list[Account]:
+        return self.memo("accounts", lambda: accounts_of(self.store, head))
 
     def tree(self, head: int) -> Tree:
         with self._lock:

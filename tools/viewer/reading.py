@@ -5,12 +5,13 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from eventstore import Change, Event, EventStore, IntegrityError
+from eventstore import Event, EventStore, IntegrityError
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound="Event | Gap")
 
 PAGE_SIZE = 50
+WRITES = ("memory.put", "memory.message", "memory.delete", "memory.retraction")  # the types of a key's versions
 
 
 class Gap(msgspec.Struct, frozen=True):
@@ -86,10 +87,6 @@ def sound(events: Iterable[Event | Gap]) -> Iterator[Event]:
 
 def event_at(store: EventStore, seq: int) -> Event | Gap:
     return next(readable(store, seq - 1, seq))
-
-
-def facts_first(changes: Iterable[Change]) -> list[Change]:
-    return sorted(changes, key=lambda change: change.key.startswith(("message/", "summary/")))
 
 
 def add_row(rows: list[Event | Gap], row: Event | Gap) -> None:

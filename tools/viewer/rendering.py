@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from eventstore.tools import health_wording
 from eventstore.tools.json_values import ACTIVE_CHARACTERS
 from eventstore.tools.viewer import words
-from eventstore.tools.viewer.reading import Gap
+from eventstore.tools.viewer.reading import WRITES, Gap
 from eventstore.tools.wording import count, entries
 
 _ACTIVE = re.compile(f"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff{ACTIVE_CHARACTERS}]")
@@ -42,7 +42,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(health_wording=health_wording, difference=words.difference)
+_TEMPLATES.globals.update(health_wording=health_wording, difference=words.difference, WRITES=WRITES)
 _TEMPLATES.tests.update(gap=lambda row: isinstance(row, Gap))
 _TEMPLATES.filters.update(
     number=lambda number: f"{number:,}",

@@ -1,16 +1,18 @@
 """The report: a range of the log as one HTML file, with no script and no request."""
 
 import os
+import re
 from base64 import b64encode
+from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from eventstore import (
-    Change,
     Event,
     EventStore,
     HealthReport,
@@ -22,10 +24,11 @@ from eventstore import (
 )
 from eventstore.tools.file_output import check_store_target, write_file
 from eventstore.tools.ranges import At
+from eventstore.tools.viewer.changes import Explained, explain, facts_first
 from eventstore.tools.viewer.opening import Progress, name_of
-from eventstore.tools.viewer.reading import Gap, add_row, facts_first, last_seq, readable
+from eventstore.tools.viewer.reading import Gap, add_row, last_seq, readable, sound
 from eventstore.tools.viewer.rendering import render
-from eventstore.tools.viewer.strip import Account, accounts_of, strip_of
+from eventstore.tools.viewer.strip import Account, accounts_of, bodiless, strip_of
 
 MOST_EVENTS = 20_000
 
@@ -38,8 +41,9 @@ class Contents(msgspec.Struct):
     start: Point
     end: Point
     rows: list[Event | Gap]
-    changes: dict[str, list[Change]] = {}
+    changes: dict[str, list[Explained]] = {}
     obstacles: dict[str, str] = {}
+    unplaced: int = 0
 
 
 def write_report(
@@ -59,7 +63,7 @@ def write_report(
     It checks the whole store, against an earlier `checkpoint` if one is given, and returns what that found.
     """
     check_store_target(path, store, "A report")
-    start, end = store.point(after), store.point(until)
+    start, end = store.point(after), _last_sound(store) if until is None else store.point(until)
     if (start.seq, start.time) > (end.seq, end.time):
         raise InvalidInputError(f"The range begins at seq {start.seq:,}, after its end at seq {end.seq:,}.")
     if signing_key is not None:
@@ -69,20 +73,41 @@ def write_report(
     _compare(store, contents)
     stated = None if health.faults else store.checkpoint(end, signing_key=signing_key)
     accounts = accounts_of(store, last_seq(store))
-    if namespace is not None:  # The reason for an erasure may speak of another namespace's owner.
-        accounts = [msgspec.structs.replace(account, request=None) for account in accounts]
-    _write(path, name_of(store.path), health, accounts, contents=contents, checkpoint=stated, problem=None)
+    shown = health
+    if namespace is not None:
+        contents.unplaced = bodiless(accounts, start.seq, end.seq)
+        accounts = [replace(account, request=None) for account in accounts]  # A reason may speak of someone else.
+        shown = replace(health, phases=[_without_names(phase) for phase in health.phases])
+    _write(path, store.url or store.path, shown, accounts, contents, stated, None)
     return health
 
 
-def write_health_alone(path: str, name: str, health: HealthReport, problem: str) -> None:
+def write_health_alone(path: str, store: str, health: HealthReport, problem: str) -> None:
     """For a store that is too damaged to read."""
-    _write(path, name, health, [], contents=None, checkpoint=None, problem=problem)
+    _write(
+        path, store, replace(health, phases=[_without_names(phase) for phase in health.phases]), [], None, None, problem
+    )
+
+
+def _without_names(phase: Any) -> Any:
+    """The log's own phases speak of seqs alone, and these two of namespaces and traces."""
+    if phase.name not in ("caches", "traces") or not phase.faults:
+        return phase
+    faults = [replace(fault, message="A fault, which `eventstore health` describes.") for fault in phase.faults]
+    return replace(phase, faults=faults)
+
+
+def _last_sound(store: EventStore) -> Point:
+    with suppress(IntegrityError):
+        return store.point()
+    return store.point(next(sound(readable(store, 0, last_seq(store), reverse=True)), 0))
 
 
 def _rows(store: EventStore, namespace: str | None, start: Point, end: Point) -> list[Event | Gap]:
     if namespace is not None and next(readable(store, 0, last_seq(store), namespace), None) is None:
-        raise InvalidInputError(f"There is no event in or under namespace {namespace!r}.")
+        raise InvalidInputError(
+            f"There is no event in or under namespace {namespace!r}: none was written, or all were erased."
+        )
     rows: list[Event | Gap] = []
     for row in readable(store, start.seq, end.seq, namespace):
         add_row(rows, row)
@@ -102,25 +127,45 @@ def _compare(store: EventStore, contents: Contents) -> None:
     for name in names:
         try:
             if not name.startswith(".") and (found := Memory(store, name).diff(contents.start, contents.end)):
-                contents.changes[name] = facts_first(found)
+                end = Memory(store, name).at(contents.end)
+                contents.changes[name] = [explain(change, end, contents.start.seq) for change in facts_first(found)]
         except IntegrityError as error:
             contents.obstacles[name] = str(error)
 
 
 def _write(
-    path: str | os.PathLike[str], name: str, health: HealthReport, accounts: list[Account], **values: Any
+    path: str | os.PathLike[str],
+    store: str | None,
+    health: HealthReport,
+    accounts: list[Account],
+    contents: Contents | None,
+    checkpoint: str | None,
+    problem: str | None,
 ) -> None:
+    def discreet(message: str | None) -> str | None:
+        """A report is passed on, so its messages keep only the last part of a path."""
+        parent = os.path.dirname(os.path.realpath(store or "")).rstrip("/")
+        return message and re.sub(r"(?<!\S)/(?:[^/\s]+/)+", "", message.replace(f" {parent}/", " "))
+
     style = files(str(__package__)).joinpath("static/viewer.css").read_text("utf-8")
+    phases = [
+        replace(
+            phase, note=discreet(phase.note), faults=[replace(f, message=discreet(f.message)) for f in phase.faults]
+        )
+        for phase in health.phases
+    ]
     page = render(
         "report",
-        name=name,
-        report=health,
+        name=name_of(store),
+        report=replace(health, phases=phases, warnings=list(map(discreet, health.warnings))),
         accounts=accounts[::-1],
         strip=strip_of(health, accounts, 0),
+        contents=contents,
+        obstacles={name: discreet(obstacle) for name, obstacle in (contents.obstacles if contents else {}).items()},
+        checkpoint=checkpoint,
+        problem=discreet(problem),
         written=datetime.now(UTC),
         style=style,
         style_hash=b64encode(sha256(style.encode()).digest()).decode(),
-        visit=None,
-        **values,
     )
     write_file(path, [page.encode()])

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import socket
+import threading
 from collections.abc import Callable
 
 import uvicorn
@@ -63,5 +64,6 @@ def _run(opening: Opening, listener: int, token: str, ticket: str | None, proble
         app, log_config=None, access_log=False, server_header=False, proxy_headers=False, ws="none", lifespan="off"
     )
     config.load()
+    threading.Thread(target=site.stay_current, daemon=True).start()
     tell(Update(is_ready=True))
     uvicorn.Server(config).run([socket.socket(fileno=listener)])

@@ -57,16 +57,28 @@ def accounts_of(store: EventStore, head: int) -> list[Account]:
 def strip_of(report: HealthReport | None, accounts: Sequence[Account], head: int) -> Strip:
     faults = report.faults if report else []
     damaged = _merged((fault.seq, fault.last_seq or fault.seq) for fault in faults if fault.seq)
-    erased, restored, lost = (
-        _merged(span for account in accounts for span in account.spans[fate]) for fate in ("erased", "restored", "lost")
-    )
-    still_lost: list[Span] = []
-    for account in accounts if lost else ():
-        found_again = _merged(account.spans["restored"] + account.spans["erased"])
-        still_lost = _merged([*_without(still_lost, found_again), *account.spans["lost"]])
     total = max(head, report.total if report else 0, damaged[-1][1] if damaged else 0)
-    lanes = {"damaged": damaged, "lost": still_lost, "erased": erased, "repaired": restored}
+    lanes = {"damaged": damaged, "lost": _still_lost(accounts), "erased": _all(accounts, "erased")}
+    lanes["repaired"] = _all(accounts, "restored")
     return Strip(total, [Lane(fate, _marks(spans, total // _FINEST), _size(spans)) for fate, spans in lanes.items()])
+
+
+def bodiless(accounts: Sequence[Account], after: int, until: int) -> int:
+    """Count the events in a range that were erased or lost, and that no namespace's index leads to."""
+    spans = _merged([*_all(accounts, "erased"), *_still_lost(accounts)])
+    return sum(max(0, min(last, until) - max(first - 1, after)) for first, last in spans)
+
+
+def _all(accounts: Sequence[Account], fate: str) -> list[Span]:
+    return _merged(span for account in accounts for span in account.spans[fate])
+
+
+def _still_lost(accounts: Sequence[Account]) -> list[Span]:
+    lost: list[Span] = []
+    for account in accounts:
+        found_again = _merged(account.spans["restored"] + account.spans["erased"]) if lost else []
+        lost = _merged([*_without(lost, found_again), *account.spans["lost"]])
+    return lost
 
 
 def _size(spans: Iterable[Span]) -> int:

@@ -61,7 +61,7 @@ class Tree:
             names, is_small = self._children[namespace], len(self._real) <= _MOST_TO_SHOW_ALL
             shown = names if (is_small or namespace in opened) and depth < _MOST_LEVELS else []
             if not is_small:
-                middle = bisect_left(shown, chosen or "")
+                middle = bisect_left(shown, "/".join((chosen or "").split("/")[: depth + 1]))
                 start = max(0, min(middle - _MOST_SIBLINGS // 2, len(shown) - _MOST_SIBLINGS))
                 shown = shown[start : start + _MOST_SIBLINGS]
             children = [branch(name, depth + 1) for name in shown]

@@ -5,7 +5,7 @@ from typing import Any
 
 from eventstore import Entry, InvalidInputError, Memory
 from eventstore.tools.viewer.graph import graph_of
-from eventstore.tools.viewer.reading import readable
+from eventstore.tools.viewer.reading import WRITES, Gap, readable
 from eventstore.tools.viewer.visit import Visit
 
 _VERSIONS_A_PAGE = 20
@@ -21,11 +21,12 @@ def versions(visit: Visit) -> dict[str, Any]:
     pairs = list(pairwise(newest_first))[limit - _VERSIONS_A_PAGE : limit]
     current = visit.view.get(key, include_expired=True)
     shown = current or (history[-1] if history else None)
-    seq = min(place.seq, visit.head) if place.seq else shown and shown.seq
+    seq = place.seq if place.seq and place.seq <= visit.seq else shown and shown.seq
+    later = readable(visit.store, visit.seq, visit.head, visit.namespace, key)
     return {
         "current": current,
         "versions": pairs,
         "has_older": len(history) > limit,
-        "later": next(readable(visit.store, visit.seq, visit.head, visit.namespace, key), None),
+        "later": next((event for event in later if isinstance(event, Gap) or event.type in WRITES), None),
         "graph": graph_of(visit.store, seq, visit.head, whole=place.whole) if seq else None,
     }

@@ -6,6 +6,7 @@ from eventstore import Event, NotFoundError
 from eventstore.tools.json_values import dump_json
 from eventstore.tools.viewer.graph import graph_of
 from eventstore.tools.viewer.reading import Gap, Stretch, add_row, event_at, readable, sound, walk
+from eventstore.tools.viewer.strip import bodiless
 from eventstore.tools.viewer.visit import Visit
 
 _FILTERS = ("actor", "run", "type")
@@ -28,21 +29,22 @@ def listing(visit: Visit) -> dict[str, Any]:
     if damaged := [row.seq for row in stretch.items if isinstance(row, Gap) and row.fate == "damaged"]:
         visit.site.checks.doubt(f"Event {damaged[0]}")
     seen = {name: sorted({getattr(event, name) for event in sound(stretch.items)} - {None}) for name in _FILTERS}
-    return {"stretch": stretch, "seen": seen, "is_filtered": bool(wanted)}
+    unplaced = 0
+    if wanted or not place.everywhere:
+        unplaced = bodiless(visit.outline.accounts(visit.head), (stretch.before or 1) - 1, visit.until)
+    return {"stretch": stretch, "seen": seen, "is_filtered": bool(wanted), "unplaced": unplaced}
 
 
 def details(visit: Visit) -> dict[str, Any]:
     event = _chosen(visit)
     graph = graph_of(visit.store, event.seq, visit.head, whole=visit.place.whole)
-    return {"event": event, "graph": graph, "data": _data_of(event)}
+    return {"event": event, "graph": graph, "data": None if isinstance(event, Gap) else data(visit)}
 
 
 def data(visit: Visit) -> str:
-    return _data_of(_chosen(visit))
-
-
-def _data_of(event: Event | Gap) -> str:
-    return dump_json(event.data if isinstance(event, Event) else None, indent=2)
+    if isinstance(event := _chosen(visit), Gap):
+        raise NotFoundError(f"Event {event.seq:,} is {event.fate}, and has no data to show.")
+    return dump_json(event.data, indent=2)
 
 
 def _chosen(visit: Visit) -> Event | Gap:

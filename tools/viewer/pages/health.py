@@ -3,17 +3,17 @@
 from contextlib import suppress
 from typing import Any
 
-from eventstore import IntegrityError
+from eventstore import EventStoreError
 from eventstore.tools.viewer.reading import page_of
-from eventstore.tools.viewer.strip import Account, accounts_of, strip_of
+from eventstore.tools.viewer.strip import Account, strip_of
 from eventstore.tools.viewer.visit import Visit
 
 
 def findings(visit: Visit) -> dict[str, Any]:
     head, accounts = 0, list[Account]()
-    with suppress(IntegrityError):  # The check says what is wrong.
+    with suppress(EventStoreError):  # The check says what is wrong.
         head = visit.head
-        accounts = visit.outline.memo("accounts", lambda: accounts_of(visit.store, head))
+        accounts = visit.outline.accounts(head)
     visit.site.checks.start_first()
     report = visit.site.checks.last.report
     return {

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event
-from eventstore.tools.viewer.reading import Page, page_of, readable, sound, walk
+from eventstore.tools.viewer.reading import WRITES, Page, page_of, readable, sound, walk
 from eventstore.tools.viewer.visit import Visit
 
 _TITLES = {
@@ -57,7 +57,7 @@ def entries(visit: Visit) -> dict[str, Any]:
     """Going by the writes, a page costs the same however many keys there are."""
 
     def gather(found: list[Entry], event: Event) -> None:
-        if event.type in ("memory.put", "memory.message") and event.namespace == visit.namespace:
+        if event.type in WRITES and event.namespace == visit.namespace:
             entry = visit.view.get(str(event.key))
             found += [entry] if entry and entry.seq == event.seq else []
 

@@ -3,6 +3,7 @@
 "use strict";
 
 const POLL_MS = 1000;
+const LONGEST_STILL_MS = 5000;
 const LONG_STEP = 10;
 const LIST_PLACE = ["before", "page", "position", "step"];
 
@@ -13,7 +14,9 @@ const queue = [];
 let here = new URL(location.href);
 let isBusy = false;
 let isDragging = false;
+let isPressed = false;
 let lastLoadMs = 0;
+let loadedAt = 0;
 
 root.dataset.theme = localStorage.getItem("theme") ?? "";
 
@@ -67,13 +70,21 @@ async function show(wish) {
   if (wish.url || wish.move) root.setAttribute("aria-busy", "true");
   const began = performance.now();
   const answer = await fetchPage(wish.url ?? (wish.move ? hereWith(wish.move) : here));
-  lastLoadMs = performance.now() - began;
+  loadedAt = performance.now();
+  lastLoadMs = loadedAt - began;
+  if (isPressed && !wish.url && !wish.move) return; // A link that is replaced under the pointer loses its click.
   const page = answer.response;
   if (!page?.getElementById("content")) {
     if (answer.status >= 500 && wish.url) location.assign(wish.url);
     byId("offline").hidden = false;
     return;
   }
+  if (wish.typedIn && answer.status === 400) {
+    wish.typedIn.setCustomValidity(page.querySelector(".warning").textContent);
+    wish.typedIn.reportValidity();
+    return;
+  }
+  wish.typedIn?.form.reset();
   if (wish.url && !wish.isBack && answer.responseURL !== here.href) {
     history.replaceState(null, "", here);
     history.pushState(null, "", answer.responseURL);
@@ -87,7 +98,8 @@ async function show(wish) {
 function swap(page, isNewPlace) {
   const focused = document.activeElement;
   const part = focused.closest("[data-swap]");
-  const alike = (within) => [...within.querySelectorAll("a")].filter((link) => link.textContent === focused.textContent);
+  const nameOf = (link) => `${link.closest("tr")?.cells[0].textContent} ${link.textContent}`;
+  const alike = (within) => [...within.querySelectorAll("a")].filter((link) => nameOf(link) === nameOf(focused));
   const rank = part ? alike(part).indexOf(focused) : -1;
   for (const fresh of page.querySelectorAll("[data-swap]")) {
     const html = fresh.innerHTML;
@@ -109,12 +121,16 @@ function swap(page, isNewPlace) {
 }
 
 async function poll() {
-  if (!document.hidden && !isBusy && !isDragging) {
-    const answer = await fetch(own("/pulse")).catch(() => null);
-    byId("offline").hidden = Boolean(answer?.ok);
-    const isStale = answer?.ok && (await answer.text().catch(() => "")) !== document.body.dataset.pulse;
-    // A page that takes long to make is not made again and again, and neither is one whose text is being selected.
-    if (isStale && !isBusy && getSelection().isCollapsed && !here.searchParams.has("whole")) await ask({});
+  if (!document.hidden && !isBusy && !isPressed) {
+    const pulse = await fetch(own("/pulse")).then((answer) => (answer.ok ? answer.text() : null), () => null);
+    byId("offline").hidden = pulse !== null;
+    const shown = document.body.dataset.pulse;
+    const isOld = !here.searchParams.has("at") && performance.now() - loadedAt > LONGEST_STILL_MS; // Entries expire.
+    // A page that reads the whole log stands still, and so does one with selected text, unless something was erased.
+    const isPaused = !getSelection().isCollapsed || here.searchParams.has("whole");
+    root.toggleAttribute("data-paused", isPaused);
+    const isDue = pulse && (pulse.split(" ")[0] !== shown.split(" ")[0] || (!isPaused && (pulse !== shown || isOld)));
+    if (isDue && !isBusy) await ask({});
   }
   setTimeout(poll, Math.min(10 * POLL_MS, Math.max(POLL_MS, lastLoadMs)));
 }
@@ -144,11 +160,7 @@ function onSubmit(event) {
   const valueOf = (field) => (field.type === "checkbox" && !field.checked ? "" : field.value);
   const url = hereWith({ whole: "", ...Object.fromEntries(fields.map((field) => [field.name, valueOf(field)])) });
   url.pathname = form.dataset.page ?? url.pathname;
-  if (fields[0].id === "at") {
-    form.reset();
-    byId("slider").focus();
-  }
-  ask({ url, stays: true });
+  ask({ url, stays: true, ...(fields[0].id === "at" && { typedIn: fields[0], focus: "slider" }) });
 }
 
 function onKey(event) {
@@ -171,9 +183,11 @@ addEventListener("DOMContentLoaded", () => {
   for (const name of ["pointerup", "pointercancel"]) {
     addEventListener(name, () => {
       if (isDragging && !isBusy) history.replaceState(null, "", here);
-      isDragging = false;
+      isDragging = isPressed = false;
     });
   }
+  addEventListener("pointerdown", (event) => (isPressed = event.button === 0));
+  byId("at").addEventListener("input", (event) => event.target.setCustomValidity(""));
   addEventListener("click", onClick);
   addEventListener("submit", onSubmit);
   addEventListener("keydown", onKey);

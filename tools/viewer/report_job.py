@@ -32,7 +32,7 @@ def report_on(opening: Opening, order: Order, progress: Progress) -> tuple[Healt
         problem = f"Its data file is damaged: reading it ended a process with {signal}."
     if health is None:
         health = opening.check(progress)
-        write_health_alone(order.output, opening.name, health, str(problem))
+        write_health_alone(order.output, opening.path, health, str(problem))
     return health, problem
 
 
