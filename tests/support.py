@@ -54,7 +54,7 @@ def seqs(events):
 def faults_in_process(store):
     """The chain and index phases, without the time that a new process takes."""
     findings = Findings()
-    verify_rows(log_of(store).backend, findings, Expected(), None)
+    verify_rows(log_of(store).refresh().backend, findings, Expected(), None)
     return findings.faults
 
 
@@ -147,6 +147,11 @@ def values(entries):
 
 def drop_caches(store):
     log_of(store).drop_caches()
+
+
+def missing(reason):
+    """Skip for want of a program, except where all must run."""
+    (pytest.fail if os.environ.get("EVENTSTORE_CI") else pytest.skip)(reason)
 
 
 def samples(folder):

@@ -1,4 +1,4 @@
-"""The backend interface itself. Every test that takes `store` runs on both backends too."""
+"""The backend interface itself. Every test that takes `store` runs on all backends too."""
 
 import random
 import time
@@ -10,9 +10,10 @@ from eventstore.backends.base import SCAN_BYTES, walk
 from eventstore.store import log_of
 
 
-@pytest.fixture(params=["lmdb", "memory"])
+@pytest.fixture(params=["lmdb", "memory", "postgres"])
 def backend(request, path):
-    with EventStore(path) if request.param == "lmdb" else EventStore.in_memory() as store:
+    where = request.getfixturevalue("url") if request.param == "postgres" else path
+    with EventStore.in_memory() if request.param == "memory" else EventStore(where) as store:
         yield log_of(store).backend
 
 

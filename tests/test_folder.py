@@ -125,7 +125,7 @@ def test_a_path_that_is_no_store_is_left_untouched(tmp_path, name, message):
     assert everything_in(tmp_path) == before
 
 
-@pytest.mark.parametrize("path", ["", None, "a\0b", "postgresql://host/db"])
+@pytest.mark.parametrize("path", ["", None, "a\0b", "mysql://host/db"])
 def test_what_is_no_path_is_refused(path):
     with pytest.raises(InvalidInputError):
         EventStore(path)

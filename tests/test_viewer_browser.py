@@ -1,6 +1,5 @@
 """The viewer and the report in a real browser."""
 
-import os
 import re
 import shutil
 
@@ -8,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from eventstore import EventStore, Memory, repair
-from support import PATIENCE_SECONDS, cli, destroy
+from support import PATIENCE_SECONDS, cli, destroy, missing
 from viewing import HOSTILE, hostile_store, travel_agent, viewing
 
 ALICE = "users/alice"
@@ -18,7 +17,7 @@ NO_SUCH_TAG = "There is no tag named 'yesterday'. A point is a seq, a time such 
 @pytest.fixture(scope="module")
 def browser():
     if not (program := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("EVENTSTORE_CI") else pytest.skip)("chromium is not installed")
+        missing("chromium is not installed")
     expect.set_options(timeout=1000 * PATIENCE_SECONDS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])

@@ -8,13 +8,15 @@ from contextlib import suppress
 from eventstore.backends.files import refusals
 from eventstore.errors import InvalidInputError
 from eventstore.projections.memory.view import MemoryView, reading_of
-from eventstore.store import EventStore, check_outside, check_path, log_of
+from eventstore.store import EventStore, address_of, check_outside, check_path, log_of
 
 Path = str | os.PathLike[str]
 
 
 def check_target(path: Path, folder: str | None, witness: Path | None, what: str) -> None:
-    target = check_outside(path, folder and check_path(folder), what)
+    """`folder` may also be a shared log's URL."""
+    address = address_of(folder)
+    target = check_outside(path, address.replica if address else folder and check_path(folder), what)
     if witness and target == check_path(witness):
         raise InvalidInputError(f"{os.fspath(path)} is the store's witness. Write to another file.")
 

@@ -9,6 +9,7 @@ import click
 
 from eventstore.errors import EventStoreError
 from eventstore.tools.cli.output import escape
+from eventstore.urls import is_url, shown
 
 # Each section's module, and the commands in it. A module is loaded only when needed, so that a command starts fast.
 _SECTIONS = {
@@ -43,7 +44,15 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects.
         except (EventStoreError, OSError) as error:
-            raise click.ClickException(escape(str(error))) from error
+            raise click.ClickException(escape(_without_passwords(str(error), ctx))) from error
+        except click.ClickException as error:
+            if (message := _without_passwords(error.format_message(), ctx)) == error.format_message():
+                raise
+            raise (click.UsageError if isinstance(error, click.UsageError) else click.ClickException)(message) from None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["urls"] = [url for argument in args if is_url(url := argument[max(0, argument.find("postgres")) :])]
+        return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -58,6 +67,13 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(width), load_command(name).get_short_help_str(80)) for name in names])
 
 
+def _without_passwords(message: str, ctx: click.Context) -> str:
+    """A URL in the wrong place would be quoted as a file's name, a key or a spare argument."""
+    for url in ctx.meta["urls"]:
+        message = message.replace(url, shown(url))
+    return message
+
+
 def load_command(name: str) -> click.Command:
     members = vars(import_module(f"{__name__}.{COMMANDS[name]}")).values()
     return next(member for member in members if isinstance(member, click.Command) and member.name == name)
@@ -68,5 +84,6 @@ def load_command(name: str) -> click.Command:
 def main() -> None:
     """Memory for AI agents that can be replayed, audited and trusted.
 
-    STORE is a folder. A POINT in its history is a seq, a time (2026-03-01, 2026-03-01T14:30Z) or a tag's name.
+    STORE is a folder, or a URL such as postgresql://host/db?name=agents. A POINT in its history is a seq, a time
+    (2026-03-01, 2026-03-01T14:30Z) or a tag's name.
     """

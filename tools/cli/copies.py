@@ -12,6 +12,7 @@ from eventstore.tools.cli.opening import open_store
 from eventstore.tools.cli.output import print_json, say
 from eventstore.tools.cli.trust import given
 from eventstore.tools.wording import count
+from eventstore.urls import shown
 
 _folder = click.argument("folder", type=click.Path(readable=False))
 
@@ -24,7 +25,8 @@ _folder = click.argument("folder", type=click.Path(readable=False))
 def backup(path: str, folder: str, follow: bool, as_json: bool) -> None:
     """Make a backup, or bring one up to date.
 
-    Others may go on writing meanwhile. The backup is a store that can be read, and takes no writes.
+    Others may go on writing meanwhile. The backup is a store that can be read, and takes no writes. FOLDER may also
+    be a URL: to move a store into PostgreSQL or out of it, back it up there, and promote the backup.
 
     \b
       eventstore backup agent.mem copy.mem
@@ -35,7 +37,7 @@ def backup(path: str, folder: str, follow: bool, as_json: bool) -> None:
                 done = store.backup(folder, progress=progress)
             erasures = " It applied erasures, and purged the backup." if done.purged else ""
             print_json(done) if as_json else say(
-                f"Copied {count(done.copied, 'event')}. {folder} is at seq {done.head.seq}.{erasures}"
+                f"Copied {count(done.copied, 'event')}. {shown(folder)} is at seq {done.head.seq}.{erasures}"
             )
             if not follow:
                 return
@@ -61,7 +63,7 @@ def promote(path: str, as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json(done)
         return
-    say(f"{path} {'would become' if done.dry_run else 'is now'} the live store.")
+    say(f"{shown(path)} {'would become' if done.dry_run else 'is now'} the live store.")
     print_repair(done)
     unknown = "that the witness was not told of" if given()["witness"] else "that was made after its last run"
     say(f"Repeat any erasure {unknown}.")

@@ -8,7 +8,7 @@ import click
 
 from eventstore import EventStore, NotAStoreError
 from eventstore.names import DEFAULT_NAMESPACE
-from eventstore.store import check_path, log_of, secret_of
+from eventstore.store import log_of, secret_of
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store, reading
 from eventstore.tools.cli.output import escape, print_json, say
@@ -19,6 +19,7 @@ from eventstore.tools.importers.detection import Choices
 from eventstore.tools.importers.from_archive import ArchiveSource
 from eventstore.tools.importers.importing import ImportResult, import_source, import_writer, read_source
 from eventstore.tools.wording import count, entries
+from eventstore.urls import shown
 
 _file = click.argument("file", type=click.Path(readable=False))
 
@@ -115,8 +116,8 @@ def export(
 def _restore(source: ArchiveSource, path: str, dry_run: bool, as_json: bool) -> None:
     secret = secret_of(given()["secret"])
     with options.progress_bar("Checking" if dry_run else "Importing") as progress:
-        head = source.check(secret, progress) if dry_run else source.create(check_path(path), secret, progress)
-    done = "The archive is sound, with" if dry_run else f"Made a store at {path}, with"
+        head = source.check(secret, progress) if dry_run else source.create(path, secret, progress)
+    done = "The archive is sound, with" if dry_run else f"Made a store at {shown(path)}, with"
     print_json(head) if as_json else say(f"{done} {count(head.seq, 'event')}. Head: {head.hash.hex()}")
 
 

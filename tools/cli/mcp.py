@@ -11,6 +11,7 @@ from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store
 from eventstore.tools.cli.output import escape
 from eventstore.tools.mcp.commands import Commands
+from eventstore.urls import is_url, shown
 
 
 @click.command()
@@ -30,14 +31,19 @@ def mcp(path: str, namespace: str, read_only: bool, graph: bool, semantic: bool,
     """
     if graph and (semantic or model is not None):
         raise click.UsageError("--graph searches for exact text, and goes with neither --semantic nor --model.")
-    commands = Commands(_program(), check_path(path), check_writable_namespace(namespace), _trust_flags())
+    commands = Commands(
+        _program(),
+        shown(path) if is_url(path) else check_path(path),
+        check_writable_namespace(namespace),
+        _trust_flags(),
+    )
     from eventstore.tools.mcp.server import Connection  # It needs the extra, and takes a second to load.
 
     embedder = options.load_embedder(semantic, model)
     with open_store(path, readonly=read_only) as store:
         connection = Connection(store, commands, graph=graph, read_only=read_only, embedder=embedder)
         terms = f"as run {connection.run}. To undo its writes: {connection.undo}" if connection.undo else "read-only."
-        click.echo(escape(f"Serving {namespace} in {store.path}, {terms}"), err=True)
+        click.echo(escape(f"Serving {namespace} in {store.url or store.path}, {terms}"), err=True)
         connection.serve()
 
 

@@ -53,7 +53,9 @@ def info(path: str, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    say(f"Store    {found.path}")
+    say(f"Store    {found.url or found.path}")
+    if found.url:
+        say(f"Replica  {found.path}")
     say(f"Log      {found.log_id} (format {found.format}, {found.role})")
     if found.first_time and found.last_time:
         say(f"Events   {found.head.seq:,}, from {show_time(found.first_time)} to {show_time(found.last_time)}")

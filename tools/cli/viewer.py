@@ -12,6 +12,7 @@ from eventstore.extras import needing
 from eventstore.tools.cli import options
 from eventstore.tools.cli.output import escape, say
 from eventstore.tools.cli.trust import given, read_text
+from eventstore.urls import shown
 
 if TYPE_CHECKING:
     from eventstore.tools.viewer.opening import Opening
@@ -35,7 +36,7 @@ def view(path: str, port: int, no_browser: bool, checkpoint: str | None, public_
         from eventstore.tools.viewer.serving import serve
 
     def announce(url: str, one_time_url: str) -> None:
-        click.echo(escape(f"Showing {path}, read-only, until Ctrl-C:"), err=True)
+        click.echo(escape(f"Showing {shown(path)}, read-only, until Ctrl-C:"), err=True)
         click.echo(url)
         if not no_browser and sys.stdout.isatty():
             click.launch(one_time_url)

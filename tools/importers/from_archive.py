@@ -1,9 +1,12 @@
 """An archive, back as the store that it was."""
 
+import os
+import shutil
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NoReturn
 
+from eventstore import EventStore, promote
 from eventstore.backends.base import LOG_ID_KEY, PRIMARY, Table
 from eventstore.backends.creation import create_filled
 from eventstore.copies.copying import write_all
@@ -13,6 +16,7 @@ from eventstore.findings import Findings
 from eventstore.log import Log
 from eventstore.projections.memory.writes import Writer
 from eventstore.seals import Secret
+from eventstore.store import address_of, check_path
 from eventstore.tally import Expected
 from eventstore.tools.formats import ARCHIVE, archive
 from eventstore.tools.importers.scratch import ScratchTable, scratch
@@ -32,8 +36,20 @@ class ArchiveSource:
     def add(self, log: Log, writer: Writer, dry_run: bool, progress: Progress | None) -> NoReturn:
         raise InvalidInputError("It is an archive, which becomes a store of its own: use import_archive.")
 
-    def create(self, folder: str, secret: Secret | None, progress: Progress | None) -> Head:
-        create_filled(folder, self._header.log_id, PRIMARY, partial(self._fill, secret, progress))
+    def create(self, path: str | os.PathLike[str], secret: Secret | None, progress: Progress | None) -> Head:
+        """The way into a database is that of any store: a folder, its backup, and a promotion."""
+        if (address := address_of(path)) is None:
+            create_filled(check_path(path), self._header.log_id, PRIMARY, partial(self._fill, secret, progress))
+            return self._head
+        folder, key = f"{address.replica}.import", secret.material if secret else None
+        shutil.rmtree(folder, ignore_errors=True)  # what a killed import has left
+        try:
+            self.create(folder, secret, progress)
+            with EventStore(folder, readonly=True, secret=key) as store:
+                store.backup(path)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        promote(path, secret=key)
         return self._head
 
     def check(self, secret: Secret | None, progress: Progress | None) -> Head:

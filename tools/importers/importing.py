@@ -18,7 +18,7 @@ from eventstore.names import DEFAULT_NAMESPACE
 from eventstore.projections.memory.committing import require_writer
 from eventstore.projections.memory.traits import check_choice
 from eventstore.projections.memory.writes import Writer, make_writer
-from eventstore.store import EventStore, check_path, log_of, secret_of
+from eventstore.store import EventStore, log_of, secret_of
 from eventstore.tools.formats import ARCHIVE, CHAT, IMPORTED, MEM0
 from eventstore.tools.importers.checking import BadRecords
 from eventstore.tools.importers.detection import Choices, Opener
@@ -81,7 +81,7 @@ def import_archive(
     """Make a new store at `path` with an archive's log, whole or not at all. With `secret`, its seals are checked."""
     with read_source(os.fspath(archive), Choices(format=ARCHIVE), None) as (source, _):
         assert isinstance(source, ArchiveSource)
-        return source.create(check_path(path), secret_of(secret), progress)
+        return source.create(path, secret_of(secret), progress)
 
 
 def import_writer(namespace: str, *, actor: str | None, run: str | None, reason: str | None) -> Writer:

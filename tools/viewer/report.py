@@ -144,7 +144,7 @@ def _write(
 ) -> None:
     def discreet(message: str | None) -> str | None:
         """A report is passed on, so its messages keep only the last part of a path."""
-        parent = os.path.dirname(os.path.realpath(store or "")).rstrip("/")
+        parent = os.path.dirname(os.path.realpath(store or "")).rstrip("/")  # It may hold a space.
         return message and re.sub(r"(?<!\S)/(?:[^/\s]+/)+", "", message.replace(f" {parent}/", " "))
 
     style = files(str(__package__)).joinpath("static/viewer.css").read_text("utf-8")
