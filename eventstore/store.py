@@ -20,7 +20,7 @@ from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
 from eventstore.queries import Pause, Query, sleeping
 from eventstore.seals import Secret
 from eventstore.times import from_us, make_clock
-from eventstore.urls import Url, is_url
+from eventstore.urls import Url, is_url, looks_remote
 from eventstore.usage import Info, Progress, survey
 
 if TYPE_CHECKING:  # These are imported where they are used, so that a program that only reads starts fast.
@@ -363,9 +363,9 @@ def check_path(path: str | os.PathLike[str]) -> str:
     """Return a store's path in a form that outlives a change of the working directory."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
         raise InvalidInputError(f"{path!r} is not a path.")
-    if "://" in os.fsdecode(path):
+    if looks_remote(os.fsdecode(path)):
         raise InvalidInputError(
-            "This takes a path on this machine, not a URL. Only a store can be at one, which begins with postgresql://."
+            "This takes a path on this machine, not a URL. A store's URL is a str that begins with postgresql://."
         )
     return os.path.realpath(os.path.expanduser(os.fsdecode(path)))
 

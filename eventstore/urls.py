@@ -22,7 +22,7 @@ class Url:
         parts = _URL.fullmatch(url.strip())
         assert parts is not None
         pairs = [(unquote(pair.partition("=")[0]), pair) for pair in parts["query"].split("&") if pair]
-        is_torn = "@" in parts["place"] or "?" in (parts["user"] or "") or "\0" in url
+        is_torn = "@" in parts["place"] or re.search(r"\?\w+=", f"{parts['user']}{parts['password']}") or "\0" in url
         if is_torn or not all("=" in pair and re.fullmatch(r"\w+", key) for key, pair in pairs):
             raise malformed()
         self.settings = {key: unquote(pair.partition("=")[2]) for key, pair in pairs if key in OWN_SETTINGS}
@@ -49,10 +49,15 @@ def is_url(path: object) -> bool:
     return isinstance(path, str) and path.lstrip().startswith(SCHEMES)
 
 
+def looks_remote(path: str) -> bool:
+    """Say whether a path is more likely a database's address. As a folder's name, it would show a password."""
+    return re.search(r"://|^\s*postgres(ql)?:/|(^|\s)(password|dbname)\s*=", path, re.IGNORECASE) is not None
+
+
 def shown(path: str) -> str:
     """Return a store's path or URL, fit for a message."""
     try:
-        return str(Url(path)) if is_url(path) else "a URL" if "://" in path else path
+        return str(Url(path)) if is_url(path) else "a URL" if looks_remote(path) else path
     except InvalidInputError:
         return "a malformed URL"
 
@@ -61,5 +66,5 @@ def malformed() -> InvalidInputError:
     """It quotes nothing, since any part of such a URL may be part of a password."""
     return InvalidInputError(
         "The URL is malformed, or has a parameter that is neither libpq's nor name, replica or max_lag_seconds. Write "
-        "postgresql://user@host:port/database?name=agents, and in a password, @ as %40, / as %2F and % as %25."
+        "postgresql://user@host:port/database?name=agents, and in a password, @ as %40, / as %2F, ? as %3F and % as %25."
     )

@@ -152,6 +152,7 @@ def test_reads_and_writes_seek(store, monkeypatch):
     for start in range(0, 2000, 100):
         recorder.insert_events([event("a", start + n + 1) for n in range(100)], tracking=Tracking("up", start))
         store.append([note()] * 100)
+    assert store.head.seq > 4000
     decoded, decode = [], records.decode_record
     monkeypatch.setattr(records, "decode_record", lambda *given: decoded.append(given[0]) or decode(*given))
 

@@ -98,8 +98,8 @@ def test_a_lag_spares_the_round_trips_and_is_bounded(host, relay, log_name):
     Memory(a).put("home", "Paris")
     time.sleep(0.5)
     assert Memory(b).get("home").value == "Paris"
+    Memory(a).put("home", "Oslo")
     with pytest.raises(ConflictError):  # A write never goes by a lagging replica.
-        Memory(a).put("home", "Oslo")
         Memory(b).put("home", "Rome", expect=1)
     assert Memory(b).put("own", 1) == Memory(b).get("own")
 
@@ -111,12 +111,12 @@ def test_a_replica_with_any_lag_is_kept_current_meanwhile(host):
 
 
 @pytest.mark.parametrize("kind", ["follow", "afollow"])
-def test_a_follower_wakes_by_notification(host, monkeypatch, kind):
+def test_a_follower_wakes_by_notification(host, url, monkeypatch, kind):
     """With the timers out of reach, nothing else can wake it."""
     monkeypatch.setattr(listening, "ROUND_SECONDS", 3 * PATIENCE_SECONDS)
     monkeypatch.setattr(queries, "_LONGEST_QUIET_SECONDS", 3 * PATIENCE_SECONDS)
     a = host("a")
-    b, seen = host("b", f"{a.url}&password={PASSWORD}&application_name={kind}"), []
+    b, seen = host("b", f"{url}&application_name={kind}"), []
 
     async def follow_in_a_task():
         async for event in b.afollow():

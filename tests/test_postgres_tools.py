@@ -19,7 +19,7 @@ SESSION = """
     | put STORE other 1 | delete STORE other | context STORE | short-term STORE | long-term STORE | tail STORE learning
     | conversations STORE | departures STORE | search STORE paris | similar STORE home | touch STORE home
     | maintain STORE | complete-task STORE | settings STORE | confirm STORE diet --evidence 2
-    | refute STORE diet --evidence 2 | put STORE a 1 | put STORE b 1 | merge STORE a b | review STORE | snapshot STORE
+    | refute STORE diet --evidence 2 | put STORE a 1 | put STORE b 1 | merge STORE a b --into c | review STORE | snapshot STORE
     | continuity STORE | handover STORE notes | handover-due STORE | resume STORE | log STORE | history STORE home
     | diff STORE 1 | replay STORE | why STORE home | impact STORE 1 | revert STORE 1 | add-step STORE t execute x
     | trace STORE t | export STORE out.json | import STORE out.json -n again | erase STORE -n again --yes | purge STORE
@@ -83,6 +83,8 @@ def test_a_url_in_the_wrong_place_is_quoted_without_its_password(url, arguments)
         "postgresql://127.0.0.1:{port}/postgres?password=a&hush",
         "postgresql://127.0.0.1:{port}?password=hush@hush",
         "postgresql://agent:hush@[::1/postgres",
+        "postgresql:/agent:hush@127.0.0.1:{port}/postgres",
+        "host=127.0.0.1 port={port} password=hush",
         "postgresql+psycopg://agent:hush@127.0.0.1:{port}/postgres",
     ],
 )

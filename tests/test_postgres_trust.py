@@ -149,7 +149,8 @@ def test_an_erasure_reaches_the_database_and_every_replica(own_server, host, tmp
         Memory(a, "users/bob").put(f"{needle}-{number % 5}", f"{needle} {os.urandom(number * 20).hex()}")
         Memory(a, "users/alice").put("count", number)
     for store in (busy, idle, offline):
-        assert Memory(store, "users/bob").search(needle) and Memory(store, "users/bob").long_term()
+        assert Memory(store, "users/bob").search(needle)
+        assert Memory(store, "users/bob").long_term()
     pinned = Memory(busy, "users/bob").at(100)
     offline.close()
     own_server.sql("ANALYZE")
