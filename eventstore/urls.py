@@ -66,5 +66,6 @@ def malformed() -> InvalidInputError:
     """It quotes nothing, since any part of such a URL may be part of a password."""
     return InvalidInputError(
         "The URL is malformed, or has a parameter that is neither libpq's nor name, replica or max_lag_seconds. Write "
-        "postgresql://user@host:port/database?name=agents, and in a password, @ as %40, / as %2F, ? as %3F and % as %25."
+        "postgresql://user@host:port/database?name=agents. In a password, write @ as %40, / as %2F, ? as %3F, and % "
+        "as %25."
     )

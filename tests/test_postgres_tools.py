@@ -19,7 +19,8 @@ SESSION = """
     | put STORE other 1 | delete STORE other | context STORE | short-term STORE | long-term STORE | tail STORE learning
     | conversations STORE | departures STORE | search STORE paris | similar STORE home | touch STORE home
     | maintain STORE | complete-task STORE | settings STORE | confirm STORE diet --evidence 2
-    | refute STORE diet --evidence 2 | put STORE a 1 | put STORE b 1 | merge STORE a b --into c | review STORE | snapshot STORE
+    | refute STORE diet --evidence 2 | put STORE a 1 | put STORE b 1 | review STORE | snapshot STORE
+    | merge STORE a b --into c --value 1
     | continuity STORE | handover STORE notes | handover-due STORE | resume STORE | log STORE | history STORE home
     | diff STORE 1 | replay STORE | why STORE home | impact STORE 1 | revert STORE 1 | add-step STORE t execute x
     | trace STORE t | export STORE out.json | import STORE out.json -n again | erase STORE -n again --yes | purge STORE

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 from eventstore import bookkeeping, forks, lookups
+from eventstore.backends import volumes
 from eventstore.backends.base import Table
 from eventstore.backends.folder import FolderBackend, open_folder
 from eventstore.copies.copying import Stored, chunks_of
@@ -20,7 +21,9 @@ from eventstore.postgres import replica
 from eventstore.postgres.connections import Connection
 from eventstore.postgres.listening import Listener
 from eventstore.postgres.remote import Remote, State, all_rows
+from eventstore.times import make_clock
 
+_PAUSE_SECONDS = 0.1
 _IDLE_CHECK_SECONDS = 30  # in case a notification went astray
 
 
@@ -162,16 +165,18 @@ class Follower:
         """It has an opening of its own, so that it can outlast the one that began it."""
         folder = self.folder.folder
         try:
+            with volumes.renewing(folder, 0):
+                pass  # It does not wait for another process, as `close` would then have to.
             own = Log(
                 lambda user: open_folder(folder, user, create=False, readonly=False, deadline=user.deadline()),
-                time.time_ns,
+                make_clock(None),
                 readonly=False,
                 lock_timeout_seconds=30,
             )
             with closing(own):
                 purge(own, None)
         except LockTimeoutError:
-            pass  # Another process of this host is at it.
+            time.sleep(_PAUSE_SECONDS)  # Another process of this host is at it, and a later read looks again.
         except EventStoreError as error:
             self._purged_erasure = self.state.purged_erasure if self.state else 0
             logging.getLogger("eventstore").warning("The replica at %s still holds erased bytes. %s", folder, error)

@@ -23,6 +23,7 @@ from eventstore.postgres.recording import Recording
 from eventstore.postgres.remote import State
 
 _MOST_EVENTS_UNDER_THE_LOCK = 20_000  # A host that is further behind catches up while others write.
+_MOST_CATCH_UPS = 3  # Others may write faster than it catches up.
 _PAUSE_SECONDS = 0.05
 
 
@@ -38,6 +39,7 @@ class Write(Generic[T]):
     def __init__(self, follower: Follower, work: Callable[[Writer], T], role: str) -> None:
         self._follower, self._work, self._role = follower, work, role
         self._sent: _Sent[T] | None = None
+        self._catch_ups = 0
 
     def run(self, deadline: float, patience_seconds: float) -> T:
         """If the answer to a commit is lost, this waits so long for the database to say what became of it."""
@@ -45,6 +47,7 @@ class Write(Generic[T]):
         while True:
             try:
                 self._attempt(deadline)
+                deadline = time.monotonic() + patience_seconds  # Catching up is no waiting.
             except EventStoreError as error:
                 if self._sent is None and (was_dropped or not isinstance(error, Dropped)):
                     raise
@@ -65,10 +68,12 @@ class Write(Generic[T]):
             if state.role != self._role:
                 advice = "takes no appends until it is promoted" if self._role == PRIMARY else "no longer a backup"
                 raise ReadOnlyError(f"The log in the database is a {state.role}, and {advice}.")
-            if state.head - last[0] <= _MOST_EVENTS_UNDER_THE_LOCK and not replica.is_resealed(last, state):
+            is_near = state.head - last[0] <= _MOST_EVENTS_UNDER_THE_LOCK or self._catch_ups >= _MOST_CATCH_UPS
+            if is_near and not replica.is_resealed(last, state):
                 replica.write(folder, partial(self._in_replica, connection, state), deadline)
                 follower.confirm(began, state)
                 return
+        self._catch_ups += 1
         follower.refresh(at_once=True)
 
     def _in_replica(self, connection: Connection, state: State, writer: Writer) -> None:
