@@ -15,6 +15,7 @@ from eventstore.tools.cli import COMMANDS, load_command
 from support import COMMAND, ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE_DATABASE = "postgresql://db.example.com/team"
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
@@ -30,10 +31,15 @@ def shell(command):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_a_pages_examples_run_and_print_what_it_says(page, tmp_path, monkeypatch):
+def test_a_pages_examples_run_and_print_what_it_says(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    database = EXAMPLE_DATABASE
+    if any(database in block for _, block in blocks(page)):
+        request.getfixturevalue("log_name")  # The replicas go into the test's folder.
+        database = request.getfixturevalue("own_server").conninfo
     names = {"__name__": __name__}
     for language, block in blocks(page):
+        block = block.replace(EXAMPLE_DATABASE, database)
         if language == "python":
             exec(compile(block, str(page), "exec"), names)
             continue

@@ -1,12 +1,15 @@
 """Running the server. The command's process holds the socket, and restarts a server that damaged pages have killed."""
 
+import asyncio
 import logging
+import mimetypes
 import secrets
 import socket
 import threading
 from collections.abc import Callable
 
 import uvicorn
+from starlette.concurrency import run_in_threadpool
 
 from eventstore import StorageError
 from eventstore.tools.viewer.apart import Crashed, Update, run_apart, tell
@@ -64,6 +67,7 @@ def _run(opening: Opening, listener: int, token: str, ticket: str | None, proble
         app, log_config=None, access_log=False, server_header=False, proxy_headers=False, ws="none", lifespan="off"
     )
     config.load()
+    asyncio.run(run_in_threadpool(mimetypes.init))  # Else the first request would wait for both to load.
     threading.Thread(target=site.stay_current, daemon=True).start()
     tell(Update(is_ready=True))
     uvicorn.Server(config).run([socket.socket(fileno=listener)])
