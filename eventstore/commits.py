@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from eventstore import forks, lookups
-from eventstore.backends.base import OWN_APPEND, Source, T, Writer
+from eventstore.backends.base import OWN_APPEND, Shared, Source, T, Writer
 from eventstore.batches import Batch, write_events
-from eventstore.errors import EventStoreError, InDoubtError, LockTimeoutError
+from eventstore.errors import EventStoreError, InDoubtError, LockTimeoutError, StorageError
 from eventstore.events import Event
 from eventstore.times import Clock
 
@@ -22,6 +22,8 @@ _Outcome = list[Event] | EventStoreError
 
 
 class _Log(Source, Protocol):
+    shared: Shared | None
+
     def write(self, work: Callable[[Writer], T], deadline: float) -> T: ...
 
 
@@ -96,6 +98,7 @@ class CommitQueue:
             request.wake.acquire(timeout=seconds_left if seconds_left > 0 else -1)
 
     def _lead(self, request: _Request, deadline: float) -> None:
+        may_be_there = request.taken and self._log.shared is not None  # from a leader that was interrupted
         try:
             for served, outcome in self._log.write(self._add_waiting, deadline):
                 served.outcome = outcome
@@ -104,8 +107,11 @@ class CommitQueue:
                 for waiting in self._waiting:
                     if waiting.taken and waiting.outcome is None:
                         waiting.outcome = InDoubtError()
-        except LockTimeoutError:
-            if not (request.taken and (events := self._log.read(request.batch.committed_attempt))):
+        except StorageError as error:
+            if may_be_there:
+                raise InDoubtError from error
+            is_open = isinstance(error, LockTimeoutError) and request.taken
+            if not (is_open and (events := self._log.read(request.batch.committed_attempt))):
                 raise
             request.outcome = events
 

@@ -133,7 +133,7 @@ def erase(
         try:
             purge(log, progress)
         except (StorageError, IntegrityError) as error:
-            done = f"{len(selection.namespaces):,} events are erased and hidden, but not purged. " if seq else ""
+            done = f"The erasure at seq {seq} has hidden its events, but they are not purged. " if seq else ""
             error.args = (f"{done}{error} Mend that, and then purge.",)
             raise
     left = spans_of(

@@ -42,7 +42,7 @@ class Log:
         check_seconds(lock_timeout_seconds, "lock_timeout_seconds")
         self.lock_timeout_seconds = min(lock_timeout_seconds, _LONGEST_WAIT_SECONDS)
         self._backend = open_backend(self)
-        self.shared = self._backend if isinstance(self._backend, Shared) else None
+        self.shared: Shared | None = self._backend if isinstance(self._backend, Shared) else None
         self._commits = CommitQueue(self, clock)
         try:
             self._check_opening()
@@ -93,10 +93,13 @@ class Log:
             self._tell(self.witness)
         return result
 
-    def refresh(self) -> "Log":
-        """See what other hosts have written. A public read begins with this, or with `point` or `seq`, which do it."""
+    def refresh(self, *, at_once: bool = False) -> "Log":
+        """See what other hosts have written. A public read begins with this, or with `point` or `seq`, which do it.
+
+        What has a lasting effect, such as a backup or a tag, allows no lag: it asks `at_once`.
+        """
         if self.shared and not self.closed:
-            self.shared.refresh()
+            self.shared.refresh(at_once=at_once)
         return self
 
     def point(self, at: points.At | None) -> points.Point:

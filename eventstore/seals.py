@@ -18,7 +18,7 @@ from eventstore.errors import InvalidInputError
 
 MIN_SECRET_BYTES = 16
 
-_KEY_ID_BYTES, _TAG_BYTES = 8, 16
+KEY_ID_BYTES, _TAG_BYTES = 8, 16
 
 
 class Secret:
@@ -32,7 +32,7 @@ class Secret:
                 "store can test guesses at it. `eventstore keygen --secret FILE` makes one."
             )
         self._key = blake3(self.material, derive_key_context="eventstore 2026-12 seal key").digest()
-        self.key_id = blake3(self.material, derive_key_context="eventstore 2026-12 seal key id").digest(_KEY_ID_BYTES)
+        self.key_id = blake3(self.material, derive_key_context="eventstore 2026-12 seal key id").digest(KEY_ID_BYTES)
 
     def seal(self, log_id: bytes, record: bytes) -> bytes:
         return records.with_seal(record, self._seal_for(log_id, record))

@@ -203,6 +203,7 @@ class EventStore:
     ) -> Point:
         """Name a point (by default, now) for good. A seq inside a batch moves on to the batch's end."""
         points.check_tag_name(name)
+        self._log.refresh(at_once=True)
         if isinstance(at, Point):
             self._log.point(at.time)  # Anyone can make a Point, and a tag is for good: this refuses the future.
         point = self._log.read(points.end_of_batch, self._log.point(at))

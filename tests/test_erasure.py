@@ -243,7 +243,7 @@ def test_a_purge_without_room_says_so_and_health_remembers_it(path, monkeypatch)
         store.append([note("secret")])
         with monkeypatch.context() as patch:
             patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
-            with pytest.raises(StorageError, match=r"erased and hidden, but not purged.*1,000 are free"):
+            with pytest.raises(StorageError, match=r"hidden its events, but they are not purged.*1,000 are free"):
                 store.erase("default")
         report = check_health(store)
         assert (report.ok, report.unfinished_purge, files_holding(path, "secret")) == (True, True, ["secret"])
@@ -255,7 +255,7 @@ def test_an_erasure_whose_purge_meets_damage_says_that_it_took_place(path):
         store.append([note(namespace="bob")])
     edit_record(path, 6, flip_last_bit)
     told = cli("erase", path, "-n", "bob", "--yes", exit_code=1).stderr
-    assert "erased and hidden, but not purged. Event 6 does not match" in told
+    assert "hidden its events, but they are not purged. Event 6 does not match" in told
 
 
 def test_a_damaged_manifest_does_not_make_a_purge_delete_the_only_volume(path):

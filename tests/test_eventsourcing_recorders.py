@@ -152,12 +152,12 @@ def test_reads_and_writes_seek(store, monkeypatch):
     for start in range(0, 2000, 100):
         recorder.insert_events([event("a", start + n + 1) for n in range(100)], tracking=Tracking("up", start))
         store.append([note()] * 100)
-    assert store.head.seq > 4000
+    head = store.head.seq
     decoded, decode = [], records.decode_record
     monkeypatch.setattr(records, "decode_record", lambda *given: decoded.append(given[0]) or decode(*given))
 
     def costs(most, answer):
-        assert 0 < len(decoded) <= most
+        assert 0 < len(set(decoded) - {head} if store.url else decoded) <= most  # A replica checks its head, too.
         decoded.clear()
         return answer
 

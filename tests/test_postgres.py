@@ -115,8 +115,8 @@ def test_a_follower_wakes_by_notification(host, url, monkeypatch, kind):
     """With the timers out of reach, nothing else can wake it."""
     monkeypatch.setattr(listening, "ROUND_SECONDS", 3 * PATIENCE_SECONDS)
     monkeypatch.setattr(queries, "_LONGEST_QUIET_SECONDS", 3 * PATIENCE_SECONDS)
-    a = host("a")
-    b, seen = host("b", f"{url}&application_name={kind}"), []
+    a, b = (host(name, f"{url}&application_name={kind}") for name in "ab")  # They get a listener of their own.
+    seen = []
 
     async def follow_in_a_task():
         async for event in b.afollow():
@@ -286,3 +286,22 @@ def test_a_folder_takes_no_name_and_a_missing_extra_is_named(path):
             print(error)
     """
     assert "eventstore-memory[postgres]" in run_python(code, "postgresql://127.0.0.1/db")
+
+
+def test_what_lasts_allows_no_lag(host, tmp_path):
+    a, b = host("a"), host("b", max_lag_seconds=600)
+    a.append([note()])
+    assert b.backup(tmp_path / "copy.mem").head == a.head
+    a.append([note()])
+    assert b.tag("now").seq == 2
+
+
+def test_a_stricter_isolation_level_raises_no_false_alarm_during_a_purge(postgres, log_name, host):
+    a = host("a")
+    b = host("b", postgres.url(log_name, options="-cdefault_transaction_isolation%3Dserializable"))
+    a.append([note(key=str(number)) for number in range(12)])
+    with ThreadPoolExecutor() as pool:
+        erasing = pool.submit(lambda: [a.erase("default", str(number)) for number in range(12)])
+        while not erasing.done():
+            assert b.head.seq >= 12
+    assert (len(erasing.result()), b.head) == (12, a.head)

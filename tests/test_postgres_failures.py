@@ -13,9 +13,10 @@ import pytest
 
 from eventstore import EventStore, InDoubtError, IntegrityError, Memory, UnavailableError, check_health, repair
 from eventstore.backends import volume
+from eventstore.postgres.remote import Remote
 from eventstore.store import log_of
 from servers import PASSWORD, running_server
-from support import PATIENCE_SECONDS, note, python_command, running, seqs, wait_until
+from support import PATIENCE_SECONDS, SECRET, files_holding, note, python_command, running, seqs, wait_until
 
 
 @pytest.mark.parametrize("cut", ["before", "after"])
@@ -217,3 +218,43 @@ def test_a_standby_that_was_behind_is_noticed_and_gets_the_events_back(own_serve
                 use()
         assert repair(f"{pair_url(own_server, standby)}&replica={a.path}").restored == [(2, 2)]
         assert [event.data for event in host("b", standby.url("agents")).read(type="note")] == [1, 2]
+
+
+def test_a_write_whose_answer_was_lost_is_seen_by_its_own_host_whatever_the_lag(host, relay, log_name):
+    a = host("a", relay.url(log_name), max_lag_seconds=math.inf)
+    relay.cut = "after"
+    assert Memory(a).put("pin", "a-private-needle") == Memory(a).get("pin")
+    relay.cut = "after"
+    assert a.erase("default").purged
+    assert (Memory(a).get("pin"), files_holding(a.path, "a-private-needle")) == (None, [])
+
+
+def test_a_seal_whose_answer_was_lost_is_in_doubt(host, relay, log_name):
+    a = host("a", relay.url(log_name))
+    a.append([note()])
+    relay.cut = "after"
+    with pytest.raises(InDoubtError, match="keep both secrets"):
+        a.seal(SECRET)
+    assert host("a", relay.url(log_name), secret=SECRET).head.seq == 1
+
+
+def test_who_shared_an_interrupted_commit_is_not_told_that_nothing_was_written(host, relay, log_name, monkeypatch):
+    a, commit = host("a", relay.url(log_name)), Remote.commit
+
+    def and_then_be_interrupted(*arguments, **columns):
+        commit(*arguments, **columns)
+        relay.is_down = True
+        raise KeyboardInterrupt
+
+    def lock_once_both_wait(*arguments):
+        waiting.append(pool.submit(a.append, [note("second")]))
+        wait_until(lambda: len(log_of(a)._commits._waiting) == 2)
+        monkeypatch.setattr(Remote, "lock", lock)
+        return lock(*arguments)
+
+    lock, waiting = Remote.lock, []
+    monkeypatch.setattr(Remote, "commit", and_then_be_interrupted)
+    monkeypatch.setattr(Remote, "lock", lock_once_both_wait)
+    with ThreadPoolExecutor() as pool, pytest.raises(KeyboardInterrupt):
+        a.append([note("first")])
+    assert (type(waiting[0].exception()), host("b").head.seq) == (InDoubtError, 2)

@@ -127,8 +127,10 @@ def test_a_damaged_replica_is_fetched_anew(filled, url, harm):
     assert (report.state, report.head) == ("healthy", head)
 
 
-def test_a_damaged_replica_still_testifies_to_a_rollback(postgres, log_name, filled, url):
+@pytest.mark.parametrize("head_file_bytes", [64, 0])
+def test_a_damaged_replica_still_testifies_to_a_rollback(postgres, log_name, filled, url, head_file_bytes):
     filled.close()
+    os.truncate(f"{filled.path}/head", head_file_bytes)
     destroy(filled.path, 4)
     roll_back(postgres, log_name, 7)
     with pytest.raises(IntegrityError, match="no longer has the last event"):
@@ -269,3 +271,78 @@ def test_a_replica_can_take_the_place_of_a_database_that_is_gone(filled, postgre
     for where in (postgres.url(f"{log_name}-anew"), tmp_path / "local.mem"):
         with EventStore(where) as store:
             assert store.append([note()])[0].prev_hash == head.hash
+
+
+def test_a_repair_takes_no_other_store_for_a_damaged_replica(filled, url, path):
+    os.truncate(data_file(fill(path, 300)), 8192)
+    (path / "head").unlink()
+    with pytest.raises(ConflictError, match="no replica of this log"):
+        repair(f"{url}&replica={path}")
+
+
+def test_a_repair_keeps_the_events_and_erasures_past_a_head_that_was_set_back(postgres, log_name, host, url):
+    a, b = host("a"), host("b")
+    Memory(a).put("pin", "private")
+    a.close()
+    b.erase("default")
+    written = b.append([note()])
+    postgres.sql("UPDATE eventstore.logs SET head = 1 WHERE name = %s", log_name)
+    assert repair(at(url, a)).restored == []
+    assert (Memory(host("c")).history(), list(host("c").read(type="note"))) == ([], written)
+
+
+def test_a_damaged_row_does_not_hide_that_two_histories_have_diverged(postgres, log_name, host, filled, url):
+    roll_back(postgres, log_name, 5)
+    host("b").append([note("another")] * 4)
+    postgres.sql(f"UPDATE {postgres.table(log_name)} SET {FLIP} WHERE seq = 9")
+    with pytest.raises(ConflictError, match="differ at event 6"):
+        repair(at(url, filled))
+
+
+def test_no_write_is_acknowledged_onto_a_database_that_is_behind_the_replica(postgres, log_name, host, monkeypatch):
+    a, sharing, lock = host("a"), host("a"), remote.Remote.lock
+
+    def after_a_failover(*arguments):
+        monkeypatch.setattr(remote.Remote, "lock", lock)
+        sharing.append([note()])
+        roll_back(postgres, log_name, 0)
+        return lock(*arguments)
+
+    monkeypatch.setattr(remote.Remote, "lock", after_a_failover)
+    with pytest.raises(IntegrityError, match="has lost events"):
+        a.append([note()])
+
+
+@pytest.mark.parametrize("byte", [3, 20])
+def test_one_damaged_seal_is_no_new_secret(postgres, log_name, filled, url, byte):
+    filled.seal(SECRET)
+    flip = f"record = set_byte(record, {byte}, get_byte(record, {byte}) # 1)"
+    postgres.sql(f"UPDATE {postgres.table(log_name)} SET {flip} WHERE seq = 11")
+    assert failed(check_health(at(url, filled))) == {"database": [11]}
+    assert repair(at(url, filled), secret=SECRET).restored == [(11, 11)]
+
+
+def test_seals_are_neither_stripped_nor_turned_back_by_a_repair(postgres, log_name, host, filled, url):
+    filled.seal(SECRET)
+    postgres.sql(f"UPDATE {postgres.table(log_name)} SET record = '\\x00'::bytea || substring(record FROM 26)")
+    with pytest.raises(IntegrityError, match="lost its seals"):
+        host("a")
+    assert repair(at(url, filled), secret=SECRET).restored == [(1, 11)]
+    filled.close()
+    host("b", secret=SECRET).seal(f"new {SECRET}")
+    with pytest.raises(ConflictError, match="another secret"):
+        repair(at(url, filled), secret=SECRET)
+
+
+def test_a_seal_in_the_middle_of_catching_up_leaves_no_mixed_replica(host, filled, monkeypatch):
+    b, fetch = host("b"), remote.Remote.fetch
+    filled.append([note()])
+
+    def after_a_seal(*arguments, **span):
+        monkeypatch.setattr(remote.Remote, "fetch", fetch)
+        filled.seal(SECRET)
+        return fetch(*arguments, **span)
+
+    monkeypatch.setattr(remote.Remote, "fetch", after_a_seal)
+    assert b.head.seq >= 11
+    assert len(list(host("b", secret=SECRET).read())) == 12

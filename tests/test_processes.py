@@ -439,3 +439,26 @@ def test_a_writer_that_is_waiting_goes_before_one_that_has_just_finished(path):
             wait_until(someone_is_at_the_gate)
         store.append([note()])
         assert [event.type for event in store.read(1)] == ["waited", "note"]
+
+
+def test_a_fork_while_another_thread_purges_leaves_both_processes_their_store(path):
+    code = """
+        import threading
+        store = EventStore(path)
+        store.append([NewEvent(type="note", key=str(number)) for number in range(10)])
+        store.erase("default", "1", purge=False)
+        copying, forked = threading.Event(), threading.Event()
+        purging = threading.Thread(target=lambda: store.purge(progress=lambda *_: (copying.set(), forked.wait())))
+        purging.start()
+        copying.wait()
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            os.read(reading, 1)
+            os._exit(store.append([NewEvent(type="note")])[0].seq)
+        forked.set()
+        purging.join()
+        store.append([NewEvent(type="note")])
+        os.write(writing, b"x")
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_python(code, path) == "14\n"

@@ -8,9 +8,11 @@ import fcntl
 import os
 import re
 import shutil
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from eventstore import forks
 from eventstore.backends import locks, manifest
 from eventstore.backends.base import Arguments, Reader, T, Writer
 from eventstore.backends.files import FILE_MODE, inherit_access, refusals, sync_folder
@@ -25,31 +27,50 @@ _SPARE_BYTES = 1 << 20
 
 
 class FreshVolume:
-    """A volume that no manifest names yet, and that so has no other user."""
+    """A volume that no manifest names yet, and that so has no other user. Like any, it is closed across a fork."""
 
     def __init__(self, path: str, log_id: str) -> None:
         self.name = os.path.basename(path)
         self._path = path
-        create_volume(path, log_id)
-        self._volume = Volume(path, writable=True)
-        self._volume.open()
+        self._using = threading.RLock()
+        self._volume: Volume | None = None
+        with forks.no_fork:
+            create_volume(path, log_id)
+            forks.watch(self)
 
     def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
-        return self._volume.read(work, arguments)
+        with self._using:
+            return self._opened().read(work, arguments)
 
     def write(self, work: Callable[[Writer], T]) -> T:
-        while True:
-            try:
-                return self._volume.write(work)
-            except Reopen as request:
-                if not request.map_size_bytes:
-                    raise StorageError(f"{self._path} became unusable while it was being written.") from None
-                self._volume.close()
-                self._volume = Volume(self._path, writable=True)
-                self._volume.open(request.map_size_bytes)
+        with self._using:
+            while True:
+                try:
+                    return self._opened().write(work)
+                except Reopen as request:
+                    if not request.map_size_bytes:
+                        raise StorageError(f"{self._path} became unusable while it was being written.") from None
+                    self.close()
+                    self._opened(request.map_size_bytes)
 
     def close(self) -> None:
-        self._volume.close()
+        with self._using:
+            if self._volume is not None:
+                self._volume.close()
+                self._volume = None
+
+    def before_fork(self) -> None:
+        self._using.acquire()
+        self.close()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        self._using.release()
+
+    def _opened(self, map_size_bytes: int = 0) -> Volume:
+        if self._volume is None:
+            self._volume = Volume(self._path, writable=True)
+            self._volume.open(map_size_bytes)
+        return self._volume
 
 
 @contextmanager

@@ -48,8 +48,8 @@ class _AsCopy:
 
 def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progress: Progress | None) -> Backup:
     """`folder` names the target in messages."""
+    log.refresh(at_once=True)
     target = Log(open_target, log.clock, readonly=False, lock_timeout_seconds=log.lock_timeout_seconds)
-    log.refresh()
     with closing(target):
         start = _common_head(log, target, folder)
         was_resealed = _was_resealed(log, target, folder)
@@ -75,7 +75,7 @@ def open_backup_folder(folder: str, log_id: str, user: Log) -> Backend:
 
 def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None) -> None:
     """What is erased or lost in the log is so in the fork too, which records that itself if it ends earlier."""
-    until = log.read(points.end_of_batch, log.point(at)).seq
+    until = log.read(points.end_of_batch, log.refresh(at_once=True).point(at)).seq
     log_id = uuid.uuid4()
     reseal = partial(log.secret.seal, log_id.bytes) if log.secret else partial(records.with_seal, seal=b"")
     erased: list[Span] = []

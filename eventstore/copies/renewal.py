@@ -17,7 +17,7 @@ _MOST_ROUNDS = 20
 def purge(log: Log, progress: Progress | None) -> bool:
     """Rid the store's files of erased bytes, and say whether they had any. An erasure meanwhile takes another round."""
     log.require_writable()
-    log.refresh()
+    log.refresh(at_once=True)
     was_needed = log.backend.drop_leftovers(log.deadline())
     while log.read(bookkeeping.holds_erased_bytes):
         renew(log, progress)
@@ -28,7 +28,7 @@ def purge(log: Log, progress: Progress | None) -> bool:
 def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> None:
     log.require_writable()
     request = asker.request("seal")
-    if log.secret is None and log.refresh().read(is_sealed):
+    if log.refresh(at_once=True).secret is None and log.read(is_sealed):
         raise ReadOnlyError("The store is sealed already. To change its secret, give the present one and a new one.")
     if faults := inspect_log(log, None, progress).faults:
         raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)

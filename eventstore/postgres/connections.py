@@ -11,11 +11,18 @@ from psycopg import errors
 from psycopg.pq import TransactionStatus
 
 from eventstore.backends.base import T
-from eventstore.errors import EventStoreError, IntegrityError, LockTimeoutError, StorageError, UnavailableError
+from eventstore.errors import (
+    EventStoreError,
+    IntegrityError,
+    InvalidInputError,
+    LockTimeoutError,
+    StorageError,
+    UnavailableError,
+)
 
 _MOST_IDLE = 4
+_PATIENCE_SECONDS = 15
 _DEFAULTS = {
-    "connect_timeout": "15",
     "fallback_application_name": "eventstore",
     "keepalives_idle": "30",
     "keepalives_interval": "5",
@@ -44,24 +51,32 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             self.patience_seconds = usual
 
 
-class Dropped(UnavailableError):
+class ConnectionLostError(UnavailableError):
     """A connection that had worked has ended. Another may well succeed."""
 
 
 class Database:
     def __init__(self, parameters: dict[str, str]) -> None:
-        self._parameters: dict[str, Any] = _DEFAULTS | parameters | _DEMANDS
+        timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or _PATIENCE_SECONDS}
+        self._parameters: dict[str, Any] = _DEFAULTS | timeout | parameters | _DEMANDS
         self._idle: dict[int, list[Connection]] = {}  # by process: a forked child must neither use nor close these
         weakref.finalize(self, _close_all, self._idle)
 
     def connect(self) -> Connection:
+        connection = None
         try:
             connection = Connection.connect(autocommit=True, **self._parameters)
+            seconds = float(self._parameters["connect_timeout"])
+            connection.patience_seconds = seconds if seconds > 0 else None
+            # With an older snapshot, a read that has waited for a purge would find the fresh table empty.
+            connection.execute("SET default_transaction_isolation = 'read committed'")
         except (psycopg.Error, UnicodeError) as error:
+            if connection:
+                connection.close()
             cause = " ".join(str(error).split()).removeprefix("connection failed: ")
+            if isinstance(error, psycopg.ProgrammingError | UnicodeError):
+                raise InvalidInputError(f"A setting of the connection is wrong: {cause}") from None
             raise UnavailableError(f"The database cannot be reached, so nothing was read or written: {cause}") from None
-        seconds = float(self._parameters["connect_timeout"])
-        connection.patience_seconds = seconds if seconds > 0 else None
         return connection
 
     @contextmanager
@@ -76,7 +91,7 @@ class Database:
             yield connection
         except psycopg.Error as error:
             refusal = _translate(error, connection)
-            if isinstance(refusal, Dropped):
+            if isinstance(refusal, UnavailableError):
                 connection.close()
                 self.close_idle()  # They went the same way.
             raise refusal from None
@@ -91,7 +106,7 @@ class Database:
 
     def run(self, work: Callable[[Connection], T]) -> T:
         """For work that may be repeated: a kept connection shows only in use that the server has restarted."""
-        with suppress(Dropped), self.connection() as connection:
+        with suppress(ConnectionLostError), self.connection() as connection:
             return work(connection)
         with self.connection() as connection:
             return work(connection)
@@ -110,13 +125,12 @@ def _translate(error: psycopg.Error, connection: Connection) -> EventStoreError:
     """Only the first line of a server's message is passed on. Its details may quote a record."""
     cause = (error.diag.message_primary or str(error)).partition("\n")[0].rstrip(".")
     if connection.closed:
-        return Dropped(f"The connection to the database was lost, so nothing was read or written: {cause}.")
+        return ConnectionLostError(f"The connection to the database was lost, so nothing was read or written: {cause}.")
     if error.sqlstate is None and isinstance(error, psycopg.OperationalError):
-        return Dropped("The database does not answer, so nothing was read or written.")
+        return UnavailableError("The database does not answer, so nothing was read or written.")
     if isinstance(error, errors.LockNotAvailable):
         return LockTimeoutError(
-            "Timed out waiting for a lock in the database, so nothing was written. Another host is writing, or a long "
-            "query such as pg_dump's is in the way of a purge. Try again."
+            "Timed out waiting for a lock in the database, which another host's write or a long query holds."
         )
     if isinstance(error, errors.UndefinedTable | errors.DataCorrupted | errors.IndexCorrupted):
         return IntegrityError(f"The log's tables in the database are missing or damaged: {cause}.")

@@ -20,7 +20,7 @@ from eventstore.log import Log
 from eventstore.postgres import replica
 from eventstore.postgres.connections import Connection
 from eventstore.postgres.listening import Listener
-from eventstore.postgres.remote import Remote, State, all_rows
+from eventstore.postgres.remote import Numbered, Remote, State, all_rows
 from eventstore.times import make_clock
 
 _PAUSE_SECONDS = 0.1
@@ -39,6 +39,7 @@ class Follower:
         self._log, self._listener, self._find, self._max_lag_seconds = log, listener, find, lag
         self._remote: Remote | None = None
         self._confirmed_at = -math.inf  # The replica has all that was acknowledged before then.
+        self._needed_at = -math.inf
         self._failure: tuple[float, EventStoreError] | None = None
         self._has_news = False
         self._purged_erasure = 0
@@ -56,7 +57,8 @@ class Follower:
         asked_at = time.monotonic()
         self._listen()
         is_refused = self._failure and isinstance(self._failure[1], IntegrityError | NewerFormatError)
-        if not at_once and not is_refused and asked_at - self._confirmed_at <= self._max_lag_seconds:
+        is_due = at_once or is_refused or self._confirmed_at < self._needed_at
+        if not is_due and asked_at - self._confirmed_at <= self._max_lag_seconds:
             return
         with self._refreshing:
             if self._confirmed_at >= asked_at:
@@ -67,6 +69,8 @@ class Follower:
             try:
                 state = self._catch_up()
             except EventStoreError as error:
+                if self._max_lag_seconds and not self._failure:  # Reads may go on, and nobody would know.
+                    logging.getLogger("eventstore").warning("The replica cannot be kept current. %s", error)
                 if not (is_refused and isinstance(error, UnavailableError)):
                     self._failure = time.monotonic(), type(error)(str(error))
                 raise
@@ -87,6 +91,21 @@ class Follower:
             return work(connection) if connection else self.database.run(work)
 
         return replica.checked(all_rows(fetch, after, state.head), after, state, self._log.secret)
+
+    def is_resealed(self, last: Numbered, state: State) -> bool:
+        """One record with another seal is damage, which a check reports. Seals are never taken off."""
+        key_id = replica.key_id_of(state.record_start)
+        if key_id == replica.key_id_of(last[1]):
+            return False
+        if key_id != replica.key_id_of(self.database.run(partial(self.remote.state, seq=1)).record_start):
+            return False
+        if not key_id:
+            raise IntegrityError("The log in the database has lost its seals. Repair it, with the secret.", 1)
+        return True
+
+    def fall_behind(self) -> None:
+        """The replica may lack a write of this host's own, which no lag excuses."""
+        self._needed_at = time.monotonic()
 
     def news(self) -> Future[None]:
         self._listen()
@@ -136,6 +155,11 @@ class Follower:
             self._listener.add(self)
 
     def _catch_up(self) -> State:
+        with suppress(replica.OtherSeal):
+            return self._catch_up_once()
+        return self._catch_up_once()
+
+    def _catch_up_once(self) -> State:
         """An erasure that comes while records are fetched takes another round."""
         while True:
             last, awaited = self.folder.read(lambda reader: (replica.last_record(reader), replica.awaited(reader)))
@@ -145,8 +169,8 @@ class Follower:
                 raise IntegrityError(
                     f"The database served an event without a body, and lacks event {awaited}, its account."
                 )
-            if replica.is_resealed(last, state):
-                self.folder.renew(self.fill, self._log.deadline)  # It demands the head that this host saw.
+            if self.is_resealed(last, state):
+                self.folder.renew(self._fill, self._log.deadline)  # It demands the head that this host saw.
                 continue
             if state.head == last[0]:
                 return state
@@ -155,7 +179,7 @@ class Follower:
             if not self.folder.read(replica.awaited):
                 return state
 
-    def fill(self, fresh: Table, _: bool = False) -> None:
+    def _fill(self, fresh: Table, _: bool) -> None:
         """Bring a fresh volume up to the database's head."""
         after = fresh.read(lookups.last_seq)
         state = self.database.run(partial(self.remote.state, seq=after))

@@ -93,7 +93,7 @@ class Listener:
 
     def _tend(self) -> None:
         for subscriber in self._all():
-            with self._tending, suppress(EventStoreError):  # The next read meets the same error.
+            with self._tending, suppress(EventStoreError, OSError):  # The next read meets the same error.
                 subscriber.tend()
 
 

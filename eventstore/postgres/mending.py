@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from eventstore import bookkeeping, lookups, records, streams
 from eventstore.backends import volumes
 from eventstore.backends.base import PRIMARY, REPLICA, Source
-from eventstore.backends.headfile import HeadFile
+from eventstore.backends.wreck import Wreck
 from eventstore.bookkeeping import Asker
 from eventstore.copies.copying import chunks_of
 from eventstore.copies.repair import Repair, with_writer_lock
@@ -62,32 +64,42 @@ def inspect_shared(
 
 
 def mend_replica(address: Address, secret: Secret | None) -> None:
-    """Fetch the log anew, without opening the damaged files. It must still have the head that was noted beside them."""
+    """Fetch the log anew, without opening the damaged files. It must still have the last event that they saw."""
     folder, database = address.replica, listener_for(address.parameters).database
     remote = database.run(partial(find_remote, address, True, None))
 
+    def fetch(after: int, until: int) -> list[Numbered]:
+        return database.run(partial(remote.fetch, after=after, until=until))
+
     def rebuild() -> None:
         state = database.run(partial(remote.state, seq=0))
-        head_file = HeadFile(folder, state.log_id)
-        noted = head_file.read()
+        seq, hashes = _last_seen(folder, state.log_id)
         with volumes.fresh_volume(folder, state.log_id, 0) as fresh:
             while (after := fresh.read(lookups.last_seq)) < state.head:
-                rows = all_rows(lambda *span: database.run(lambda each: remote.fetch(each, *span)), after, state.head)
-                replica.fill(fresh, replica.checked(rows, after, state, secret), state)
+                replica.fill(fresh, replica.checked(all_rows(fetch, after, state.head), after, state, secret), state)
                 state = database.run(partial(remote.state, seq=0)) if fresh.read(replica.awaited) else state
-            try:
-                fresh.read(head_file.check, noted)
-            except IntegrityError as error:
+            if seq > state.head or (hashes and fresh.read(lookups.event_at, seq).hash not in hashes):
                 raise IntegrityError(
                     "The replica is damaged, and the database no longer has the last event that it saw. Nothing was "
                     "changed. Repair the database from another host first.",
-                    error.seq,
-                ) from None
+                    seq,
+                )
             volumes.switch(folder, fresh, state.log_id, REPLICA)
         volumes.drop_leftovers(folder, fresh.name)
 
     with volumes.renewing(folder, time.monotonic() + _LOCK_TIMEOUT_SECONDS):
         with_writer_lock(folder, rebuild)
+
+
+def _last_seen(folder: str, log_id: str) -> tuple[int, set[bytes]]:
+    """The head file is not synced, so the records that can be salvaged count too."""
+    with closing(Wreck(folder)) as wreck:
+        if (wreck.role, wreck.log_id) != (REPLICA, log_id):
+            raise ConflictError(f"{folder} is no replica of this log, so it was left as it is.")
+        seq = wreck.salvage.highest_seq
+        if wreck.head and wreck.head.seq and wreck.head.seq >= seq:
+            return wreck.head.seq, {wreck.head.hash}
+        return seq, {event.hash for event, _ in wreck.salvage.candidates(seq)}
 
 
 def mend_database(address: Address, secret: Secret | None, asker: Asker, clock: Clock, *, dry_run: bool) -> Repair:
@@ -102,17 +114,20 @@ def mend_database(address: Address, secret: Secret | None, asker: Asker, clock: 
             if state.log_id != folder.log_id or state.role != PRIMARY:
                 raise ConflictError("The database holds another log, or a backup, so it was left as it is.")
             fetch = partial(remote.fetch, connection)
-            had = log.read(lookups.last_seq)
-            _require_one_history(folder, fetch(min(state.head, had) - 1, had))
-            for chunk in chunks_of(follower.arriving(had, state, connection)):  # It may have later erasures.
-                replica.write(folder, partial(replica.extend, chunk, state), log.deadline())
+            had, end = log.read(lookups.last_seq), max(state.head, remote.highest_seq(connection))
+            _require_one_history(folder, all_rows(fetch, 0, had), end)
+            for chunk in chunks_of(follower.arriving(had, replace(state, head=max(had, end)), connection)):
+                replica.write(folder, partial(replica.extend, chunk, state), log.deadline())  # It may bring erasures.
             head = log.read(lookups.last_seq)
             faulty = list(_differing(folder, all_rows(fetch, 0, head), head))
-            if dry_run or not (faulty or state.head < head):
-                return Repair(was_sound=not faulty and state.head == head, dry_run=dry_run, restored=spans_of(faulty))
-            remote.delete(connection, [*faulty, *(seq for seq, _ in all_rows(fetch, head, 2**63 - 1))])
+            is_sound = not faulty and state.head == head
+            if dry_run or is_sound:
+                return Repair(was_sound=is_sound, dry_run=dry_run, restored=spans_of(faulty))
+            remote.delete(connection, faulty)
             remote.insert(connection, ((seq, _record(folder, seq)) for seq in faulty))
-            remote.commit(connection, head=head, last_erasure=log.last_erasure(), purged_erasure=0)
+            remote.commit_or_doubt(
+                connection, "the repair", head=head, last_erasure=log.last_erasure(), purged_erasure=0
+            )
         data = {"restored": spans_of(faulty), "lost": [], "findings": ["database"]}
         account = log.append([asker.request("repair"), bookkeeping.draft(bookkeeping.REPAIR, data)])[-1]
         assert log.shared is not None
@@ -127,7 +142,7 @@ def make_primary(address: Address, secret: Secret | None, *, dry_run: bool) -> N
             if follower.remote.lock(connection, log.deadline(), 0).role == PRIMARY:
                 raise ConflictError(f"{address} is a live store already.")
             if not dry_run:
-                follower.remote.commit(connection, role=PRIMARY)
+                follower.remote.commit_or_doubt(connection, "the promotion", role=PRIMARY)
 
 
 def _opened(address: Address, secret: Secret | None, clock: Clock | None = None) -> Log:
@@ -184,18 +199,34 @@ def _was_found_again(ours: Event, record: bytes | None) -> bool:
     return False
 
 
-def _require_one_history(source: Source, last_in_common: list[Numbered]) -> None:
-    """A sound event that this host never saw may have been acknowledged to another. No repair overwrites that."""
-    for seq, record in last_in_common[:1]:
+def _require_one_history(source: Source, theirs: Iterator[Numbered], end: int) -> None:
+    """Refuse to overwrite what another host may have been told is done: an event, an erasure, or new seals."""
+    diverged, other_key_ids = None, set[bytes]()
+    for seq, record in theirs:
+        ours = _record(source, seq)
+        if record == ours:
+            diverged = None  # The chain leads on from ours, so what differed before was forged.
+            continue
         try:
-            theirs = records.decode_record(seq, record)
+            event = records.decode_record(seq, record)
         except IntegrityError:
-            return
-        if theirs.hash != source.read(lookups.event_at, seq).hash:
+            continue
+        if event.hash != records.stated_hash(ours):
+            diverged = diverged or seq
+        elif event.is_placeholder and event.data["by"] > max(end, source.read(lookups.last_seq)):
             raise ConflictError(
-                f"The database and this host's replica have diverged: they differ at event {seq}. No repair can join "
-                "two histories. Keep the database's by deleting the replica, or move the replica's into a new log."
+                f"In the database, event {seq} is erased by event {event.data['by']}, which is missing. Repair it from "
+                "a host that has that one. If there was no such erasure, delete the row first."
             )
+        elif (key_id := replica.key_id_of(record)) not in (b"", replica.key_id_of(ours)):
+            if key_id in other_key_ids:  # Damage would not hit two records alike.
+                raise ConflictError("The log in the database is sealed with another secret. Give its present one.")
+            other_key_ids.add(key_id)
+    if diverged:
+        raise ConflictError(
+            f"The database and this host's replica have diverged: they differ at event {diverged}. No repair can join "
+            "two histories. Keep the database's by deleting the replica, or move the replica's into a new log."
+        )
 
 
 def _record(source: Source, seq: int) -> bytes:

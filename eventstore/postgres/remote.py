@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
+import psycopg
 from psycopg import sql
 
-from eventstore.errors import IntegrityError
+from eventstore.errors import InDoubtError, IntegrityError
 from eventstore.postgres import schema
 from eventstore.postgres.connections import Connection
 
@@ -95,6 +96,18 @@ class Remote:
             COMMIT;
             NOTIFY {CHANNEL}, '{self.number}'
         """)
+
+    def commit_or_doubt(self, connection: Connection, what: str, **columns: int | str) -> None:
+        try:
+            self.commit(connection, **columns)
+        except psycopg.Error:
+            raise InDoubtError(
+                f"The database went away during the commit, so {what} either took effect whole or not at all."
+            ) from None
+
+    def highest_seq(self, connection: Connection) -> int:
+        [(seq,)] = connection.execute(f"SELECT coalesce(max(seq), 0) FROM {self._table}")
+        return int(seq)
 
     def begin_fresh_table(self, connection: Connection) -> str:
         """Unlike VACUUM, a new table keeps no dead row, whatever else runs in the database."""

@@ -16,10 +16,14 @@ from eventstore.backends.folder import FolderBackend, open_folder
 from eventstore.copies.copying import Stored, append_chunk, chunks_of
 from eventstore.errors import ConflictError, IntegrityError, LockTimeoutError
 from eventstore.postgres.remote import Numbered, State
-from eventstore.seals import Secret
+from eventstore.seals import KEY_ID_BYTES, Secret
 
 # It is there while the replica holds records without a body, and has yet to reach the event that accounts for them.
 AWAITED_KEY = b"mawaited"
+
+
+class OtherSeal(IntegrityError):
+    """Unless the log was sealed anew just now, an event is forged or damaged."""
 
 
 def open_replica(folder: str, log_id: str | None, user: object, deadline: float) -> FolderBackend:
@@ -67,8 +71,9 @@ def check_continues(folder: str, log_id: str, last: Numbered, state: State) -> N
         )
 
 
-def is_resealed(last: Numbered, state: State) -> bool:
-    return records.seal_of(state.record_start or b"") != records.seal_of(last[1])
+def key_id_of(record: bytes | None) -> bytes:
+    """Return which secret sealed a record, or nothing if none did."""
+    return records.seal_of(record or b"")[:KEY_ID_BYTES]
 
 
 def checked(rows: Iterable[Numbered], after: int, state: State, secret: Secret | None) -> Iterator[Stored]:
@@ -92,13 +97,17 @@ def checked(rows: Iterable[Numbered], after: int, state: State, secret: Secret |
 
 def extend(chunk: list[Stored], state: State, writer: Writer) -> None:
     """Append what the replica lacks of a chunk. Another process may have brought some of it meanwhile."""
-    had = lookups.last_seq(writer)
+    had, last = last_record(writer)
     if not (new := chunk[max(0, had + 1 - chunk[0][0].seq) :]):
         return
-    try:
-        append_chunk(new, writer)
-    except IntegrityError as error:
-        raise _served(error) if "does not follow" in str(error) else error from None
+    key_id, last_hash = key_id_of(last or new[0][1]), records.stated_hash(last) or records.EMPTY.hash
+    for event, record in new:
+        if event.prev_hash != last_hash:
+            raise _served(records.damaged(event.seq, f"does not follow from event {event.seq - 1}"))
+        if key_id_of(record) != key_id and state.role == PRIMARY:
+            raise OtherSeal(f"In the database, event {event.seq} is not sealed as those before it are.", event.seq)
+        last_hash = event.hash
+    append_chunk(new, writer)
     accounts = (event.data["by"] for event, _ in new if event.is_placeholder and state.role == PRIMARY)
     if (seq := max(awaited(writer), max(accounts, default=0))) > new[-1][0].seq:
         writer.put([(AWAITED_KEY, indexes.pack(seq))])
@@ -135,5 +144,5 @@ def has_leftovers(folder: str) -> bool:
 
 def _served(error: IntegrityError) -> IntegrityError:
     return IntegrityError(
-        f"The log in the database is damaged. {error} Repair it from a host that has that event.", error.seq
+        f"The log in the database is damaged. {error} Repair it from a sound replica that has that event.", error.seq
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from eventstore import indexes, lookups, records, streams
+from eventstore import indexes, records, streams
 from eventstore.backends.base import Table
 from eventstore.postgres import schema
 from eventstore.postgres.connections import Connection
@@ -45,7 +45,8 @@ def renew_both(follower: Follower, fill: Callable[[Table, bool], None], deadline
             rows = streams.rows(fresh, records.TABLE, records.TABLE_END)
             remote.insert(connection, ((indexes.seq_of(key), record) for key, record in rows), table)
             remote.switch_to(connection, table)
-            remote.commit(connection, head=fresh.read(lookups.last_seq), purged_erasure=state.last_erasure)
+            what = "the change of seals (keep both secrets until you know which opens the store)"
+            remote.commit_or_doubt(connection, what, purged_erasure=state.last_erasure)
 
     follower.refresh(at_once=True)
     with follower.database.connection() as connection, connection.waiting_longer(None):

@@ -9,7 +9,7 @@ from eventstore.postgres.connections import Connection
 VERSION = 1
 LOCK_SPACE = 0x65767374  # "evst": the first key of our advisory locks. The second is 0, or a log's number.
 BEGIN = """
-    BEGIN ISOLATION LEVEL READ COMMITTED;
+    BEGIN;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
 """
 

@@ -17,7 +17,7 @@ from eventstore.copies.copying import chunks_of
 from eventstore.errors import EventStoreError, InDoubtError, ReadOnlyError, UnavailableError
 from eventstore.events import Head
 from eventstore.postgres import replica
-from eventstore.postgres.connections import Connection, Dropped
+from eventstore.postgres.connections import Connection, ConnectionLostError
 from eventstore.postgres.following import Follower
 from eventstore.postgres.recording import Recording
 from eventstore.postgres.remote import State
@@ -49,12 +49,15 @@ class Write(Generic[T]):
                 self._attempt(deadline)
                 deadline = time.monotonic() + patience_seconds  # Catching up is no waiting.
             except EventStoreError as error:
-                if self._sent is None and (was_dropped or not isinstance(error, Dropped)):
+                if self._sent:
+                    self._follower.fall_behind()
+                if self._sent is None and (was_dropped or not isinstance(error, ConnectionLostError)):
                     raise
                 was_dropped = self._sent is None
                 if self._sent and not self._sent.is_confirmed:
                     deadline = max(deadline, time.monotonic() + patience_seconds)
                     self._find_out(self._sent, deadline)
+                    self._follower.fall_behind()
             if self._sent:  # If the replica failed after the commit, it catches up later.
                 return self._sent.result
 
@@ -69,21 +72,26 @@ class Write(Generic[T]):
                 advice = "takes no appends until it is promoted" if self._role == PRIMARY else "no longer a backup"
                 raise ReadOnlyError(f"The log in the database is a {state.role}, and {advice}.")
             is_near = state.head - last[0] <= _MOST_EVENTS_UNDER_THE_LOCK or self._catch_ups >= _MOST_CATCH_UPS
-            if is_near and not replica.is_resealed(last, state):
-                replica.write(folder, partial(self._in_replica, connection, state), deadline)
+            if is_near and not follower.is_resealed(last, state):
+                replica.write(folder, partial(self._in_replica, connection, state, last[0]), deadline)
                 follower.confirm(began, state)
                 return
         self._catch_ups += 1
         follower.refresh(at_once=True)
 
-    def _in_replica(self, connection: Connection, state: State, writer: Writer) -> None:
+    def _in_replica(self, connection: Connection, state: State, checked: int, writer: Writer) -> None:
         """Catching up shares the transaction, so that no other host waits for this one's disk."""
         if self._sent:
             raise UnavailableError("The replica had to grow at its commit.")  # The write is not to be made again.
-        for chunk in chunks_of(self._follower.arriving(stated_head(writer).seq, state, connection)):
+        follower, last = self._follower, replica.last_record(writer)
+        if last[0] != checked:  # Another process has caught up meanwhile, maybe with a server that has since failed.
+            replica.check_continues(
+                follower.folder.folder, state.log_id, last, follower.remote.state(connection, last[0])
+            )
+        for chunk in chunks_of(follower.arriving(last[0], state, connection)):
             replica.extend(chunk, state, writer)
         recording = Recording(writer, lambda: connection.execute("SELECT"))
-        result, remote = self._work(recording), self._follower.remote
+        result, remote = self._work(recording), follower.remote
         if replaced := [seq for seq in recording.records if seq <= state.head]:
             remote.delete(connection, replaced)
         if recording.records:

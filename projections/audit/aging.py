@@ -43,7 +43,7 @@ def erase_before(
     and current facts stay. A namespace of other event types goes only as a whole, if it has been idle since.
     """
     log, before_us = log_of(store), start_us(before)
-    if before_us > (now := log.point(None)).time_us:
+    if before_us > (now := log.refresh(at_once=True).point(None)).time_us:
         raise InvalidInputError(f"{before} is in the future. A time without a zone means UTC.")
     selection = _Aged(before_us, now.time_us, None if namespace is None else check_namespace(namespace))
     return erase(log, selection, Asker(actor, run, reason), purging=purge, dry_run=dry_run, progress=progress)

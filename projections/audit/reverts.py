@@ -91,6 +91,7 @@ def revert(
         raise InvalidInputError("runs and seqs must be lists.")
     if to is None and not runs and written_by is None and not seqs:
         raise InvalidInputError("Say what to revert: a point, runs, an actor, or seqs.")
+    log.refresh(at_once=True)
     chosen = frozenset(check_seq(seq, log.seq(None)) for seq in seqs)
     choice = _Choice(
         max(0 if to is None else log.seq(to), min(chosen, default=1) - 1),

@@ -123,7 +123,7 @@ def _repair_shared(
     asker.request("repair")
     findings, upper = examine(url, secret, witness, None, None, progress)
     failed = {phase.name for phase in (*findings.phases, *upper) if phase.verdict == "failed"} - {"traces"}
-    if failed & {"witness", "seals"} and "chain" not in failed:
+    if "witness" in failed and "chain" not in failed:
         raise IntegrityError(f"{findings.faults[0].message} No replica can mend that, so nothing was changed.")
     if failed - {"database"}:
         if dry_run:

@@ -14,6 +14,7 @@ from eventstore.tools.cli.sparklines import sparkline
 from eventstore.tools.cli.trust import given, read_text
 from eventstore.tools.health_wording import PHASES, advice, what_it_proves
 from eventstore.tools.wording import count
+from eventstore.urls import is_url
 
 _FAULTS_SHOWN = 20
 
@@ -98,14 +99,15 @@ def repair(path: str, as_json: bool, **flags: Any) -> None:
         lost = f" Still lost: {count(done.still_lost, 'event')}, which a backup may have." if done.still_lost else ""
         say(f"There is nothing to repair.{lost}")
     else:
-        say("Would rebuild the store." if done.dry_run else f"Rebuilt the store, as event {done.seq} records.")
-        print_repair(done)
+        rebuilt = f"Rebuilt the store, as event {done.seq} records." if done.seq else "Fetched the replica anew."
+        say("Would rebuild the store." if done.dry_run else rebuilt)
+        print_repair(done, "the replica" if is_url(path) else "the backup")
     for kept in () if as_json else done.discarded:
         say(f"{'Would delete' if done.dry_run else 'Deleted'} {kept}.")
 
 
-def print_repair(done: Repair) -> None:
-    fates = ("Restored from the backup", done.restored), ("Erased again", done.erased), ("Lost", done.lost)
+def print_repair(done: Repair, source: str = "the backup") -> None:
+    fates = (f"Restored from {source}", done.restored), ("Erased again", done.erased), ("Lost", done.lost)
     for fate, spans in fates:
         if spans:
             say(f"{fate}: {count(size_of(spans), 'event')} ({show_spans(spans)}).")
