@@ -22,6 +22,9 @@ STARTS, SCRUBS = 5, 40
 CONVERSATION, PERIOD = 50, 200  # events in a conversation, and conversations between two snapshots
 
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+_FIRST_CONTENT = """new Promise((done) => new PerformanceObserver((list) => {
+    for (const entry of list.getEntriesByName("first-contentful-paint")) done(entry.startTime);
+}).observe({type: "paint", buffered: true}))"""
 _MOVE = f"""async (position) => {{
     const began = performance.now();
     const slider = document.getElementById("slider");
@@ -70,7 +73,7 @@ def viewing(browser: Browser, folder: Path) -> Iterator[tuple[Page, str]]:
 
 def load(page: Page, url: str) -> float:
     assert page.goto(url).ok
-    painted = page.evaluate(_PAINTED)
+    painted = max(page.evaluate(_PAINTED), page.evaluate(_FIRST_CONTENT))
     assert page.locator("#content .card, #content progress").count()
     return painted
 
