@@ -3,44 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from eventstore.errors import (
-    ClosedError,
-    ConflictError,
-    EventStoreError,
-    InDoubtError,
-    IntegrityError,
-    InvalidInputError,
-    LockTimeoutError,
-    MissingExtraError,
-    NewerFormatError,
-    NotAStoreError,
-    NotAWriterError,
-    NotFoundError,
-    ReadOnlyError,
-    StorageError,
-    UnavailableError,
-)
-from eventstore.events import Event, Head, NewEvent
-from eventstore.points import Point
-from eventstore.projections.memory.batch import MemoryBatch
-from eventstore.projections.memory.context import Context
-from eventstore.projections.memory.conversations import Conversation
-from eventstore.projections.memory.departures import Departure
-from eventstore.projections.memory.entries import Change, Entry
-from eventstore.projections.memory.holdings import Score
-from eventstore.projections.memory.maintenance import Maintenance
-from eventstore.projections.memory.memory import Memory
-from eventstore.projections.memory.packing import Piece
-from eventstore.projections.memory.settings import Settings
-from eventstore.projections.memory.view import MemoryView
-from eventstore.projections.projection import Projection, project
-from eventstore.projections.search.hits import Embedder, Hit, Search
-from eventstore.store import EventStore
-
 if TYPE_CHECKING:
     from eventstore.copies.backups import Backup
     from eventstore.copies.repair import Repair
     from eventstore.erasure import Erasure
+    from eventstore.errors import (
+        ClosedError,
+        ConflictError,
+        EventStoreError,
+        InDoubtError,
+        IntegrityError,
+        InvalidInputError,
+        LockTimeoutError,
+        MissingExtraError,
+        NewerFormatError,
+        NotAStoreError,
+        NotAWriterError,
+        NotFoundError,
+        ReadOnlyError,
+        StorageError,
+        UnavailableError,
+    )
+    from eventstore.events import Event, Head, NewEvent
+    from eventstore.points import Point
     from eventstore.projections.audit.aging import erase_before
     from eventstore.projections.audit.provenance import Cause, impact, why
     from eventstore.projections.audit.reverts import Conflict, Reversion, revert
@@ -54,31 +39,78 @@ if TYPE_CHECKING:
     from eventstore.projections.health.mending import promote, repair
     from eventstore.projections.health.report import HealthReport, check_health
     from eventstore.projections.memory.awaited import AsyncMemory, AsyncMemoryBatch, AsyncMemoryView
+    from eventstore.projections.memory.batch import MemoryBatch
+    from eventstore.projections.memory.context import Context
+    from eventstore.projections.memory.conversations import Conversation
+    from eventstore.projections.memory.departures import Departure
+    from eventstore.projections.memory.entries import Change, Entry
+    from eventstore.projections.memory.holdings import Score
+    from eventstore.projections.memory.maintenance import Maintenance
+    from eventstore.projections.memory.memory import Memory
+    from eventstore.projections.memory.packing import Piece
+    from eventstore.projections.memory.settings import Settings
+    from eventstore.projections.memory.view import MemoryView
+    from eventstore.projections.projection import Projection, project
+    from eventstore.projections.search.hits import Embedder, Hit, Search
     from eventstore.projections.traces import Step, TraceCheck, Traces
     from eventstore.proofs.notes import keygen
     from eventstore.proofs.proofs import Proven, check_proof
+    from eventstore.store import EventStore
 
-# These are loaded when first asked for, so that a program which only reads and writes starts fast.
-_LATER = {
+# Each is loaded when first asked for, so that a process pays at its start only for what it uses.
+_MODULES = {
     "copies.backups": ("Backup",),
     "copies.repair": ("Repair",),
     "erasure": ("Erasure",),
+    "errors": (
+        "ClosedError",
+        "ConflictError",
+        "EventStoreError",
+        "InDoubtError",
+        "IntegrityError",
+        "InvalidInputError",
+        "LockTimeoutError",
+        "MissingExtraError",
+        "NewerFormatError",
+        "NotAStoreError",
+        "NotAWriterError",
+        "NotFoundError",
+        "ReadOnlyError",
+        "StorageError",
+        "UnavailableError",
+    ),
+    "events": ("Event", "Head", "NewEvent"),
+    "points": ("Point",),
     "projections.audit.aging": ("erase_before",),
     "projections.audit.provenance": ("Cause", "impact", "why"),
     "projections.audit.reverts": ("Conflict", "Reversion", "revert"),
     "projections.beliefs": ("Beliefs",),
-    "projections.doubts": ("Doubt",),
     "projections.continuity.comparisons": ("Comparison", "Counts"),
     "projections.continuity.continuity": ("Continuity",),
     "projections.continuity.handovers": ("Handover", "Resumption"),
     "projections.continuity.snapshots": ("Snapshot",),
+    "projections.doubts": ("Doubt",),
     "projections.health.generations": ("Generation", "health_history", "record_health"),
     "projections.health.mending": ("promote", "repair"),
     "projections.health.report": ("HealthReport", "check_health"),
     "projections.memory.awaited": ("AsyncMemory", "AsyncMemoryBatch", "AsyncMemoryView"),
+    "projections.memory.batch": ("MemoryBatch",),
+    "projections.memory.context": ("Context",),
+    "projections.memory.conversations": ("Conversation",),
+    "projections.memory.departures": ("Departure",),
+    "projections.memory.entries": ("Change", "Entry"),
+    "projections.memory.holdings": ("Score",),
+    "projections.memory.maintenance": ("Maintenance",),
+    "projections.memory.memory": ("Memory",),
+    "projections.memory.packing": ("Piece",),
+    "projections.memory.settings": ("Settings",),
+    "projections.memory.view": ("MemoryView",),
+    "projections.projection": ("Projection", "project"),
+    "projections.search.hits": ("Embedder", "Hit", "Search"),
     "projections.traces": ("Step", "TraceCheck", "Traces"),
     "proofs.notes": ("keygen",),
     "proofs.proofs": ("Proven", "check_proof"),
+    "store": ("EventStore",),
 }
 
 __all__ = [
@@ -158,7 +190,7 @@ __all__ = [
 if not TYPE_CHECKING:  # Else a type checker would take any misspelt name for one of ours.
 
     def __getattr__(name):
-        for module, names in _LATER.items():
+        for module, names in _MODULES.items():
             if name in names:
                 return globals().setdefault(name, getattr(import_module(f"{__name__}.{module}"), name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,9 +17,9 @@ from eventstore.errors import IntegrityError, StorageError
 from eventstore.events import BOOKKEEPING, LOST, Event
 from eventstore.log import Log
 from eventstore.names import RESERVED_KEY_PREFIX
+from eventstore.progress import Progress
 from eventstore.queries import Query
 from eventstore.spans import Span, show_spans, spans_of
-from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
 _ALWAYS_OUT_OF_REACH = (

@@ -8,6 +8,7 @@ from eventstore import records
 from eventstore.events import Head
 
 MAX_FAULTS_LISTED = 1000
+NOT_ASKED_FOR = "Only the chain was asked for."
 
 
 class Fault(msgspec.Struct, frozen=True):

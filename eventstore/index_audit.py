@@ -4,30 +4,63 @@ First, every event must be found by the lookups that readers use. Then the index
 list no more seqs than that took.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 
 from eventstore import indexes, lookups, streams
 from eventstore.backends.base import Reader, Source
 from eventstore.events import Event
+from eventstore.spans import spans_of
 
 
 def find_unlisted(reader: Reader, events: Sequence[Event]) -> tuple[list[int], int]:
     """Return those of these ascending events that an index misses, and how often they should all be listed."""
-    unlisted = set()
+    unlisted: set[int] = set()
     listings = 0
-    for (namespace, _), group in groupby(enumerate(events), lambda each: (each[1].namespace, each[1].seq - each[0])):
-        seqs = [event.seq for _, event in group]
-        for prefix in indexes.runs_of(namespace):
-            listings += len(seqs)
-            if not indexes.run_covers(reader, prefix, seqs[0], seqs[-1]):
-                unlisted.update([seq for seq in seqs if not indexes.run_covers(reader, prefix, seq, seq)] or seqs)
-    for event in events:
+    for prefix, seqs in _runs(events):
+        listings += len(seqs)
+        if not indexes.run_covers(reader, prefix, seqs[0], seqs[-1]):
+            unlisted.update([seq for seq in seqs if not indexes.run_covers(reader, prefix, seq, seq)] or seqs)
+    keyed = [event for event in events if event.key is not None or event.idempotency_key is not None]
+    doubtful = _not_among_the_newest(reader, keyed)
+    listings += len(keyed) - len(doubtful)
+    for event in doubtful:
         found = _find_by_keys(reader, event)
         listings += len(found)
         if not all(found):
             unlisted.add(event.seq)
     return sorted(unlisted), listings
+
+
+def _runs(events: Sequence[Event]) -> Iterator[tuple[bytes, range]]:
+    """Yield the unbroken runs that these events make, with the prefix under which each should be listed."""
+    open_runs: dict[bytes, range] = {}
+    for namespace, group in groupby(events, attrgetter("namespace")):
+        seqs = [event.seq for event in group]
+        for first, last in [(seqs[0], seqs[-1])] if seqs[-1] - seqs[0] < len(seqs) else spans_of(seqs):
+            for prefix in indexes.runs_of(namespace):
+                run = open_runs.get(prefix)
+                if run and run.stop != first:
+                    yield prefix, run
+                open_runs[prefix] = range(run.start if run and run.stop == first else first, last + 1)
+    yield from open_runs.items()
+
+
+def _not_among_the_newest(reader: Reader, events: list[Event]) -> list[Event]:
+    """Most events need one listing, and have it in their key's newest list. Those lists are fetched in one call.
+
+    A lookup finds what stands in that list if the list ascends, which `lists_more` sees to.
+    """
+    row_keys = indexes.newest_rows(events)
+    lists = dict(reader.get_many(row_keys))
+    return [
+        event
+        for event, row_key in zip(events, row_keys, strict=True)
+        if event.valid_from
+        or event.idempotency_key is not None
+        or lists.get(row_key, b"").find(event.seq.to_bytes(8)) % 8
+    ]
 
 
 def _find_by_keys(reader: Reader, event: Event) -> list[bool]:
@@ -44,7 +77,7 @@ def _find_by_keys(reader: Reader, event: Event) -> list[bool]:
 
 
 def lists_more(source: Source, until: int, listings: int) -> bool:
-    """Say whether the indexes list seqs up to `until` more than `listings` times, or any seq past the head."""
+    """Say whether the indexes list seqs up to `until` more than `listings` times, out of order, or past the head."""
     highest = 0
     for table in indexes.TABLES:
         for key, value in streams.rows(source, table, bytes([table[0] + 1])):
@@ -56,7 +89,10 @@ def lists_more(source: Source, until: int, listings: int) -> bool:
                 return True
             else:
                 seqs = indexes.unpack_list(value or key[-8:]) or (0,)
-                last = max(seqs)
+                if tuple(sorted(seqs)) != seqs:
+                    return True
+                last = seqs[-1]
                 listings -= len(seqs) if last <= until else sum(seq <= until for seq in seqs)
-            highest = max(highest, last)
+            if last > highest:
+                highest = last
     return listings < 0 or highest > source.read(lookups.last_seq)

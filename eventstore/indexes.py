@@ -17,7 +17,7 @@ and names do not. UTF-8 never holds 0xFE or 0xFF, so no key's rows mix with thos
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 
@@ -64,7 +64,7 @@ def runs_below(prefix: str) -> bytes:
 def runs_of(namespace: str) -> tuple[bytes, ...]:
     """Return the prefixes of all the runs to which an event in `namespace` belongs."""
     parents = (namespace[:end] for end, character in enumerate(namespace) if character == "/")
-    return runs_in(namespace), *map(runs_below, parents)
+    return (runs_in(namespace), *map(runs_below, parents)) if namespace else ()
 
 
 def slots_in(namespace: str, key_prefix: str = "") -> bytes:
@@ -77,7 +77,7 @@ def key_begins(slot: bytes, key_prefix: str) -> bool:
 
 
 def slot_of(namespace: str, key: str) -> bytes:
-    return b"".join((KEYS, _namespace_id(namespace), _shorten(key.encode()), b"\xff"))
+    return KEYS + _namespace_id(namespace) + _shorten(key.encode()) + b"\xff"
 
 
 def sorted_part(slot: bytes) -> bytes:
@@ -100,32 +100,42 @@ def valid_from_key(slot: bytes, valid_from: datetime, seq: int) -> bytes:
 
 
 def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
-    """Return the rows to put for these consecutive events. `reader` holds the rows of all earlier ones."""
+    """Return the rows to put for these consecutive events. `reader` holds the rows of all earlier ones.
+
+    An erased or lost event has no namespace and no key, and so gets no row.
+    """
     rows = _run_rows(reader, events)
     added: dict[bytes, bytes] = {}
-    namespace, slots = None, b""
-    for event in events:
+    for event, row_key in zip(events, newest_rows(events), strict=True):
         if event.idempotency_key is not None:
             rows.append((idempotency_row(event.namespace, event.idempotency_key), pack(event.seq)))
         if event.key is None:
             continue
-        if event.namespace != namespace:
-            namespace, slots = event.namespace, slots_in(event.namespace)
-        if event.valid_from is None:
-            row_key = slots + _shorten(event.key.encode()) + _NEWEST_UNDATED
-        else:
+        if event.valid_from is not None:
             slot = slot_of(event.namespace, event.key)
             row_key = slot + DATED + _NEWEST
             rows.append((valid_from_key(slot, event.valid_from, event.seq), b""))
         added[row_key] = added.get(row_key, b"") + event.seq.to_bytes(8)
-    stored = dict(reader.get_many(added))
-    for row_key, seqs in added.items():
-        seqs = stored.get(row_key, b"") + seqs
-        if len(seqs) > _FULL_LIST_BYTES:
+    for row_key, stored in reader.get_many(in_order := sorted(added)):  # Neighbours share their pages.
+        added[row_key] = stored + added[row_key]
+    for row_key in in_order:
+        if len(seqs := added[row_key]) > _FULL_LIST_BYTES:
             rows += list_rows(row_key[:-1], seqs)
         else:
             rows.append((row_key, seqs))
     return rows
+
+
+def newest_rows(events: Iterable[Event]) -> list[bytes]:
+    """Return, for each event, the row of its key's newest undated events. An event with no key gets one of no key."""
+    row_keys = []
+    namespace, slots = None, b""
+    for event in events:
+        if event.namespace != namespace:
+            namespace, slots = event.namespace, slots_in(event.namespace)
+        key = (event.key or "").encode()
+        row_keys.append(slots + (key if len(key) <= _LONGEST_PLAIN_KEY else _shorten(key)) + _NEWEST_UNDATED)
+    return row_keys
 
 
 def list_rows(lane: bytes, seqs: bytes) -> list[Row]:
@@ -153,7 +163,12 @@ def _run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:
 
 
 def unpack_list(seqs: bytes) -> tuple[int, ...]:
-    return struct.unpack_from(f">{len(seqs) // 8}Q", seqs)
+    return _list_layout(len(seqs) // 8).unpack_from(seqs)
+
+
+@lru_cache(maxsize=128)
+def _list_layout(count: int) -> struct.Struct:
+    return struct.Struct(f">{count}Q")
 
 
 def list_up_to(reader: Reader, lane: bytes, until: int) -> tuple[int, ...]:
@@ -199,13 +214,13 @@ def run_covers(reader: Reader, prefix: bytes, first: int, last: int) -> bool:
 
 def last_if_undated(reader: Reader, slot: bytes, until: int) -> int | None:
     """Return the key's last seq up to `until`, or 0, or None if any of its events has a valid_from."""
-    row = last_under(reader, slot, b"\xff")
-    if row is None:
-        return 0
-    if not row[0].startswith(UNDATED, len(slot)):
-        return None
-    seq = int.from_bytes(row[1][-8:])
-    return seq if seq <= until else last_listed(reader, slot + UNDATED, until)
+    row_key, packed = reader.before(slot + b"\xff") or (b"", b"")
+    if not row_key.startswith(slot + UNDATED):
+        return None if row_key.startswith(slot) else 0
+    if (seq := int.from_bytes(packed[-8:])) <= until:
+        return seq
+    seqs = unpack_list(packed)
+    return seqs[position - 1] if (position := bisect_right(seqs, until)) else last_listed(reader, slot + UNDATED, until)
 
 
 def dated(reader: Reader, slot: bytes, until_us: int) -> Iterator[tuple[int, int]]:

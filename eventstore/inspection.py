@@ -1,77 +1,67 @@
 """Verifying a store. A folder is read by a process of its own, so that no damage can take the caller down."""
 
 import os
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 import msgspec
 
-from eventstore import bookkeeping
 from eventstore.backends import manifest, volumes
 from eventstore.backends.base import Within
 from eventstore.backends.creation import has_store
 from eventstore.backends.files import refusals
-from eventstore.backends.folder import FolderBackend, check_log_id
-from eventstore.backends.headfile import HeadFile
-from eventstore.backends.isolation import Crashed, run_isolated, send
+from eventstore.backends.isolation import Crashed, run_isolated
 from eventstore.backends.salvage import SalvagedRecords
-from eventstore.backends.structure import structure_problems
 from eventstore.backends.volume import DATA_FILE, find_structure_problems
 from eventstore.backends.wreck import Wreck, require_store
 from eventstore.errors import IntegrityError, StorageError
 from eventstore.findings import Findings, Phase
+from eventstore.inspector import Update, cut_off, inspect, report_pages
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.proofs.notes import Checkpoint
 from eventstore.seals import Secret
 from eventstore.tally import Expected
-from eventstore.usage import Progress
 from eventstore.verification import verify_rows
-from eventstore.witness import Witness
+from eventstore.witness import Testimony, Witness
 
 _MOST_ATTEMPTS = 5
 
 
-class _Update(msgspec.Struct):
-    """The inspecting process sends all that it knows after each step, since any step may be its last."""
+class Against(msgspec.Struct, frozen=True):
+    """What a store is checked against."""
 
-    findings: Findings
-    total: int = 0
-    refusal: str | None = None
-    was_disturbed: bool = False
+    secret: Secret | None = None
+    witness: Witness | None = None
+    checkpoint: Checkpoint | None = None
+    chain_only: bool = False
+
+    def expected(self, witnessed: Testimony | None) -> Expected:
+        return Expected(self.secret.material if self.secret else None, witnessed, self.checkpoint, self.chain_only)
 
 
-def inspect_log(log: Log, checkpoint: Checkpoint | None, progress: Progress | None) -> Findings:
+def inspect_log(log: Log, against: Against, progress: Progress | None) -> Findings:
     backend = log.backend
     if folder := getattr(backend, "folder", None):
-        return inspect_folder(folder, log.secret, log.witness, checkpoint, progress)
-    findings = Findings(log_id=backend.log_id, role=backend.role)
-    expected = Expected(log.secret.material if log.secret else None, None, checkpoint)
+        return inspect_folder(folder, against, progress)
+    findings, expected = Findings(log_id=backend.log_id, role=backend.role), against.expected(None)
     backend.read(lambda reader: verify_rows(Within(reader), findings, expected, progress))
     for phase in (findings.structure, findings.head_file):
         phase.skip("A store in memory has no files.")
     return findings
 
 
-def inspect_folder(
-    folder: str,
-    secret: Secret | None,
-    witness: Witness | None,
-    checkpoint: Checkpoint | None,
-    progress: Progress | None,
-) -> Findings:
+def inspect_folder(folder: str, against: Against, progress: Progress | None) -> Findings:
     """Damage is a finding. A path that holds no store, or one that we may not open, raises."""
     with refusals(f"open the store at {folder}"):
         require_store(folder)
         seen, problem = None, None
         try:
-            if witness:
-                seen = witness.read()
-                witness.erased()
+            if against.witness:
+                seen = against.witness.read()
+                against.witness.erased()
         except IntegrityError as error:
             problem = str(error)
-        findings = _inspect_until_undisturbed(
-            folder, Expected(secret.material if secret else None, seen, checkpoint), progress
-        )
+        findings = _inspect_until_undisturbed(folder, against.expected(seen), progress)
         findings.kept = volumes.kept_by_repairs(folder)
     if problem:
         findings.witness = Phase("witness")
@@ -104,23 +94,23 @@ def _manifest_of(folder: str) -> manifest.Manifest | None:
     return None
 
 
-def _inspect_isolated(folder: str, expected: Expected, progress: Progress | None) -> _Update:
-    update = _Update(Findings())
+def _inspect_isolated(folder: str, expected: Expected, progress: Progress | None) -> Update:
+    update = Update(Findings())
     try:
         has_store(folder)
         data_path = os.path.join(folder, manifest.read_manifest(folder).volume, DATA_FILE)
         for line in run_isolated(inspect, msgspec.json.encode((folder.encode(errors="surrogateescape"), expected))):
-            update = msgspec.json.decode(line, type=_Update)
+            update = msgspec.json.decode(line, type=Update)
             if update.refusal:
                 raise StorageError(update.refusal)
             if progress and update.total:
                 progress(update.findings.head.seq, update.total)
     except IntegrityError as error:
-        _cut_off(update.findings, str(error))
+        cut_off(update.findings, str(error))
     except Crashed as signal:
         if update.findings.structure.verdict != "failed":
-            _report_pages(update.findings.structure, find_structure_problems(data_path))
-        _cut_off(update.findings, f"The data file is too damaged to be read: it kills its reader with {signal}.")
+            report_pages(update.findings.structure, find_structure_problems(data_path))
+        cut_off(update.findings, f"The data file is too damaged to be read: it kills its reader with {signal}.")
     return update
 
 
@@ -143,68 +133,3 @@ def _from_salvage(folder: str, first: Findings, expected: Expected, progress: Pr
     if first.log_id is None:
         findings.head_file.skip("The log could not be opened.")
     return findings
-
-
-def inspect(argument: bytes) -> None:
-    """The whole work of the inspecting process."""
-    path, expected = msgspec.json.decode(argument, type=tuple[bytes, Expected])
-    folder, update = path.decode(errors="surrogateescape"), _Update(Findings())
-
-    def report(_: int = 0, total: int = 0) -> None:
-        update.total = total
-        send(msgspec.json.encode(update))
-
-    try:
-        with refusals(f"read the store at {folder}"):
-            _inspect(folder, update, expected, report)
-    except IntegrityError as error:
-        _cut_off(update.findings, str(error))
-    except StorageError as error:
-        update.refusal = str(error)
-    report()
-
-
-def _inspect(folder: str, update: _Update, expected: Expected, report: Callable[[int, int], None]) -> None:
-    backend, findings = FolderBackend(folder, suspect=True), update.findings
-    problems = structure_problems(backend.volume)
-    if problems is None:
-        findings.structure.skip("Others kept writing, and the pages can only be walked at rest.")
-    _report_pages(findings.structure, problems or [])
-    if problems and (missing := backend.volume.missing_bytes()):
-        findings.structure.fail(None, f"The data file is cut short by {missing:,} bytes.")
-    report(0, 0)
-    log_id = backend.log_id
-    try:
-        backend.read(check_log_id, log_id)
-    except IntegrityError as error:
-        findings.structure.fail(None, str(error))
-    findings.total = _check_head_file(backend, HeadFile(folder, log_id), findings.head_file)
-    findings.log_id, findings.role = log_id, backend.role
-    last_erasure = backend.read(bookkeeping.last_erasure)
-    verify_rows(backend, findings, expected, report)
-    update.was_disturbed = backend.read(bookkeeping.last_erasure) != last_erasure
-    findings.holds_erased_bytes = backend.read(bookkeeping.holds_erased_bytes)
-
-
-def _check_head_file(backend: FolderBackend, head_file: HeadFile, phase: Phase) -> int:
-    noted = None
-    try:
-        noted = head_file.read()
-        if noted is None:
-            phase.skip("The head file is missing or garbled, so a lost tail would not show. An append renews it.")
-            return 0
-        backend.read(head_file.check, noted)
-    except IntegrityError as error:
-        phase.fail(error.seq, str(error))
-    return noted.seq if noted else 0
-
-
-def _report_pages(phase: Phase, problems: list[str]) -> None:
-    if problems:
-        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        phase.fail(None, f"The data file's pages are damaged: {problems[0]}{more}.")
-
-
-def _cut_off(findings: Findings, cause: str) -> None:
-    findings.structure.fail(None, cause)
-    findings.is_cut_short = True

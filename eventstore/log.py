@@ -11,6 +11,7 @@ from eventstore.commits import CommitQueue
 from eventstore.drafts import Draft, Expectations
 from eventstore.errors import ClosedError, EventStoreError, IntegrityError, ReadOnlyError
 from eventstore.events import Event
+from eventstore.notices import warn
 from eventstore.seals import SealedReader, SealingWriter, Secret, is_sealed
 from eventstore.times import Clock, check_seconds
 
@@ -155,6 +156,4 @@ class Log:
         try:
             witness.note(self)
         except EventStoreError as error:  # The write is durable, and must not seem to have failed.
-            import logging  # slow to import, and seldom needed
-
-            logging.getLogger("eventstore").warning("The witness was not told of the last write. %s", error)
+            warn("The witness was not told of the last write. %s", error)

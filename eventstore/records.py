@@ -23,10 +23,12 @@ docs/format.md has the whole format.
 import struct
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import repeat
 from typing import Any
 
 import msgspec
 from blake3 import blake3
+from msgspec.structs import astuple, replace
 
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING, BOOKKEEPING_NAMESPACE, ENDS_BATCH, ERASED, KNOWN_FLAGS, LOST, Event, Head
@@ -38,14 +40,15 @@ SALT_BYTES = 16
 SEAL_BYTES = 24
 MAX_SEQ = 2**64 - 2
 EMPTY = Head(0, bytes(32))
+LINK_START, LINK_END = 33, 83  # in a record without a seal
+BODY_START = LINK_END + 1 + SALT_BYTES
+UNDECODABLE = (ValueError, OverflowError, RecursionError, msgspec.DecodeError)
 
 _pack_key = struct.Struct(">cQ").pack
 _pack_link = struct.Struct(">c32sQqB").pack
 _unpack_header = struct.Struct(">x32sx32sQqB").unpack_from
 _split_salts = struct.Struct(f"{SALT_BYTES}s").iter_unpack
-_LINK_START, _LINK_END = 33, 83
 _ERASED = ord("X")
-_BODY_START = _LINK_END + 1 + SALT_BYTES
 
 
 class Withheld(bytes):
@@ -84,6 +87,10 @@ def record_key(seq: int) -> bytes:
     return _pack_key(TABLE, seq)
 
 
+def record_keys(first: int, count: int) -> list[bytes]:
+    return list(map(_pack_key, repeat(TABLE), range(first, first + count)))
+
+
 def encode_batch(
     head: Head, time_us: int, bodies: Sequence[Body], encoded: Sequence[bytes], salts: bytes
 ) -> tuple[list[Event], list[tuple[bytes, bytes]]]:
@@ -91,6 +98,7 @@ def encode_batch(
     seq, prev_hash = head.seq, head.hash
     last = seq + len(bodies)
     hasher = blake3()  # Resetting one takes half the time of making one.
+    reset, update, digest = hasher.reset, hasher.update, hasher.digest
     events, rows = [], []
     for body, body_bytes, (salt,) in zip(bodies, encoded, _split_salts(salts), strict=True):
         seq += 1
@@ -99,10 +107,12 @@ def encode_batch(
             flags |= BOOKKEEPING
         link = _pack_link(b"E", prev_hash, seq, time_us, flags)
         content = b"B" + salt + body_bytes
-        hasher.reset()
-        commitment = hasher.update(content).digest()
-        hasher.reset()
-        event_hash = hasher.update(link + commitment).digest()
+        update(content)
+        commitment = digest()
+        reset()
+        update(link + commitment)
+        event_hash = digest()
+        reset()
         rows.append((_pack_key(TABLE, seq), b"".join((b"\0", event_hash, link, content))))
         events.append(make_event(seq, time_us, event_hash, prev_hash, flags, body))
         prev_hash = event_hash
@@ -120,11 +130,13 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
         event_hash, prev_hash, stored_seq, time_us, flags = _unpack_header(record)
     except (IndexError, struct.error):
         raise damaged(seq, record.problem if isinstance(record, Withheld) else "is cut short") from None
-    hasher = hasher or blake3()
+    if hasher is None:
+        hasher = blake3()
+    else:
+        hasher.reset()
+    commitment = hasher.update(record[LINK_END:]).digest()
     hasher.reset()
-    commitment = hasher.update(record[_LINK_END:]).digest()
-    hasher.reset()
-    if hasher.update(record[_LINK_START:_LINK_END] + commitment).digest() != event_hash and not _is_bodiless(record):
+    if hasher.update(record[LINK_START:LINK_END] + commitment).digest() != event_hash and not _is_bodiless(record):
         raise damaged(seq, "does not match its stored hash")
     if stored_seq != seq:
         raise damaged(seq, f"is missing, and event {stored_seq} stands in its place")
@@ -132,62 +144,46 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
         raise damaged(seq, f"has unknown flags ({flags:#010b})")
     if not EARLIEST_US <= time_us <= LATEST_US:
         raise damaged(seq, "has an impossible time")
-    if record[_LINK_END : _LINK_END + 1] != b"B":
+    if not record.startswith(b"B", LINK_END):
         if not _is_bodiless(record):
             raise damaged(seq, "has an unknown state")
-        kind = ERASED if record[_LINK_END] == _ERASED else LOST
+        kind = ERASED if record[LINK_END] == _ERASED else LOST
         return make_event(
             seq, time_us, event_hash, prev_hash, flags, Body(kind, "", None, {"by": int.from_bytes(record[-8:])})
         )
     try:
-        body = decode_body(record[_BODY_START:])
-    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+        body = decode_body(record[BODY_START:])
+    except UNDECODABLE as error:
         raise damaged(seq, f"has a body that cannot be decoded ({error})") from error
     if not body.namespace:
         raise damaged(seq, "has no namespace")
-    return make_event(seq, time_us, event_hash, prev_hash, flags, body)
+    event = Event(seq, time_us, event_hash, prev_hash, flags, *astuple(body))  # make_event, less a call
+    return with_absolute_causes(event) if body.causes else event
 
 
 def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flags: int, body: Body) -> Event:
-    causes = body.causes
-    if causes and min(causes) < 0:
-        causes = _absolute(causes, seq)
-    return Event(
-        seq,
-        time_us,
-        event_hash,
-        prev_hash,
-        flags,
-        body.type,
-        body.namespace,
-        body.key,
-        body.data,
-        body.version,
-        body.actor,
-        body.run,
-        body.reason,
-        causes,
-        body.idempotency_key,
-        body.valid_from,
-        body.source_count,
-    )
+    """An event has its body's fields, in the same order."""
+    event = Event(seq, time_us, event_hash, prev_hash, flags, *astuple(body))
+    return with_absolute_causes(event) if body.causes else event
 
 
-def _absolute(causes: tuple[int, ...], seq: int) -> tuple[int, ...]:
-    return tuple(seq + cause if cause < 0 else cause for cause in causes)
+def with_absolute_causes(event: Event) -> Event:
+    if min(event.causes) >= 0:
+        return event
+    return replace(event, causes=tuple(event.seq + cause if cause < 0 else cause for cause in event.causes))
 
 
 def _is_bodiless(record: bytes) -> bool:
     """Whether an erasure or a repair accounts for it is for the reader to check."""
-    state, rest = record[_LINK_END : _LINK_END + 1], record[_LINK_END + 1 :]
+    state, rest = record[LINK_END : LINK_END + 1], record[LINK_END + 1 :]
     if state == b"X" and len(rest) == 40:
-        return blake3(record[_LINK_START:_LINK_END] + rest[:32]).digest() == record[1:_LINK_START]
+        return blake3(record[LINK_START:LINK_END] + rest[:32]).digest() == record[1:LINK_START]
     return state == b"L" and len(rest) == 8
 
 
 def as_erased(record: bytes, erasure_seq: int) -> bytes:
     """Return a sound record without its salt and body. It keeps its seal."""
-    end = record[0] + _LINK_END
+    end = record[0] + LINK_END
     commitment = record[end + 1 : end + 33] if record[end] == _ERASED else blake3(record[end:]).digest()
     return b"".join((record[:end], b"X", commitment, erasure_seq.to_bytes(8)))
 
@@ -195,6 +191,12 @@ def as_erased(record: bytes, erasure_seq: int) -> bytes:
 def lost_record(seq: int, time_us: int, prev_hash: bytes, event_hash: bytes, repair_seq: int) -> bytes:
     link = _pack_link(b"E", prev_hash, seq, time_us, ENDS_BATCH)
     return b"".join((b"\0", event_hash, link, b"L", repair_seq.to_bytes(8)))
+
+
+def is_ordinary(record: bytes) -> bool:
+    """Say whether a record claims to be present, and none of the log's own. Unchecked."""
+    start = LINK_END - 1 + (record[0] if record else 0)
+    return record[start : start + 2] in (b"\0B", b"\1B")
 
 
 def seal_of(record: bytes) -> bytes:

@@ -8,7 +8,6 @@ A seal is outside the chain, so a new secret changes no hash, and an erased reco
 """
 
 from collections.abc import Collection, Iterable
-from hmac import compare_digest
 
 from blake3 import blake3
 
@@ -31,6 +30,9 @@ class Secret:
                 f"The secret must have at least {MIN_SECRET_BYTES} bytes, and should be random: whoever can read the "
                 "store can test guesses at it. `eventstore keygen --secret FILE` makes one."
             )
+        from hmac import compare_digest  # slow to import, and most stores have no secret
+
+        self._are_equal = compare_digest
         self._key = blake3(self.material, derive_key_context="eventstore 2026-12 seal key").digest()
         self.key_id = blake3(self.material, derive_key_context="eventstore 2026-12 seal key id").digest(KEY_ID_BYTES)
 
@@ -39,7 +41,7 @@ class Secret:
 
     def problem_with(self, log_id: bytes, record: bytes) -> str | None:
         seal = records.seal_of(record)
-        if compare_digest(seal, self._seal_for(log_id, record)):
+        if self._are_equal(seal, self._seal_for(log_id, record)):
             return None
         if not seal:
             return "has no seal"

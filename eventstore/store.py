@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 from eventstore import lookups, points, records, streams
 from eventstore.backends.base import BACKUP, Backend, Reader
 from eventstore.backends.folder import open_folder
-from eventstore.backends.memory import MemoryBackend
 from eventstore.bookkeeping import Asker
 from eventstore.drafts import Expectations, check_expectations, draft_event, draft_events
 from eventstore.errors import ConflictError, InvalidInputError
@@ -17,16 +16,17 @@ from eventstore.events import Causes, Event, HasSeq, Head, NewEvent
 from eventstore.log import Log
 from eventstore.names import RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
 from eventstore.points import TAG_NAMESPACE, TAG_TYPE, At, Point
+from eventstore.progress import Progress
 from eventstore.queries import Pause, Query, sleeping
 from eventstore.seals import Secret
 from eventstore.times import from_us, make_clock
 from eventstore.urls import Url, is_url, looks_remote
-from eventstore.usage import Info, Progress, survey
 
 if TYPE_CHECKING:  # These are imported where they are used, so that a program that only reads starts fast.
     from eventstore.copies.backups import Backup
     from eventstore.erasure import Erasure
     from eventstore.postgres.address import Address
+    from eventstore.usage import Info
     from eventstore.witness import Witness
 
 DEFAULT_LOCK_TIMEOUT_SECONDS = 30.0
@@ -84,6 +84,8 @@ class EventStore:
     @classmethod
     def in_memory(cls, *, clock: Callable[[], datetime] | None = None) -> Self:
         """Return a store that behaves the same, but keeps nothing once it is gone."""
+        from eventstore.backends.memory import MemoryBackend
+
         store = cls.__new__(cls)
         store._path = store._address = None
         store._log = Log(
@@ -241,8 +243,10 @@ class EventStore:
             if (is_under(name, prefix) if prefix else not name.startswith(RESERVED_NAMESPACE_PREFIX))
         )
 
-    def info(self, *, progress: Progress | None = None) -> Info:
+    def info(self, *, progress: Progress | None = None) -> "Info":
         """Describe the store, with events and bytes by namespace and by type. It reads the whole log."""
+        from eventstore.usage import survey
+
         return survey(self._log, self._path, self.url, progress)
 
     def erase(

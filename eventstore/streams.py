@@ -12,7 +12,7 @@ from itertools import islice
 from blake3 import blake3
 
 from eventstore import indexes, lookups, records
-from eventstore.backends.base import SCAN_BYTES, SCAN_ROWS, Reader, Row, Source, walk
+from eventstore.backends.base import SCAN_BYTES, Reader, Row, Source, walk
 from eventstore.bookkeeping import REPAIR, Accounts, is_account
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING_NAMESPACE, Event
@@ -20,6 +20,8 @@ from eventstore.names import is_under
 from eventstore.spans import seqs_in
 
 _Run = tuple[int, int]  # its first and last seq
+
+_ROWS_A_FETCH = 256  # More would leave the processor's cache before they are decoded.
 
 
 def all_events(
@@ -123,18 +125,23 @@ def _load(source: Source, runs: Iterable[_Run], reverse: bool, placeholders: boo
                 raise records.damaged(seqs[0], "is missing")
             for seq, (_, record) in zip(seqs, found, strict=False):
                 event = decode(seq, record, hasher)
-                if previous is not None and previous.seq + step == seq:
-                    older, newer = (event, previous) if reverse else (previous, event)
-                    if newer.prev_hash != older.hash:
-                        raise records.damaged(newer.seq, f"does not follow from event {older.seq}")
-                elif previous is not None and (seq - previous.seq) * step <= 0:
-                    raise IntegrityError(f"An index is damaged: it lists event {seq} twice, or out of order.", seq)
-                if not event.namespace:  # Even an index leads to one, if it was erased since the index was read.
-                    accounts.require(event)
-                if event.namespace or placeholders:
-                    yield event
+                if previous is not None and (reverse or event.prev_hash != previous.hash):
+                    _require_in_order(*((event, previous) if reverse else (previous, event)), seq)
                 previous = event
-        limit = min(4 * limit, SCAN_ROWS)
+                if event.namespace:
+                    yield event
+                else:  # Even an index leads to a placeholder, if it was erased since the index was read.
+                    accounts.require(event)
+                    if placeholders:
+                        yield event
+        limit = min(4 * limit, _ROWS_A_FETCH)
+
+
+def _require_in_order(older: Event, newer: Event, seq: int) -> None:
+    if older.seq >= newer.seq:
+        raise IntegrityError(f"An index is damaged: it lists event {seq} twice, or out of order.", seq)
+    if older.seq + 1 == newer.seq and newer.prev_hash != older.hash:
+        raise records.damaged(newer.seq, f"does not follow from event {older.seq}")
 
 
 def _fetch(reader: Reader, queue: list[range], limit: int) -> tuple[list[tuple[range, list[Row]]], list[range]]:
@@ -148,7 +155,6 @@ def _fetch(reader: Reader, queue: list[range], limit: int) -> tuple[list[tuple[r
         if rest := seqs[len(found) :]:
             return chunks, [rest, *queue[position + 1 :]]
         limit -= len(found)
-        size += sum(len(row[1]) for row in found)
-        if not limit or size > SCAN_BYTES:
+        if not limit or (size := size + sum(len(row[1]) for row in found)) > SCAN_BYTES:
             return chunks, queue[position + 1 :]
     return chunks, []

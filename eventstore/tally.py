@@ -16,11 +16,21 @@ from eventstore.witness import Testimony
 
 
 class Expected(msgspec.Struct, frozen=True):
-    """What the verifier brings with it, from outside the store."""
+    """What the verifier brings with it, from outside the store, and whether it asks about the chain only."""
 
     secret: bytes | None = None
     witnessed: Testimony | None = None
     checkpoint: Checkpoint | None = None
+    chain_only: bool = False
+
+
+class Cleared(msgspec.Struct, frozen=True, array_like=True):
+    """Events that passed every check, with the links to their two neighbours. They have `hashes` for a checkpoint."""
+
+    first: int
+    last: int
+    listings: int  # in the indexes
+    hashes: tuple[bytes, ...]
 
 
 class Tally:
@@ -42,7 +52,7 @@ class Tally:
         findings, seq, is_sound = self._findings, event.seq, True
         if problem := _link_problem(self._previous, event):
             is_sound = self._fail(findings.chain, seq, problem)
-        if event.causes and not 0 < min(event.causes) <= max(event.causes) < seq:
+        if not follows_its_causes(event):
             is_sound = self._fail(findings.causes, seq, "has a cause that is no earlier event")
         if self._secret and (problem := self._secret.problem_with(self._log_id, record)):
             is_sound = self._fail(findings.seals, seq, problem)
@@ -53,15 +63,14 @@ class Tally:
             findings.head = Head(seq, event.hash)
         if event.flags & BOOKKEEPING and event.namespace:
             self._add_account(event)
-        if (
-            self._frontier
-            and self._expected.checkpoint
-            and self._frontier.size + 1 == seq <= self._expected.checkpoint.size
-        ):
-            self._frontier.add(event.hash)
+        self._add_leaves(seq, (event.hash,))
         if self._expected.witnessed and seq == self._expected.witnessed.head.seq:
             self._witnessed_hash = event.hash
         self._previous = event
+
+    def pass_over(self, cleared: Cleared) -> None:
+        self._findings.present += cleared.last - cleared.first + 1
+        self._add_leaves(cleared.first, cleared.hashes)
 
     def finish(self, until: int) -> None:
         findings, last = self._findings, self._previous
@@ -79,6 +88,12 @@ class Tally:
             )
         self._check_witness(findings.witness)
         self._check_checkpoint(findings.checkpoint)
+
+    def _add_leaves(self, first: int, hashes: tuple[bytes, ...]) -> None:
+        frontier, checkpoint = self._frontier, self._expected.checkpoint
+        if frontier and checkpoint and frontier.size + 1 == first:
+            for event_hash in hashes[: checkpoint.size - frontier.size]:
+                frontier.add(event_hash)
 
     def _add_placeholder(self, event: Event, is_sound: bool) -> None:
         findings = self._findings
@@ -157,6 +172,10 @@ class Tally:
     def _fail(phase: Phase, seq: int, problem: str) -> bool:
         phase.fail(seq, f"Event {seq} {problem}.")
         return False
+
+
+def follows_its_causes(event: Event) -> bool:
+    return not event.causes or 0 < min(event.causes) <= max(event.causes) < event.seq
 
 
 def _link_problem(previous: Event | None, event: Event) -> str | None:

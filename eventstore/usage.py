@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
@@ -12,8 +11,7 @@ from eventstore import indexes, records, streams
 from eventstore.backends.manifest import FORMAT_VERSION
 from eventstore.events import Head
 from eventstore.log import Log
-
-Progress = Callable[[int, int], None]  # how much is done, and of what total
+from eventstore.progress import Progress as Progress
 
 
 class Usage(msgspec.Struct):

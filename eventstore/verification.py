@@ -3,7 +3,8 @@
 Nothing here trusts the order or the keys of the rows, and every phase goes on past its first fault.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 from blake3 import blake3
 
@@ -11,29 +12,51 @@ from eventstore import bookkeeping, index_audit, indexes, lookups, records
 from eventstore.backends.base import SCAN_ROWS, Reader, Row, Source
 from eventstore.errors import IntegrityError
 from eventstore.events import Event
-from eventstore.findings import Findings, Phase
-from eventstore.tally import Expected, Tally
-from eventstore.usage import Progress
+from eventstore.findings import NOT_ASKED_FOR, Findings, Phase
+from eventstore.progress import Progress
+from eventstore.screening import Screen
+from eventstore.tally import Cleared, Expected, Tally
 
 _PAST_ALL_KEYS = b"\xff" * 16
 
 
 def verify_rows(
-    source: Source, findings: Findings, expected: Expected, progress: Progress | None, *, has_indexes: bool = True
+    source: Source,
+    findings: Findings,
+    expected: Expected,
+    progress: Progress | None,
+    *,
+    has_indexes: bool = True,
+    screened: Iterable[list[Cleared]] | None = None,
 ) -> None:
-    """Check the log up to its present head, which should be `findings.total` or later."""
+    """Check the log up to its present head, which should be `findings.total` or later.
+
+    `screened` are the parts of a screening that others do. Without them, it is done here.
+    """
     until = _last_seq(source, findings.total)
-    tally, listings = Tally(source, findings, expected), 0
-    for chunk in _sound_events(source, findings, until):
-        for event, record in chunk:
-            tally.add(event, record)
-        present = [event for event, _ in chunk if not event.is_placeholder]
-        if has_indexes and findings.chain.verdict == "passed" and present:
-            listings += _check_index_rows(source, present, findings.indexes)
-        if progress:
-            progress(chunk[-1][0].seq, until)
+    tally, listings, first = Tally(source, findings, expected), 0, 1
+    checks_indexes = has_indexes and not expected.chain_only
+    if screened is None:
+        screened = Screen(source, expected).parts() if has_indexes else ()
+    inside = itertools.takewhile(lambda cleared: cleared.last < until, itertools.chain.from_iterable(screened))
+    for cleared in itertools.chain(inside, [None]):
+        for chunk in _sound_events(source, findings, first, cleared.first - 1 if cleared else until, cleared is None):
+            for event, record in chunk:
+                tally.add(event, record)
+            present = [event for event, _ in chunk if not event.is_placeholder]
+            if checks_indexes and findings.chain.verdict == "passed" and present:
+                listings += _check_index_rows(source, present, findings.indexes)
+            if progress:
+                progress(chunk[-1][0].seq, until)
+        if cleared is None or findings.is_cut_short:
+            break
+        tally.pass_over(cleared)
+        listings, first = listings + cleared.listings, cleared.last + 1
     tally.finish(until)
-    if not has_indexes or findings.chain.verdict != "passed" or findings.accounts.verdict == "failed":
+    if expected.chain_only:
+        for phase in (findings.causes, findings.indexes):
+            phase.skip(NOT_ASKED_FOR)
+    elif not has_indexes or findings.chain.verdict != "passed" or findings.accounts.verdict == "failed":
         findings.indexes.skip("Indexes can only be compared with a sound chain in a sound file.")
     elif findings.indexes.verdict == "passed":
         _check_for_extra_rows(source, until, listings, tally.last_erasure, findings.indexes)
@@ -46,12 +69,14 @@ def _last_seq(source: Source, at_least: int) -> int:
         return records.MAX_SEQ
 
 
-def _sound_events(source: Source, findings: Findings, until: int) -> Iterator[list[tuple[Event, bytes]]]:
+def _sound_events(
+    source: Source, findings: Findings, first: int, until: int, is_the_rest: bool
+) -> Iterator[list[tuple[Event, bytes]]]:
     """Yield, in chunks, the events that match their hashes, and report all that lies or lacks between them."""
-    chain, expected, low = findings.chain, 1, records.record_key(1)
+    chain, expected, low = findings.chain, first, records.record_key(first)
     while expected <= until:
         try:
-            rows = source.read(_rows_from, low)
+            rows = source.read(_rows_from, low, SCAN_ROWS if is_the_rest else min(SCAN_ROWS, until - expected + 1))
         except IntegrityError as error:
             chain.fail(expected, f"Event {expected} and those after it cannot be read. {error}")
             findings.is_cut_short = True
@@ -89,9 +114,8 @@ def _sound_events(source: Source, findings: Findings, until: int) -> Iterator[li
         chain.fail(expected, f"The log is missing or damaged from event {expected} on.", max(findings.total, expected))
 
 
-def _rows_from(reader: Reader, low: bytes) -> list[Row]:
+def _rows_from(reader: Reader, low: bytes, limit: int) -> list[Row]:
     """Return a chunk of rows, or as much of it as lies before a dead page."""
-    limit = SCAN_ROWS
     while True:
         try:
             return reader.scan(low, _PAST_ALL_KEYS, limit, False)

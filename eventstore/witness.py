@@ -10,7 +10,6 @@ it lags, it only vouches for less.
 """
 
 import fcntl
-import logging
 import os
 import struct
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from eventstore.backends.files import FILE_MODE, refusals, sync_folder
 from eventstore.backends.headfile import HEAD_BYTES, decode_head, encode_head, stated_head
 from eventstore.errors import IntegrityError
 from eventstore.events import Head
+from eventstore.notices import warn
 from eventstore.spans import Span
 
 _ERASURES = struct.Struct(">QQ8s")
@@ -94,9 +94,7 @@ class Witness:
             if not seen:
                 sync_folder(os.path.dirname(self.path))
             if not seen and now.head.seq:  # A mistyped path would otherwise pass for a witness that agrees.
-                logging.getLogger("eventstore").warning(
-                    "Started a new witness at %s, from event %d on.", self.path, now.head.seq
-                )
+                warn("Started a new witness at %s, from event %d on.", self.path, now.head.seq)
 
     def _spans(self, descriptor: int) -> bytes:
         content = os.pread(descriptor, os.fstat(descriptor).st_size, 0).ljust(_FIXED_BYTES, b"\0")

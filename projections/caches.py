@@ -19,6 +19,7 @@ from eventstore.backends.base import Blobs
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING_NAMESPACE, Event
 from eventstore.log import Log
+from eventstore.notices import warn
 from eventstore.values import MAX_NESTING
 
 _CHECKSUM_BYTES, _COUNT_BYTES = 32, 8
@@ -110,10 +111,8 @@ class Cache:
         return blake3(b"C" + event_hash + msgspec.msgpack.encode(self._origin)).update(content).digest()
 
     def _give_up(self, obstacle: Exception) -> None:
-        import logging  # slow to import, and seldom needed
-
         self._can_save = False
-        logging.getLogger("eventstore").warning(
+        warn(
             "Projection %r is rebuilt on every call, since its state cannot be saved as it is: %s. "
             "Give it dump(state) and load(data).",
             self._projection.name,

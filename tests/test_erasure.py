@@ -1,6 +1,5 @@
 import os
 import random
-import shutil
 from collections import namedtuple
 
 import pytest
@@ -242,7 +241,7 @@ def test_a_purge_without_room_says_so_and_health_remembers_it(path, monkeypatch)
     with EventStore(path) as store:
         store.append([note("secret")])
         with monkeypatch.context() as patch:
-            patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+            patch.setattr(os, "statvfs", lambda _: namedtuple("Disk", "f_bavail f_frsize")(1, 1000))
             with pytest.raises(StorageError, match=r"hidden its events, but they are not purged.*1,000 are free"):
                 store.erase("default")
         report = check_health(store)

@@ -1,10 +1,9 @@
 """Caches as files inside a volume, so that they go when it does: `caches/GROUP/SEQ`."""
 
 import os
-import shutil
 from contextlib import suppress
 
-from eventstore.backends.files import FOLDER_MODE, inherit_access, write_file
+from eventstore.backends.files import FOLDER_MODE, inherit_access, remove_tree, write_file
 
 
 class CacheFiles:
@@ -50,7 +49,7 @@ class CacheFiles:
         return []
 
     def clear(self) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
+        remove_tree(self._root, ignore_errors=True)
 
     def _path(self, group: str, seq: int) -> str:
         return os.path.join(self._root, group, str(seq))

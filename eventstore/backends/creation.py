@@ -2,16 +2,14 @@
 
 import fcntl
 import os
-import shutil
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from eventstore import forks, records
 from eventstore.backends import headfile, locks, manifest
 from eventstore.backends.base import PRIMARY, Table
-from eventstore.backends.files import FOLDER_MODE, refusals, sync_folder, write_file
+from eventstore.backends.files import FOLDER_MODE, refusals, remove_tree, sync_folder, write_file
 from eventstore.backends.volume import create_volume
 from eventstore.backends.volumes import FreshVolume
 from eventstore.errors import ConflictError, IntegrityError, LockTimeoutError, NotAStoreError
@@ -66,7 +64,7 @@ def create_filled(folder: str, log_id: str, role: str, fill: Callable[[Table], N
 
 def _remove_unfinished(folder: str, keep_folder: bool) -> None:
     if not _is_store(folder):
-        shutil.rmtree(os.path.join(folder, _FIRST_VOLUME), ignore_errors=True)
+        remove_tree(os.path.join(folder, _FIRST_VOLUME), ignore_errors=True)
         for name in (headfile.NAME, _UNFINISHED):
             with suppress(OSError):
                 os.unlink(os.path.join(folder, name))
@@ -83,7 +81,7 @@ def _try_to_create(folder: str) -> bool:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not _is_store(folder):
                 _refuse_other_content(folder)
-                _create(folder, uuid.uuid4().hex, PRIMARY, None)
+                _create(folder, manifest.new_log_id(), PRIMARY, None)
         except BlockingIOError:
             return False
         finally:
@@ -126,7 +124,7 @@ def _create(folder: str, log_id: str, role: str, fill: Callable[[Table], None] |
         os.chmod(folder, FOLDER_MODE)
     sync_folder(folder)
     with suppress(FileNotFoundError):
-        shutil.rmtree(volume)
+        remove_tree(volume)
     head = records.EMPTY
     if fill is None:
         create_volume(volume, log_id)

@@ -46,6 +46,12 @@ def write_file(path: str, content: bytes, *, sync: bool) -> None:
             os.fsync(file.fileno())
 
 
+def remove_tree(path: str, *, ignore_errors: bool = False) -> None:
+    import shutil  # slow to import, and seldom needed
+
+    shutil.rmtree(path, ignore_errors)
+
+
 def sync_folder(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

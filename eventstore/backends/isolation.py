@@ -3,7 +3,6 @@ Python cannot catch, so suspect files are read this way."""
 
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -38,6 +37,8 @@ def run_isolated(
 
     The argument goes through a pipe, since it may hold a secret, and anyone can read a command line.
     """
+    import subprocess  # The isolated process loads this module too, and should start fast.
+
     program = _PROGRAM.format(module=function.__module__, name=function.__name__)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with (

@@ -39,6 +39,10 @@ class _Version(msgspec.Struct):
     format: int
 
 
+def new_log_id() -> str:
+    return os.urandom(16).hex()
+
+
 def replace_manifest(folder: str, content: Manifest) -> None:
     """The caller holds the writer lock."""
     path = os.path.join(folder, NAME)

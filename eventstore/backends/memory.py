@@ -1,12 +1,12 @@
 """A backend that lives and dies with the process."""
 
 import threading
-import uuid
 from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Iterable
 
 from eventstore import forks
 from eventstore.backends.base import LOG_ID_KEY, PRIMARY, SCAN_BYTES, Arguments, Reader, Row, T, Table, Writer, holding
+from eventstore.backends.manifest import new_log_id
 from eventstore.errors import IntegrityError
 
 
@@ -14,7 +14,7 @@ class MemoryBackend:
     role = PRIMARY
 
     def __init__(self) -> None:
-        self.log_id = uuid.uuid4().hex
+        self.log_id = new_log_id()
         self.caches = _Caches()
         self._table = self._empty_table()
         self._lock = threading.RLock()

@@ -219,11 +219,11 @@ class _Transaction:
         rows = []
         size = 0
         for row in islice(cursor.iterprev() if reverse else cursor.iternext(), limit):
-            if row[0] < low if reverse else row[0] >= high:
+            key, value = row
+            if key < low if reverse else key >= high:
                 break
             rows.append(row)
-            size += len(row[1])
-            if size > SCAN_BYTES:
+            if (size := size + len(value)) > SCAN_BYTES:
                 break
         return rows
 

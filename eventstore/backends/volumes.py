@@ -7,7 +7,6 @@ rename of the manifest, under the writer lock.
 import fcntl
 import os
 import re
-import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from contextlib import contextmanager, suppress
 from eventstore import forks
 from eventstore.backends import locks, manifest
 from eventstore.backends.base import Arguments, Reader, T, Writer
-from eventstore.backends.files import FILE_MODE, inherit_access, refusals, sync_folder
+from eventstore.backends.files import FILE_MODE, inherit_access, refusals, remove_tree, sync_folder
 from eventstore.backends.volume import DATA_FILE, LOCK_FILE, Reopen, Volume, create_volume
 from eventstore.errors import IntegrityError, LockTimeoutError, StorageError
 
@@ -93,7 +92,8 @@ def renewing(folder: str, deadline: float) -> Iterator[None]:
 @contextmanager
 def fresh_volume(folder: str, log_id: str, room_bytes: int) -> Iterator[FreshVolume]:
     """Yield an empty volume, if the disk has room for it. If the manifest does not name it afterwards, it goes."""
-    if (free := shutil.disk_usage(folder).free) < (needed := room_bytes + room_bytes // 10 + _SPARE_BYTES):
+    disk = os.statvfs(folder)
+    if (free := disk.f_bavail * disk.f_frsize) < (needed := room_bytes + room_bytes // 10 + _SPARE_BYTES):
         raise StorageError(f"A fresh volume needs about {needed:,} bytes in {folder}, and {free:,} are free.")
     numbers = (int(found[2]) for name in os.listdir(folder) if (found := _VOLUME.fullmatch(name)))
     path = os.path.join(folder, f"volume-{max((*numbers, _number_named(folder))) + 1}")
@@ -105,7 +105,7 @@ def fresh_volume(folder: str, log_id: str, room_bytes: int) -> Iterator[FreshVol
             fresh.close()
         with suppress(OSError):
             if os.path.basename(path).encode() not in _raw_manifest(folder):
-                shutil.rmtree(path)
+                remove_tree(path)
 
 
 def switch(folder: str, fresh: FreshVolume, log_id: str, role: str) -> None:
@@ -134,7 +134,7 @@ def drop_leftovers(folder: str, in_use: str) -> bool:
     for name in names:
         retired = os.path.join(folder, name.replace("volume", "retired"))
         os.rename(os.path.join(folder, name), retired)
-        shutil.rmtree(retired)
+        remove_tree(retired)
     if names:
         sync_folder(folder)
     return bool(names)

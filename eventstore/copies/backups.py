@@ -1,6 +1,5 @@
 """Backups, which keep the log's id and follow it, and forks, which get their own and go their own way."""
 
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -12,15 +11,16 @@ from eventstore.backends.base import BACKUP, PRIMARY, Arguments, Backend, Reader
 from eventstore.backends.creation import create_filled, has_store
 from eventstore.backends.folder import open_folder
 from eventstore.backends.headfile import stated_head
+from eventstore.backends.manifest import new_log_id
 from eventstore.batches import append_within
-from eventstore.copies.copying import Stored, catch_up, stored, write_all
+from eventstore.copies.copying import Stored, catch_up, resealing, stored, write_all
 from eventstore.copies.renewal import purge, renew
 from eventstore.errors import ConflictError, IntegrityError
 from eventstore.events import ERASED, LOST, Head
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.seals import SealingWriter
 from eventstore.spans import Span, add_to
-from eventstore.usage import Progress
 from eventstore.wiping import wipe
 
 
@@ -76,8 +76,7 @@ def open_backup_folder(folder: str, log_id: str, user: Log) -> Backend:
 def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None) -> None:
     """What is erased or lost in the log is so in the fork too, which records that itself if it ends earlier."""
     until = log.read(points.end_of_batch, log.refresh(at_once=True).point(at)).seq
-    log_id = uuid.uuid4()
-    reseal = partial(log.secret.seal, log_id.bytes) if log.secret else partial(records.with_seal, seal=b"")
+    log_id = new_log_id()
     erased: list[Span] = []
     lost: list[Span] = []
 
@@ -87,7 +86,7 @@ def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None)
                 add_to(erased if event.type == ERASED else lost, event.seq)
                 if event.type != ERASED:
                     record = records.lost_record(event.seq, event.time_us, event.prev_hash, event.hash, until + 1)
-            yield event, reseal(record)
+            yield event, record
 
     def account(writer: Writer) -> None:
         drafts = [bookkeeping.draft(bookkeeping.REPAIR, {"restored": [], "lost": lost})] if lost else []
@@ -95,11 +94,11 @@ def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None)
         wipe(writer, append_within(writer, [*drafts, *bookkeeping.erasure_drafts(erased)], log.clock)[len(drafts) :])
 
     def fill(fresh: Table) -> None:
-        write_all(fresh, found(), until, progress)
+        write_all(fresh, map(resealing(log.secret, log_id), found()), until, progress)
         if erased or lost:
             fresh.write(account)
 
-    create_filled(folder, log_id.hex, PRIMARY, fill)
+    create_filled(folder, log_id, PRIMARY, fill)
 
 
 def _common_head(log: Log, target: Log, folder: str) -> Head:

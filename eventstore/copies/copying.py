@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import groupby
 
 from blake3 import blake3
 
@@ -11,8 +10,9 @@ from eventstore.backends.base import Source, Table, Writer
 from eventstore.backends.headfile import stated_head
 from eventstore.bookkeeping import Accounts
 from eventstore.errors import ConflictError, IntegrityError
-from eventstore.events import Event
-from eventstore.usage import Progress
+from eventstore.events import BOOKKEEPING, Event
+from eventstore.progress import Progress
+from eventstore.seals import Secret
 from eventstore.wiping import wipe
 
 Stored = tuple[Event, bytes]  # an event, and its record
@@ -25,15 +25,20 @@ _BYTES_A_COMMIT = 16 * 1024 * 1024
 def stored(source: Source, after: int, until: int) -> Iterator[Stored]:
     """Yield records, each checked as a read would check it."""
     accounts, hasher, seq = Accounts(source), blake3(), after
-    for seq, (_, record) in enumerate(
-        streams.rows(source, *map(records.record_key, (after + 1, until + 1))), after + 1
-    ):
+    rows = streams.rows(source, records.record_key(after + 1), records.record_key(until + 1))
+    for seq, (_, record) in enumerate(rows, after + 1):
         event = records.decode_record(seq, record, hasher)
-        if event.is_placeholder:
+        if not event.namespace:
             accounts.require(event)
         yield event, record
     if seq < until:
         raise records.damaged(seq + 1, "is missing")
+
+
+def resealing(secret: Secret | None, log_id: str) -> Amend:
+    """Return what seals a record for that log, or with no secret, takes its seal off."""
+    reseal = partial(secret.seal, bytes.fromhex(log_id)) if secret else partial(records.with_seal, seal=b"")
+    return lambda found: (found[0], reseal(found[1]))
 
 
 def catch_up(source: Source, target: Table, progress: Progress | None, amend: Amend | None = None) -> int:
@@ -76,8 +81,7 @@ def append_chunk(chunk: list[Stored], writer: Writer) -> None:
         if (event.seq, event.prev_hash) != (seq + 1, last_hash):
             raise IntegrityError(f"Event {event.seq} does not follow from event {seq}.", event.seq)
         seq, last_hash = event.seq, event.hash
-    writer.append([(records.record_key(event.seq), record) for event, record in chunk])
-    for is_placeholder, events in groupby((event for event, _ in chunk), lambda event: event.is_placeholder):
-        if not is_placeholder:
-            writer.put(indexes.rows_for(writer, list(events)))
-    wipe(writer, (event for event, _ in chunk if bookkeeping.is_account(event, bookkeeping.ERASURE)))
+    events, found = zip(*chunk, strict=True)
+    writer.append(list(zip(records.record_keys(head.seq + 1, len(found)), found, strict=True)))
+    writer.put(indexes.rows_for(writer, events))
+    wipe(writer, (event for event in events if event.type == bookkeeping.ERASURE and event.flags & BOOKKEEPING))

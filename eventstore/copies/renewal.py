@@ -3,12 +3,12 @@
 from eventstore import bookkeeping
 from eventstore.backends.base import Table
 from eventstore.bookkeeping import Asker
-from eventstore.copies.copying import Amend, catch_up
+from eventstore.copies.copying import Amend, catch_up, resealing
 from eventstore.errors import IntegrityError, ReadOnlyError
-from eventstore.inspection import inspect_log
+from eventstore.inspection import Against, inspect_log
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.seals import Secret, is_sealed
-from eventstore.usage import Progress
 
 _FEW_EVENTS = 2000  # Copying so many takes some hundredths of a second, for which writers can wait.
 _MOST_ROUNDS = 20
@@ -30,10 +30,9 @@ def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> N
     request = asker.request("seal")
     if log.refresh(at_once=True).secret is None and log.read(is_sealed):
         raise ReadOnlyError("The store is sealed already. To change its secret, give the present one and a new one.")
-    if faults := inspect_log(log, None, progress).faults:
+    if faults := inspect_log(log, Against(log.secret, log.witness), progress).faults:
         raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)
-    log_id = bytes.fromhex(log.backend.log_id)
-    renew(log, progress, lambda found: (found[0], secret.seal(log_id, found[1])))
+    renew(log, progress, resealing(secret, log.backend.log_id))
     log.secret = secret
     log.append([request])
 

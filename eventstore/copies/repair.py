@@ -2,7 +2,6 @@
 
 import os
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
@@ -15,16 +14,17 @@ from eventstore.backends.files import inherit_access, write_file
 from eventstore.backends.headfile import NAME as HEAD_FILE
 from eventstore.backends.headfile import encode_head, stated_head
 from eventstore.backends.locks import WriterLock
+from eventstore.backends.manifest import new_log_id
 from eventstore.backends.wreck import Wreck
 from eventstore.batches import append_within
 from eventstore.bookkeeping import Asker
-from eventstore.copies.copying import write_all
+from eventstore.copies.copying import resealing, write_all
 from eventstore.copies.recovery import Recovery
 from eventstore.errors import ConflictError, IntegrityError, ReadOnlyError
+from eventstore.progress import Progress
 from eventstore.seals import SealingWriter, Secret
 from eventstore.spans import Span, show_spans, size_of
 from eventstore.times import Clock
-from eventstore.usage import Progress
 from eventstore.wiping import wipe
 from eventstore.witness import Witness
 
@@ -145,7 +145,7 @@ def _some_seals(wreck: Wreck) -> Iterator[bytes]:
 
 def _rewrite(order: Order, wreck: Wreck, recovery: Recovery, outcome: Repair, room_bytes: int) -> Repair:
     folder, secret = order.folder, order.secret
-    log_id = uuid.uuid4().hex if outcome.new_log_id else wreck.log_id
+    log_id = new_log_id() if outcome.new_log_id else wreck.log_id
     data = {"restored": recovery.restored, "lost": recovery.lost, "findings": order.findings}
     drafts = [
         order.asker.request("promote" if order.promoting else "repair"),
@@ -159,11 +159,7 @@ def _rewrite(order: Order, wreck: Wreck, recovery: Recovery, outcome: Repair, ro
 
     with volumes.fresh_volume(folder, log_id, room_bytes) as fresh:
         found = recovery.stored(recovery.end + 2, order.clock())
-        resealed = (
-            (event, secret.seal(bytes.fromhex(log_id), raw) if secret else records.with_seal(raw, b""))
-            for event, raw in found
-        )
-        write_all(fresh, resealed, recovery.end, order.progress)
+        write_all(fresh, map(resealing(secret, log_id), found), recovery.end, order.progress)
         fresh.write(account)
         head, kept = fresh.read(stated_head), wreck.keep() if order.keeping else None
         volumes.switch(folder, fresh, log_id, PRIMARY)

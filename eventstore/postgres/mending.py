@@ -17,7 +17,7 @@ from eventstore.copies.repair import Repair, with_writer_lock
 from eventstore.errors import ConflictError, IntegrityError, ReadOnlyError
 from eventstore.events import LOST, Event
 from eventstore.findings import Findings, Phase
-from eventstore.inspection import inspect_folder
+from eventstore.inspection import Against, inspect_folder
 from eventstore.log import Log
 from eventstore.postgres import replica
 from eventstore.postgres.address import Address
@@ -26,27 +26,19 @@ from eventstore.postgres.following import Follower
 from eventstore.postgres.listening import listener_for
 from eventstore.postgres.remote import Numbered, all_rows
 from eventstore.postgres.rewriting import lock_for_long
-from eventstore.proofs.notes import Checkpoint
+from eventstore.progress import Progress
 from eventstore.seals import Secret, is_sealed
 from eventstore.spans import spans_of
 from eventstore.times import Clock, make_clock
-from eventstore.usage import Progress
-from eventstore.witness import Witness
 
 _LOCK_TIMEOUT_SECONDS = 30
 
 
-def inspect_shared(
-    address: Address,
-    secret: Secret | None,
-    witness: Witness | None,
-    checkpoint: Checkpoint | None,
-    progress: Progress | None,
-) -> tuple[Findings, Phase]:
+def inspect_shared(address: Address, against: Against, progress: Progress | None) -> tuple[Findings, Phase]:
     """Catch up, verify the replica, and compare every record of the database with it."""
     phase, has_unpurged = Phase("database"), False
     try:
-        with closing(_opened(address, secret)) as log:
+        with closing(_opened(address, against.secret)) as log:
             follower = _follower_of(log)
             try:
                 follower.refresh(at_once=True)
@@ -58,7 +50,7 @@ def inspect_shared(
                 has_unpurged = bool(follower.state and follower.state.purged_erasure < follower.state.last_erasure)
     except IntegrityError as error:
         phase.skip(f"It cannot be compared with a damaged replica. {error}")
-    findings = inspect_folder(address.replica, secret, witness, checkpoint, progress)
+    findings = inspect_folder(address.replica, against, progress)
     findings.holds_erased_bytes |= has_unpurged
     return findings, phase
 

@@ -9,10 +9,10 @@ from eventstore import points, records
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.events import Event, HasSeq
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.proofs import merkle
 from eventstore.proofs.notes import Checkpoint, read_note, write_note
 from eventstore.proofs.tree import tree_of
-from eventstore.usage import Progress
 
 _Hash = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from eventstore import lookups, streams
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.proofs.merkle import EMPTY_ROOT, Frontier, leaf_hash, node_hash, split
-from eventstore.usage import Progress
 
 _LOWEST_KEPT = 3  # Lower subtrees are hashed again from their events. That keeps the tree to 8 bytes an event.
 _HASH_BYTES = 32

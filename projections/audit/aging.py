@@ -13,6 +13,7 @@ from eventstore.events import Event
 from eventstore.indexes import slot_of
 from eventstore.names import RESERVED_KEY_PREFIX, RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
 from eventstore.points import Point
+from eventstore.progress import Progress
 from eventstore.projections.memory import resolution
 from eventstore.projections.memory.entries import MESSAGE, PUT, RETRACTION, TRACE, TYPES, entry_of
 from eventstore.projections.memory.reading import as_seen
@@ -20,7 +21,6 @@ from eventstore.projections.memory.traits import SUMMARY
 from eventstore.records import MAX_SEQ
 from eventstore.store import EventStore, log_of
 from eventstore.times import When, start_us, to_us
-from eventstore.usage import Progress
 
 _AGING = frozenset({*TYPES, RETRACTION, TRACE})
 

@@ -15,10 +15,10 @@ from eventstore.bookkeeping import Asker
 from eventstore.copies.repair import Order, Repair, mend, with_writer_lock
 from eventstore.errors import ConflictError, IntegrityError, InvalidInputError
 from eventstore.findings import Findings
+from eventstore.progress import Progress
 from eventstore.projections.health.report import StorePath, examine
 from eventstore.store import EventStore, address_of, check_outside, check_path, secret_of, witness_of
 from eventstore.times import Clock, make_clock
-from eventstore.usage import Progress
 
 if TYPE_CHECKING:
     from eventstore.postgres.address import Address
@@ -121,7 +121,7 @@ def _repair_shared(
     from eventstore.postgres.mending import mend_database, mend_replica
 
     asker.request("repair")
-    findings, upper = examine(url, secret, witness, None, None, progress)
+    findings, upper = examine(url, secret, witness, progress)
     failed = {phase.name for phase in (*findings.phases, *upper) if phase.verdict == "failed"} - {"traces"}
     if "witness" in failed and "chain" not in failed:
         raise IntegrityError(f"{findings.faults[0].message} No replica can mend that, so nothing was changed.")
@@ -143,7 +143,7 @@ def _promote_shared(
 ) -> Repair:
     from eventstore.postgres.mending import make_primary
 
-    findings, upper = examine(url, secret, witness, None, None, progress)
+    findings, upper = examine(url, secret, witness, progress)
     faults = [fault for phase in (*findings.phases, *upper) if phase.name != "traces" for fault in phase.faults]
     if faults or findings.pending:
         problem = faults[0].message if faults else "Its last run was interrupted."
@@ -166,7 +166,7 @@ def _prepare(
     asker.request("repair")
     if (seer := witness_of(witness, folder)) and not seer.exists():
         raise InvalidInputError(f"There is no witness at {seer.path}. Name the right file, or none.")
-    findings, upper = examine(folder, secret, witness, None, None, progress)
+    findings, upper = examine(folder, secret, witness, progress)
     failed = [
         phase.name for phase in (*findings.phases, *upper) if phase.verdict == "failed" and phase.name != "traces"
     ]

@@ -8,15 +8,17 @@ from blake3 import blake3
 
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.events import Head
-from eventstore.findings import Fault, Findings, Phase
-from eventstore.inspection import inspect_folder, inspect_log
+from eventstore.findings import NOT_ASKED_FOR, Fault, Findings, Phase
+from eventstore.inspection import Against, inspect_folder, inspect_log
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.projections.health.phases import check_caches, check_traces
 from eventstore.proofs.notes import Checkpoint, read_note
 from eventstore.store import EventStore, address_of, check_path, log_of, secret_of, witness_of
-from eventstore.usage import Progress
 
 StorePath = str | os.PathLike[str]
+
+_UPPER_PHASES = {"caches": check_caches, "traces": check_traces}
 
 
 class HealthReport(msgspec.Struct, frozen=True):
@@ -60,51 +62,55 @@ def check_health(
     witness: StorePath | None = None,
     checkpoint: str | None = None,
     public_key: str | None = None,
+    chain_only: bool = False,
     progress: Progress | None = None,
 ) -> HealthReport:
     """Check every event, index, cache and page of a store, and report what is wrong instead of raising.
 
     Pass a path for a store that may be too damaged to open. An open store brings its own secret and witness.
     `checkpoint` is the text of an earlier one, which `public_key`, if given, must have signed.
+    `chain_only` is several times as fast. It checks every event's hash, link and seal, and neither pages, bodies,
+    indexes nor caches: so it shows that the log is whole, but not that a read finds all of it.
     """
-    return report_of(*examine(store, secret, witness, checkpoint, public_key, progress))
+    stated, forgery = _read_checkpoint(checkpoint, public_key)
+    findings, upper = examine(store, secret, witness, progress, stated, bool(chain_only))
+    if forgery:
+        findings.checkpoint = Phase("checkpoint")
+        findings.checkpoint.fail(None, forgery)
+    return report_of(findings, upper)
 
 
 def examine(
     store: EventStore | StorePath,
     secret: bytes | str | None,
     witness: StorePath | None,
-    checkpoint: str | None,
-    public_key: str | None,
     progress: Progress | None,
+    checkpoint: Checkpoint | None = None,
+    chain_only: bool = False,
 ) -> tuple[Findings, list[Phase]]:
-    stated, forgery = _read_checkpoint(checkpoint, public_key)
-    if isinstance(store, EventStore) and store.path is None:
+    log = log_of(store) if isinstance(store, EventStore) else None
+    if log and isinstance(store, EventStore) and store.path is None:
         if secret is not None or witness is not None:
             raise InvalidInputError("A store in memory has no witness, and brings its own secret.")
-        findings = inspect_log(log_of(store), stated, progress)
-        upper = _upper_phases(log_of(store) if _is_readable(findings) else None)
-    else:
-        log = log_of(store) if isinstance(store, EventStore) else None
-        address, beside = address_of(store), []
-        folder = address.replica if address else str(store.path) if isinstance(store, EventStore) else check_path(store)
-        key, seer = secret_of(secret) or (log and log.secret), witness_of(witness, folder) or (log and log.witness)
-        if address:
-            from eventstore.postgres.mending import inspect_shared
+        findings = inspect_log(log, Against(log.secret, None, checkpoint, chain_only), progress)
+        return findings, _skipped(findings, chain_only) or _upper_phases(log)
+    address, beside = address_of(store), []
+    folder = address.replica if address else str(store.path) if isinstance(store, EventStore) else check_path(store)
+    own = Against(log.secret, log.witness) if log else Against()
+    against = Against(
+        secret_of(secret) or own.secret, witness_of(witness, folder) or own.witness, checkpoint, chain_only
+    )
+    if address:
+        from eventstore.postgres.mending import inspect_shared
 
-            findings, database = inspect_shared(address, key or None, seer or None, stated, progress)
-            beside.append(database)
-        else:
-            findings = inspect_folder(folder, key or None, seer or None, stated, progress)
-        upper = _upper_phases(None)
-        if _is_readable(findings):
-            with EventStore(folder, readonly=True) as opened:
-                upper = _upper_phases(log_of(opened))
-        upper = [*beside, *upper]
-    if forgery:
-        findings.checkpoint = Phase("checkpoint")
-        findings.checkpoint.fail(None, forgery)
-    return findings, upper
+        findings, database = inspect_shared(address, against, progress)
+        beside.append(database)
+    else:
+        findings = inspect_folder(folder, against, progress)
+    if skipped := _skipped(findings, chain_only):
+        return findings, [*beside, *skipped]
+    with EventStore(folder, readonly=True) as opened:
+        return findings, [*beside, *_upper_phases(log_of(opened))]
 
 
 def report_of(findings: Findings, upper: list[Phase]) -> HealthReport:
@@ -137,15 +143,19 @@ def _read_checkpoint(note: str | None, public_key: str | None) -> tuple[Checkpoi
         return None, str(error)
 
 
-def _is_readable(findings: Findings) -> bool:
+def _skipped(findings: Findings, chain_only: bool) -> list[Phase]:
+    """Return the upper phases if they are not to be run."""
     needed = findings.structure, findings.chain, findings.indexes, findings.head_file, findings.accounts
-    return all(phase.verdict != "failed" for phase in needed)
+    if not chain_only and all(phase.verdict != "failed" for phase in needed):
+        return []
+    note = NOT_ASKED_FOR if chain_only else "It needs a log that can be read."
+    return [Phase(name, "skipped", note=note) for name in _UPPER_PHASES]
 
 
-def _upper_phases(log: Log | None) -> list[Phase]:
-    phases = [Phase("caches"), Phase("traces")]
-    for phase, check in zip(phases, (check_caches, check_traces), strict=True):
-        check(log, phase) if log else phase.skip("It needs a log that can be read.")
+def _upper_phases(log: Log) -> list[Phase]:
+    phases = [Phase(name) for name in _UPPER_PHASES]
+    for phase in phases:
+        _UPPER_PHASES[phase.name](log, phase)
     return phases
 
 

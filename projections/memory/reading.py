@@ -12,6 +12,7 @@ from eventstore.errors import NotFoundError
 from eventstore.events import Event
 from eventstore.log import Log
 from eventstore.names import RESERVED_KEY_PREFIX
+from eventstore.notices import warn
 from eventstore.points import Point
 from eventstore.projections.memory import marks, resolution
 from eventstore.projections.memory.conversations import spans_of
@@ -73,9 +74,7 @@ class Reading(msgspec.Struct, frozen=True):
             try:
                 entry = self._probed(entry)
             except Exception:
-                import logging  # slow to import, and seldom needed
-
-                logging.getLogger("eventstore").warning("The probe %r failed.", entry.probe, exc_info=True)
+                warn("The probe %r failed.", entry.probe, exc_info=True)
             yield entry
 
     def keyed_entries(self) -> Iterator[Entry]:

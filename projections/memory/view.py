@@ -12,6 +12,7 @@ from eventstore.errors import InvalidInputError
 from eventstore.log import Log
 from eventstore.names import check_name, check_text
 from eventstore.points import At, Point
+from eventstore.progress import Progress
 from eventstore.projections.memory import holdings, resolution
 from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS, HITS_OFFERED, Context, build_context
 from eventstore.projections.memory.conversations import Conversation, tally
@@ -26,7 +27,6 @@ from eventstore.projections.memory.texts import TokenCounter, check_counter
 from eventstore.projections.memory.traits import STRATA, check_choice
 from eventstore.projections.search.hits import Choices, Embedder, Hit
 from eventstore.times import When, format_us
-from eventstore.usage import Progress
 
 
 class MemoryView:

@@ -10,6 +10,7 @@ import msgspec
 
 from eventstore.extras import needing
 from eventstore.indexes import slot_of
+from eventstore.progress import Progress
 from eventstore.projections.memory.entries import Entry
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.traits import KINDS
@@ -21,7 +22,6 @@ from eventstore.projections.search.ranking import RANKER, WEIGHTS, Scored, Score
 from eventstore.projections.search.shelf import Scope, Shelved, shelved
 from eventstore.projections.search.talk import Talk
 from eventstore.projections.search.wording import content_of, wording_of
-from eventstore.usage import Progress
 
 _MOST_A_TRANSACTION = 256
 _LIKELY_NEAR_ITSELF = 32  # An entry that is not among so many hits for its own value is as good as the first.

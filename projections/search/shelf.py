@@ -11,10 +11,10 @@ import msgspec
 from eventstore import streams
 from eventstore.events import Event
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.projections.caches import Cache, epoch_of
 from eventstore.projections.search.index import Index
 from eventstore.projections.search.ranking import RANKER
-from eventstore.usage import Progress
 
 if TYPE_CHECKING:
     from eventstore.projections.search.vectors import Vectors

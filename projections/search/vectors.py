@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from eventstore import lookups
 from eventstore.errors import InvalidInputError
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.projections.caches import Cache
 from eventstore.projections.memory.entries import entry_of
 from eventstore.projections.search.filters import Admits
@@ -26,7 +27,6 @@ from eventstore.projections.search.hits import Embedder
 from eventstore.projections.search.index import Index, Standing
 from eventstore.projections.search.ranking import Scores
 from eventstore.projections.search.wording import meaning_of
-from eventstore.usage import Progress
 
 CLOSEST = 256
 MOST_CHARACTERS = 4000

@@ -1,0 +1,175 @@
+"""Whether opening, appending and reading stay flat as a store grows, and the long jobs linear and small."""
+
+import json
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import psutil
+
+from benchmarks.tables import print_table
+from benchmarks.workload import BATCH, NAMESPACE, make_writes
+from eventstore import EventStore, Memory, check_health
+
+SHAPE_EVENTS = 100_000
+SAMPLES = 200
+DOOMED = "users/bob"
+
+_TEXTS = [data for _, data in make_writes(BATCH)]
+
+Name = tuple[str, str]  # a namespace and a key
+Shape = Callable[[int, int], Name]  # from a write's number, and the number of all writes
+
+SHAPES: dict[str, Shape] = {
+    "events": lambda number, count: (NAMESPACE, f"key-{number * 2654435761 % (count // 5)}"),
+    "namespaces": lambda number, _: (f"users/{number}", "key"),
+    "versions of a key": lambda *_: (NAMESPACE, "key"),
+}
+
+
+def fill(folder: Path, shape: str, count: int) -> None:
+    """Write through `Memory`, with one write to be erased after each thousand."""
+    with EventStore(folder) as store, ThreadPoolExecutor(32) as pool:
+        for start in range(0, count, BATCH):
+            names = [SHAPES[shape](number, count) for number in range(start, start + BATCH)]
+            if shape == "namespaces":
+                list(pool.map(lambda name, data: Memory(store, name[0]).put(name[1], data), names, _TEXTS))
+            else:
+                with Memory(store, NAMESPACE).batch() as batch:
+                    for (_, key), data in zip(names, _TEXTS, strict=True):
+                        batch.put(key, data)
+            Memory(store, DOOMED).put("note", "private")
+
+
+def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
+    """Yield the median milliseconds of each everyday call, at random keys and points."""
+    rng = random.Random(0)
+
+    def timed(call: Callable[[Memory, str], object], samples: int = SAMPLES) -> float:
+        seconds = []
+        for namespace, key in (SHAPES[shape](rng.randrange(count), count) for _ in range(samples)):
+            start = time.perf_counter()
+            call(Memory(store, namespace), key)
+            seconds.append(time.perf_counter() - start)
+        return 1000 * statistics.median(seconds)
+
+    def put_many(memory: Memory, _: str) -> None:
+        with memory.batch() as batch:
+            for data in _TEXTS:
+                batch.put(SHAPES[shape](rng.randrange(count), count)[1], data)
+
+    openings = []
+    for _ in range(SAMPLES):
+        start = time.perf_counter()
+        with EventStore(folder):
+            openings.append(time.perf_counter() - start)
+    yield "Open", 1000 * statistics.median(openings)
+    with EventStore(folder) as store:
+        first, last = store.point(1).time, store.point().time
+        yield "`get`, now", timed(lambda memory, key: memory.get(key))
+        yield "`get`, at a seq", timed(lambda memory, key: memory.at(rng.randrange(count)).get(key))
+        yield "`get`, at a time", timed(lambda memory, key: memory.at(first + rng.random() * (last - first)).get(key))
+        yield "`context`, at a seq", timed(lambda memory, _: memory.at(rng.randrange(count)).context(), 20)
+        yield "`put`", timed(lambda memory, key: memory.put(key, _TEXTS[0]))
+        yield f"A batch of {BATCH:,}", timed(put_many, 9)
+
+
+def replay(store: EventStore) -> None:
+    assert sum(1 for _ in store.read()) == store.head.seq
+
+
+def verify(store: EventStore, *, chain_only: bool = False) -> None:
+    assert check_health(store, chain_only=chain_only).healthy == store.head.seq
+
+
+def backup(store: EventStore) -> None:
+    assert store.backup(f"{store.path}.copy").head == store.head
+
+
+def purge(store: EventStore) -> None:
+    assert store.purge()
+
+
+def erase(store: EventStore) -> None:
+    assert store.erase(DOOMED, purge=False).events >= store.head.seq // (2 * BATCH)
+
+
+JOBS: dict[str, Callable[[EventStore], None]] = {
+    "Replay": replay,
+    "Verify, the chain only": lambda store: verify(store, chain_only=True),
+    "Verify, all phases": verify,
+    "Backup": backup,
+    "Erase one in 1,000": erase,
+    "Purge": purge,
+}
+
+
+def job(folder: Path, name: str) -> tuple[float, float]:
+    """Run a job in a new process. Return its seconds, and the most megabytes of heap in it and its own processes."""
+    command = [sys.executable, "-m", "benchmarks.scale", "--job", name, "--folder", str(folder)]
+    with psutil.Popen(command, stdout=subprocess.PIPE) as process:
+        most = 0
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                usages = [each.memory_info() for each in (process, *process.children(recursive=True))]
+                most = max(most, sum(usage.rss - usage.shared for usage in usages))  # less the mapped files
+            time.sleep(0.05)
+        seconds = float(process.stdout.read())
+    shutil.rmtree(f"{folder}.copy", ignore_errors=True)
+    return seconds, most / 1e6
+
+
+@click.command(help=__doc__)
+@click.option("--events", "sizes", multiple=True, default=[100_000, 1_000_000, 10_000_000], show_default=True)
+@click.option("--shapes/--no-shapes", default=True, help="Also measure many namespaces, and many versions of a key.")
+@click.option("--folder", default=".", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--raw", type=click.Path(dir_okay=False, path_type=Path), help="Write every figure to this JSON file.")
+@click.option("--job", "one_job", hidden=True)
+def main(sizes: list[int], shapes: bool, folder: Path, raw: Path | None, one_job: str | None) -> None:
+    if one_job:
+        with EventStore(folder) as store:
+            start = time.perf_counter()
+            JOBS[one_job](store)
+            click.echo(time.perf_counter() - start)
+        return
+    others = [(shape, SHAPE_EVENTS) for shape in SHAPES if shapes and shape != "events"]
+    results = {}
+    for shape, count in [*(("events", size) for size in sizes), *others]:
+        click.echo(title := f"{count:,} {shape}", err=True)
+        with tempfile.TemporaryDirectory(dir=folder, suffix=".mem") as root:
+            fill(path := Path(root) / "store", shape, count)
+            milliseconds = {name: round(figure, 4) for name, figure in calls(path, shape, count)}
+            jobs = {name: job(path, name) for name in JOBS}
+        results[title] = {
+            "events": count,
+            "milliseconds": milliseconds,
+            "seconds": {name: round(seconds, 3) for name, (seconds, _) in jobs.items()},
+            "heap_megabytes": {name: round(heap) for name, (_, heap) in jobs.items()},
+        }
+    columns = results.values()
+    print_table(
+        ["Milliseconds", *results],
+        ([name, *(f"{each['milliseconds'][name]:.3g}" for each in columns)] for name in milliseconds),
+    )
+    print_table(
+        ["Seconds (MB of heap)", *results],
+        (
+            [name, *(f"{each['seconds'][name]:.3g} ({each['heap_megabytes'][name]})" for each in columns)]
+            for name in JOBS
+        ),
+    )
+    if raw:
+        raw.write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
