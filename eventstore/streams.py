@@ -69,21 +69,26 @@ def once_lost(source: Source, until: int) -> Iterator[int]:
 
 def namespaces(source: Source, until: int) -> Iterator[str]:
     """Yield, in no order, the namespaces that have an event up to `until`. It costs a seek for each."""
-    prefix: bytes | None = None
 
-    def next_one(reader: Reader) -> tuple[bytes, str | None] | None:
-        run = indexes.next_run(reader, prefix)
-        if run is None or run[1] > until:
-            return run and (run[0], None)
-        namespace = lookups.event_at(reader, run[1]).namespace
-        if run[0] not in indexes.runs_of(namespace):
-            raise lookups.misfiled(run[1])
-        return run[0], namespace if run[0] == indexes.runs_in(namespace) else None
+    def some(reader: Reader, prefix: bytes | None) -> tuple[list[str], bytes | None]:
+        found: list[str] = []
+        for _ in range(_ROWS_A_FETCH):
+            if (run := indexes.next_run(reader, prefix)) is None:
+                return found, None
+            prefix, first = run
+            if first <= until:
+                namespace = lookups.event_at(reader, first).namespace
+                if prefix == indexes.runs_in(namespace):
+                    found.append(namespace)
+                elif prefix not in indexes.runs_of(namespace):
+                    raise lookups.misfiled(first)
+        return found, prefix
 
-    while found := source.read(next_one):
-        prefix, namespace = found
-        if namespace:
-            yield namespace
+    names, prefix = source.read(some, None)
+    yield from names
+    while prefix:
+        names, prefix = source.read(some, prefix)
+        yield from names
 
 
 def rows(source: Source, low: bytes, high: bytes, *, reverse: bool = False) -> Iterator[Row]:

@@ -30,8 +30,9 @@ def check_caches(log: Log, phase: Phase) -> None:
             for part in ("", MILESTONES)
             if (group := group_of(projection.name, scope.name, part)) in unchecked
         }
-        unchecked -= parts.keys()
-        faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope, parts.values())]
+        if parts:
+            unchecked -= parts.keys()
+            faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope, parts.values())]
     if log.last_erasure() != last_erasure:
         phase.skip("An erasure dropped the caches during the check.")
         return
@@ -56,7 +57,8 @@ def _own_projections(log: Log) -> Iterator[tuple[Any, Scope]]:
     namespaces = set(streams.namespaces(log, head))
     prefixes = {namespace[:end] for namespace in namespaces for end, mark in enumerate(namespace + "/") if mark == "/"}
     for prefix in sorted(prefixes):
-        settings = marks.every(log, prefix, marks.SETTINGS, head) if prefix in namespaces else ()
+        has_settings = prefix in namespaces and log.read(marks.last, prefix, marks.SETTINGS, head)
+        settings = marks.every(log, prefix, marks.SETTINGS, head) if has_settings else ()
         for language in {DEFAULTS.language, *(settings_of(event).language for event in settings)}:
             yield from ((IndexFold(log, language), Scope(prefix, below)) for below in (False, True))
         yield from ((fold, Scope(prefix, False)) for fold in (RetentionFold(log), Membership()))
@@ -64,7 +66,7 @@ def _own_projections(log: Log) -> Iterator[tuple[Any, Scope]]:
 
 def _wrong_points(log: Log, projection: Any, scope: Scope, parts: Iterable[str]) -> list[int]:
     caches = [Cache(log, projection, scope.name, part=part) for part in parts]
-    state, after, wrong = projection.initial() if caches else None, 0, []
+    state, after, wrong = projection.initial(), 0, []
     points = [(seq, cache) for cache in caches for seq in cache.seqs()]
     for seq, cache in sorted(points, key=lambda point: point[0]):
         if (saved := cache.saved_at(seq)) is not None:
