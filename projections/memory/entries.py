@@ -24,7 +24,7 @@ _MESSAGE_KEY = re.compile(rf"{MESSAGE_PREFIX}[0-9]{{{SEQ_DIGITS}}}")
 _SUMMARY_KEY = re.compile(rf"{SUMMARY_PREFIX}[0-9]{{{SEQ_DIGITS}}}")
 
 
-class Entry(msgspec.Struct, frozen=True, repr_omit_defaults=True):
+class Entry(msgspec.Struct, frozen=True, gc=False, repr_omit_defaults=True):
     """One version of one memory, or in `history` its deletion. A message's `value` is its content.
 
     `stated_from` is the valid_from that the writer gave, if any. A later version or a delete does not change
