@@ -6,10 +6,10 @@ import signal
 import subprocess
 
 import pytest
+from shells import run_session
 
 from eventstore import EventStore, Memory
-from eventstore.tools.cli import COMMANDS
-from support import COMMAND, PATIENCE_SECONDS, ROOT, START, cli, cli_json, fill, note, run_command, running
+from support import COMMAND, PATIENCE_SECONDS, ROOT, START, cli, cli_json, fill, note, run_command, run_python, running
 
 
 @pytest.fixture
@@ -35,7 +35,9 @@ def test_put_get_and_delete(path):
     assert cli("get", path, "home", "--at", 1).stdout == "Paris\n"
     assert "at seq 3" in cli("delete", path, "home").stdout
     for command in ("get", "delete"):
-        assert cli(command, path, "home", exit_code=1).stderr == "Error: No 'home' in namespace 'default'.\n"
+        miss = "Error: No 'home' in namespace 'default'."
+        assert cli(command, path, "home", exit_code=1).stderr == f"{miss} Name another with -n.\n"
+        assert cli(command, path, "home", "-n", "default", exit_code=1).stderr == f"{miss}\n"
 
 
 @pytest.mark.parametrize(
@@ -160,6 +162,7 @@ def test_since_in_the_future_is_refused_in_the_users_own_words(story):
 
 
 def test_tags_are_made_listed_and_used(story):
+    assert (cli("tag", story).stderr, cli_json("tag", story)) == ("No tags yet. Give a NAME to make one.\n", [])
     assert cli("tag", story, "before", "--at", 1).stdout == "Tagged seq 1 as before.\n"
     assert cli_json("tag", story) == [{"name": "before", "seq": 1, "time": START.isoformat()}]
     assert cli("get", story, "home", "-n", "users/alice", "--at", "before").stdout == "Paris\n"
@@ -259,6 +262,21 @@ def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
         assert b"Verifying  [" in terminal.read(10_000)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_commands_help_has_an_example(name):
-    assert f"  eventstore {name} " in cli(name, "--help").stdout
+def test_a_session_with_the_everyday_output_of_each_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_session((ROOT / "tests" / "cli_session.txt").read_text()) > 60
+
+
+def test_get_loads_nothing_of_the_tools_that_it_does_not_use(story):
+    code = """
+        from eventstore.tools.cli import main
+
+        main(["get", path, "home", "-n", "users/alice"], standalone_mode=False)
+        print(*(name.removeprefix("eventstore.") for name in sys.modules if name.startswith("eventstore.tools.")))
+    """
+    value, *loaded = run_python(code, story).split()
+    needed = {
+        "tools.cli",
+        *(f"tools.cli.{name}" for name in ["memory", "opening", "options", "output", "trust", "values"]),
+    }
+    assert (value, set(loaded)) == ("Oslo", needed)

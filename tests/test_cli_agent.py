@@ -1,4 +1,4 @@
-"""The commands on an agent's memory. Their everyday output is tested where the docs show it."""
+"""The commands on an agent's memory. Their everyday output is in cli_session.txt."""
 
 import json
 import signal

@@ -8,30 +8,31 @@ from typing import Any
 import click
 
 from eventstore.errors import EventStoreError
-from eventstore.tools.cli.output import escape
+from eventstore.tools.cli.output import failure
 from eventstore.urls import is_url, shown
 
-# Each section's module, and the commands in it. A module is loaded only when needed, so that a command starts fast.
-_SECTIONS = {
-    "Entries": ("memory", ("put", "get", "delete", "add-message")),
-    "What is at hand": ("recall", ("context", "short-term", "long-term", "tail", "conversations", "departures")),
-    "Search": ("search", ("search", "similar")),
-    "Upkeep": ("upkeep", ("touch", "maintain", "complete-task", "settings")),
-    "Beliefs": ("beliefs", ("observe", "confirm", "refute", "merge", "review")),
-    "Continuity": ("continuity", ("snapshot", "continuity", "handover", "handover-due", "resume")),
-    "History": ("audit", ("log", "history", "diff", "replay")),
-    "Audit and undo": ("undo", ("why", "impact", "revert")),
-    "In a browser": ("viewer", ("view", "report")),
-    "Traces": ("traces", ("trace", "add-step")),
-    "Erasure": ("erasure", ("erase", "purge")),
-    "Health": ("health", ("verify", "health", "repair")),
-    "Copies": ("copies", ("backup", "promote", "fork")),
-    "Seals and proofs": ("proofs", ("seal", "keygen", "checkpoint", "prove", "check-proof")),
-    "Files": ("files", ("import", "export")),
-    "Serving": ("mcp", ("mcp",)),
-    "The store": ("store", ("tag", "info")),
+# The commands by task, and under each task by module. A module is loaded only when needed, so that a command starts
+# fast. The help shows the first example of each task's first command.
+TASKS = {
+    "Write and read": {"memory": "put get delete add-message", "search": "search", "recall": "context"},
+    "Look back": {"history": "history diff replay log", "store": "tag", "undo": "why impact", "viewer": "view"},
+    "Undo and erase": {"undo": "revert", "erasure": "erase purge"},
+    "Import, export and serve": {"files": "import export", "mcp": "mcp"},
+    "Check, back up and repair": {"health": "verify health repair", "copies": "backup promote fork", "store": "info"},
+    "Prove it to others": {"proofs": "checkpoint prove check-proof keygen seal", "viewer": "report"},
+    "Tend a memory": {
+        "recall": "short-term long-term tail conversations departures",
+        "upkeep": "maintain touch settings",
+        "beliefs": "observe review confirm refute merge",
+        "search": "similar",
+    },
+    "Follow an agent's work": {
+        "continuity": "handover handover-due resume snapshot continuity",
+        "upkeep": "complete-task",
+        "traces": "add-step trace",
+    },
 }
-COMMANDS = {name: module for module, names in _SECTIONS.values() for name in names}
+COMMANDS = {name: module for task in TASKS.values() for module, names in task.items() for name in names.split()}
 
 
 class _Commands(click.Group):
@@ -44,7 +45,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects.
         except (EventStoreError, OSError) as error:
-            raise click.ClickException(escape(_without_passwords(str(error), ctx))) from error
+            raise failure(_without_passwords(str(error), ctx)) from error
         except click.ClickException as error:
             if (message := _without_passwords(error.format_message(), ctx)) == error.format_message():
                 raise
@@ -60,11 +61,24 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return load_command(cmd_name) if cmd_name in COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """click would look for a likely name only among the commands that are loaded, which are none."""
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if likely := get_close_matches(args[0], COMMANDS, 1, cutoff=0.7):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {likely[0]!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
-        for title, (_, names) in _SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), load_command(name).get_short_help_str(80)) for name in names])
+        for task in TASKS:
+            commands = commands_for(task)
+            with formatter.section(task):
+                formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(80)) for each in commands])
+                formatter.write(f"  $ {examples_of(commands[0])[0]}\n")
 
 
 def _without_passwords(message: str, ctx: click.Context) -> str:
@@ -79,11 +93,25 @@ def load_command(name: str) -> click.Command:
     return next(member for member in members if isinstance(member, click.Command) and member.name == name)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+def commands_for(task: str) -> list[click.Command]:
+    return [load_command(name) for names in TASKS[task].values() for name in names.split()]
+
+
+def examples_of(command: click.Command) -> list[str]:
+    """They end its help, as a paragraph that click does not wrap."""
+    return [line.strip() for line in str(command.help).partition("\b")[2].strip().splitlines()]
+
+
+@click.group(
+    cls=_Commands,
+    subcommand_metavar="COMMAND STORE [ARGS]...",
+    epilog="eventstore COMMAND --help has each command's flags and examples.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="eventstore-memory", prog_name="eventstore")
 def main() -> None:
     """Memory for AI agents that can be replayed, audited and trusted.
 
-    STORE is a folder, or a URL such as postgresql://host/db?name=agents. A POINT in its history is a seq, a time
-    (2026-03-01, 2026-03-01T14:30Z) or a tag's name.
+    STORE is a folder, or a URL such as postgresql://host/db?name=agents. It holds a memory for each namespace,
+    which -n names. A POINT in its history is a seq, a time (2026-03-01, 2026-03-01T14:30Z) or a tag's name.
     """

@@ -6,8 +6,9 @@ import click
 
 from eventstore import Beliefs
 from eventstore.tools.cli import options
+from eventstore.tools.cli.entries import show_entry
 from eventstore.tools.cli.opening import reading, write
-from eventstore.tools.cli.output import brief, print_json, say, show_entry
+from eventstore.tools.cli.output import brief, print_json, say
 from eventstore.tools.cli.values import value_of
 from eventstore.tools.wording import entries
 
@@ -16,8 +17,7 @@ _evidence = click.option(
 )
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key")
 @click.argument("value")
 @options.from_json
@@ -41,8 +41,7 @@ def observe(path: str, key: str, value: str, from_json: bool, as_json: bool, **f
         say(f"{'Confirmed' if entry.sources else 'Put'} {key} in {entry.namespace} at seq {entry.seq}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key")
 @_evidence
 @options.expect
@@ -51,14 +50,13 @@ def confirm(path: str, key: str, as_json: bool, **flags: Any) -> None:
     """Grade an entry as confirmed, citing evidence.
 
     \b
-      eventstore confirm agent.mem editor -n users/alice --evidence 12
+      eventstore confirm agent.mem editor -n users/alice --evidence 2
     """
     entry = write(path, flags, lambda memory: Beliefs(memory).confirm(key, **flags))
     print_json(entry) if as_json else say(f"Confirmed {key} in {entry.namespace} at seq {entry.seq}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key")
 @_evidence
 @options.expect
@@ -67,14 +65,13 @@ def refute(path: str, key: str, as_json: bool, **flags: Any) -> None:
     """End an entry as untrue, citing evidence.
 
     \b
-      eventstore refute agent.mem editor -n users/alice --evidence 12
+      eventstore refute agent.mem editor -n users/alice --evidence 2
     """
     entry = write(path, flags, lambda memory: Beliefs(memory).refute(key, **flags))
     print_json(entry) if as_json else say(f"Refuted {key} in {entry.namespace} at seq {entry.seq}. History keeps it.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("keys", metavar="KEY...", nargs=-1, required=True)
 @click.option("--into", metavar="KEY", required=True, help="One of the keys, or a free one.")
 @click.option("--value", metavar="VALUE", required=True, help="The merged entry's value.")
@@ -84,18 +81,17 @@ def merge(path: str, keys: tuple[str, ...], value: str, from_json: bool, as_json
     """Replace near-duplicates with one entry that cites them.
 
     \b
-      eventstore merge agent.mem home city --into home --value "Oslo, Norway" -n users/alice
+      eventstore merge agent.mem home city --into home --value Oslo -n users/alice
     """
     data = value_of(value, from_json)
     entry = write(path, flags, lambda memory: Beliefs(memory).merge(keys, value=data, **flags))
     print_json(entry) if as_json else say(f"Merged {entries(len(entry.sources))} into {entry.key} at seq {entry.seq}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.viewing
 def review(path: str, namespace: str, at: str | None, as_json: bool) -> None:
-    """List unchecked guesses, and facts that are stale or keep flipping.
+    """List unchecked guesses, and stale or flipping facts.
 
     \b
       eventstore review agent.mem -n users/alice

@@ -5,14 +5,16 @@ from typing import Any
 
 import click
 
-from eventstore import Comparison, Continuity
+from eventstore import Continuity
+from eventstore.projections.continuity.comparisons import Comparison
 from eventstore.projections.continuity.continuity import DEFAULT_DRIFT_SNAPSHOTS
 from eventstore.projections.continuity.snapshots import FIGURES, LEVELS
 from eventstore.projections.memory.texts import as_text
 from eventstore.tools.cli import options
+from eventstore.tools.cli.entries import show_entry
 from eventstore.tools.cli.opening import reading, write
-from eventstore.tools.cli.output import brief, print_json, say, show_entry, show_time
-from eventstore.tools.cli.recall import print_context
+from eventstore.tools.cli.output import brief, print_json, say, say_section, show_time
+from eventstore.tools.cli.recall import budget_flags, print_context
 from eventstore.tools.cli.sparklines import sparkline
 from eventstore.tools.cli.upkeep import show_maintenance
 from eventstore.tools.cli.values import value_of
@@ -20,18 +22,29 @@ from eventstore.tools.wording import count
 
 _STEPS_SHOWN = 10
 _FATES = ("kept", "changed", "added", "dropped")
+_FIGURES = {
+    "phi_cc": "The agent's cohesion.",
+    "trace_g": "The trace of its metric tensor.",
+    "prior_drift": "The distance of its beliefs from its prior.",
+    "valence": "Its valence in hundredths, from {} to {}.",
+    "arousal": "Its arousal in hundredths, from {} to {}.",
+    "energy": "Its energy in hundredths, from {} to {}.",
+    "soul_version": "The version of its identity, from {} to {}.",
+}
 _DUE = {"gap": "the work has paused for too long", "messages": "there have been too many messages"}
 
 
-def _figures(command: options.Command) -> options.Command:
+def _figures(command: options.Function) -> options.Function:
     for name in reversed(FIGURES):
-        text = "From {} to {}.".format(*LEVELS[name]) if name in LEVELS else "A figure of the agent's."
-        command = click.option(f"--{name.replace('_', '-')}", type=int if name in LEVELS else float, help=text)(command)
+        flag, text = f"--{name.replace('_', '-')}", _FIGURES[name]
+        if name in LEVELS:
+            command = click.option(flag, metavar="N", type=int, help=text.format(*LEVELS[name]))(command)
+        else:
+            command = click.option(flag, metavar="NUMBER", type=float, help=text)(command)
     return command
 
 
-@click.command()
-@options.store
+@options.store_command()
 @_figures
 @options.writing
 def snapshot(path: str, as_json: bool, **flags: Any) -> None:
@@ -44,8 +57,7 @@ def snapshot(path: str, as_json: bool, **flags: Any) -> None:
     print_json(taken) if as_json else say(f"Took a snapshot at seq {taken.seq}. Digest: {(taken.digest or b'').hex()}")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("start", metavar="[POINT]", required=False)
 @click.argument("end", metavar="[POINT]", required=False)
 @click.option("--last", metavar="N", type=click.IntRange(1), help="Only the last snapshots.")
@@ -53,12 +65,14 @@ def snapshot(path: str, as_json: bool, **flags: Any) -> None:
 def continuity(
     path: str, start: str | None, end: str | None, last: int | None, namespace: str, at: str | None, as_json: bool
 ) -> None:
-    """Show how memory carried on, along its snapshots or between two points.
+    """Show how memory changed from snapshot to snapshot.
 
-    With one POINT, the second is now.
+    It draws the figures and the changes to long-term memory. Where several snapshots share a bar, that shows their
+    mean. Given two points, it compares those instead. With one, the second is now.
 
     \b
       eventstore continuity agent.mem -n users/alice --last 50
+      eventstore continuity agent.mem before-move -n users/alice
     """
     if start is not None and last is not None:
         raise click.UsageError("--last does not go with a POINT.")
@@ -71,30 +85,28 @@ def continuity(
             print_json(comparison) if as_json else _print_comparison(comparison)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("notes")
-@click.option("--from-json", is_flag=True, help="NOTES is JSON, not text.")
+@options.from_json
 @_figures
 @options.writing
 def handover(path: str, notes: str, from_json: bool, as_json: bool, **flags: Any) -> None:
     """End a working period: notes, maintenance and a snapshot.
 
     \b
-      eventstore handover agent.mem "Flights are booked. The hotel is next." -n users/alice
+      eventstore handover agent.mem "The hotel is next." -n users/alice
     """
     data = value_of(notes, from_json)
     done = write(path, flags, lambda memory: Continuity(memory).handover(data, **flags))
     print_json(done) if as_json else say(f"Handed over at seq {done.seq}. {show_maintenance(done.maintenance)}")
 
 
-@click.command("handover-due")
-@options.store
+@options.store_command("handover-due")
 @options.viewing
 def handover_due(path: str, namespace: str, at: str | None, as_json: bool) -> None:
     """Say whether it is time for a handover.
 
-    Exits with 0 either way.
+    Exits with 0 either way. With --json it prints {"due": ...}.
 
     \b
       eventstore handover-due agent.mem -n users/alice
@@ -104,14 +116,13 @@ def handover_due(path: str, namespace: str, at: str | None, as_json: bool) -> No
     print_json({"due": due}) if as_json else say(f"A handover is due: {_DUE[due]}." if due else "No handover is due.")
 
 
-@click.command()
-@options.store
-@options.budget
+@options.store_command()
+@budget_flags
 @options.viewing
 def resume(
     path: str, budget_tokens: int, conversation: str | None, namespace: str, at: str | None, as_json: bool
 ) -> None:
-    """Show what a successor needs.
+    """Show what a successor needs: notes, task and context.
 
     \b
       eventstore resume agent.mem -n users/alice
@@ -126,17 +137,12 @@ def resume(
         say(f"Handed over at {show_time(taken.time)}{actor}, with {count(found.writes_since, 'write')} since.")
     else:
         say(f"No handover yet, after {count(found.writes_since, 'write')}.")
-    _print_section("Notes", [] if found.notes is None else as_text(found.notes).splitlines())
-    _print_section("Task", [show_entry(entry, brief) for entry in found.task])
-    _print_section("Expired before it was completed", [show_entry(entry, brief) for entry in found.expired_task])
-    _print_section("Guesses to check", [show_entry(entry, brief) for entry in found.guesses])
+    say_section("Notes", [] if found.notes is None else as_text(found.notes).splitlines())
+    say_section("Task", [show_entry(entry, brief) for entry in found.task])
+    say_section("Expired before it was completed", [show_entry(entry, brief) for entry in found.expired_task])
+    say_section("Guesses to check", [show_entry(entry, brief) for entry in found.guesses])
     say("Context")
     print_context(found.context)
-
-
-def _print_section(title: str, lines: list[str]) -> None:
-    for line in [title, *(f"  {line}" for line in lines)] if lines else ():
-        say(line)
 
 
 def _print_comparison(comparison: Comparison) -> None:

@@ -6,20 +6,21 @@ from typing import Any
 
 import click
 
-from eventstore import Erasure, erase_before
+from eventstore import erase_before
+from eventstore.erasure import Erasure
 from eventstore.store import log_of
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import miss, open_store
-from eventstore.tools.cli.output import print_json, say
+from eventstore.tools.cli.output import print_json, say, say_section
+from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.wording import count
 
 _NAMESPACES_SHOWN = 20
 
 
-@click.command()
-@options.store
-@click.option("-n", "--namespace", help="This namespace and all under it. With --key, this one alone.")
-@click.option("--key", help="Only this key.")
+@options.store_command()
+@options.narrowing_namespace("This namespace and those under it. With --key, this one alone.")
+@click.option("--key", metavar="KEY", help="Only this key.")
 @click.option("--derived", is_flag=True, help="Also the keys that came from it.")
 @click.option("--before", metavar="TIME", help="Only what is older, and no longer counts.")
 @click.option("--no-purge", is_flag=True, help="Only hide it for now. Its bytes stay until a purge.")
@@ -41,10 +42,13 @@ def erase(
 ) -> None:
     """Erase a namespace, a key or what is old, for good.
 
-    The reason is kept in the log, so do not name the person in it.
+    It shows what would go and asks, unless you give --yes. The reason is kept in the log, so do not name the person
+    in it.
 
     \b
       eventstore erase agent.mem -n users/bob --yes
+      eventstore erase agent.mem -n users/alice --key home --dry-run
+      eventstore erase agent.mem --before 2026-03-02 --yes
     """
     if before is not None and (key is not None or derived):
         raise click.UsageError("--before goes with neither --key nor --derived.")
@@ -61,27 +65,27 @@ def erase(
         if not (yes or dry_run) and (preview := work(dry_run=True)).events:
             _print_erasure(preview)
             click.confirm("Erase these for good?", abort=True)
-        with options.progress_bar("Purging") as progress:
+        with progress_bar("Purging") as progress:
             done = work(purge=not no_purge, dry_run=dry_run, progress=progress, **who)
     if not done.events and before is None:
         if any("lost events" in place for place in done.out_of_reach):
-            click.echo("Some events are lost. If a repair restores them, erase again.", err=True)
+            say("Some events are lost. If a repair restores them, erase again.", err=True)
         raise miss(key, str(namespace))
     print_json(done) if as_json else _print_erasure(done)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.as_json
 def purge(path: str, as_json: bool) -> None:
     """Rid the store's files of what was erased.
 
-    It writes a fresh volume, and needs the room for one. Others may go on writing meanwhile.
+    It is needed after erase --no-purge. It writes a fresh volume, and needs the room for one. Others may go on
+    writing meanwhile.
 
     \b
       eventstore purge agent.mem
     """
-    with open_store(path, create=False) as store, options.progress_bar("Purging") as progress:
+    with open_store(path, create=False) as store, progress_bar("Purging") as progress:
         was_needed, kept = store.purge(progress=progress), log_of(store).backend.kept_by_repairs()
     if as_json:
         print_json({"purged": was_needed, "kept": kept})
@@ -104,6 +108,4 @@ def _print_erasure(done: Erasure) -> None:
         say(f"{number:>10,}  {name}")
     if len(done.by_namespace) > _NAMESPACES_SHOWN:
         say(f"{'':>10}  and {len(done.by_namespace) - _NAMESPACES_SHOWN:,} more namespaces, which --json lists")
-    say("Out of its reach:")
-    for place in done.out_of_reach:
-        say(f"  {place}")
+    say_section("Out of its reach:", done.out_of_reach)

@@ -11,7 +11,8 @@ from eventstore.points import TAG_TYPE
 from eventstore.projections.memory.entries import RETRACTION, TYPES, VERSION, entry_of
 from eventstore.projections.memory.marks import MARKS
 from eventstore.projections.memory.settings import DEFAULTS
-from eventstore.tools.cli.output import brief, escape, show_origin, show_time, show_version, to_json
+from eventstore.tools.cli.entries import show_origin, show_version
+from eventstore.tools.cli.output import brief, escape, show_time, to_json
 
 _COLUMNS = ("seq", "time", "type", "namespace", "key", "data", "actor", "run", "reason", "causes", "valid_from", "hash")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")

@@ -11,8 +11,9 @@ from eventstore.names import DEFAULT_NAMESPACE
 from eventstore.store import log_of, secret_of
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store, reading
-from eventstore.tools.cli.output import escape, print_json, say
-from eventstore.tools.cli.trust import given
+from eventstore.tools.cli.output import print_json, say
+from eventstore.tools.cli.progress import progress_bar
+from eventstore.tools.cli.trust import secret_and_witness
 from eventstore.tools.exporters.exporting import export_content, export_file
 from eventstore.tools.formats import ARCHIVE, CHAT, CHATGPT, CONTINUITY, EXPORTED, IMPORTED, JSON, QGC
 from eventstore.tools.importers.detection import Choices
@@ -21,18 +22,17 @@ from eventstore.tools.importers.importing import ImportResult, import_source, im
 from eventstore.tools.wording import count, entries
 from eventstore.urls import shown
 
-_file = click.argument("file", type=click.Path(readable=False))
+_file = click.argument("file", type=options.FILE)
 
 
-@click.command("import")
-@options.store
+@options.store_command("import")
 @_file
 @options.namespace
 @click.option("--format", type=click.Choice(IMPORTED), help="By default, it is detected.")
-@click.option("--dry-run", is_flag=True, help="Check and count, but write nothing.")
 @click.option("--skip-bad", is_flag=True, help="Leave out bad records and list them, instead of refusing the file.")
 @click.option("--conversation", metavar="NAME", help="A name for a chat file's conversation, if it has none.")
 @click.option("--user", metavar="ID", help="From a file of mem0, only this user's memories.")
+@options.dry_run
 @options.who_and_why
 @options.as_json
 def import_(
@@ -47,10 +47,11 @@ def import_(
     as_json: bool,
     **flags: str | None,
 ) -> None:
-    """Add chats, facts or another system's memory, or restore an archive.
+    """Add chats, facts or another system's memory from a file.
 
-    FILE, or standard input for -, is checked to its end before anything is written. Importing it again adds
-    only what is missing. Creates the store if there is none; an archive needs that there is none.
+    FILE, or standard input for -, is checked to its end before anything is written. Importing it again adds only what
+    is missing. Creates the store if there is none. An archive is restored as a new store, so for one there must be
+    none.
 
     \b
       eventstore import agent.mem chat.jsonl -n users/alice
@@ -59,13 +60,13 @@ def import_(
     writer = import_writer(namespace, **flags)
     choices = Choices(format=format, conversation=conversation, user=user, skip_bad=skip_bad)
     with ExitStack() as stack:
-        with options.progress_bar("Checking") as progress:
+        with progress_bar("Checking") as progress:
             source, bad = stack.enter_context(read_source(None if file == "-" else file, choices, progress))
         if isinstance(source, ArchiveSource):
             _restore(source, path, dry_run, as_json)
             return
         store = stack.enter_context(_as_it_is(path) if dry_run else open_store(path))
-        with options.progress_bar("Counting" if dry_run else "Importing") as progress:
+        with progress_bar("Counting" if dry_run else "Importing") as progress:
             result = import_source(log_of(store), source, bad, writer, dry_run, progress)
     if as_json:
         print_json(result)
@@ -74,8 +75,7 @@ def import_(
         say(line)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @_file
 @click.option("--format", type=click.Choice(EXPORTED), help="By default json, unless FILE ends in .trmm, .smd or .qgc.")
 @click.option("--capacity", metavar="N", type=int, help="The slots of a continuity ring.")
@@ -89,7 +89,8 @@ def export(
     It says what the format cannot hold. A FILE of - is standard output.
 
     \b
-      eventstore export agent.mem out.trmm --format trmm -n users/alice
+      eventstore export agent.mem alice.json -n users/alice
+      eventstore export agent.mem log.jsonl --format archive
     """
     if file == "-" and as_json:
         raise click.UsageError("--json is for the report. For JSON on standard output, give --format json.")
@@ -110,12 +111,12 @@ def export(
         whose = f" of {result.namespace}" if result.namespace else ""
         say(f"Wrote {_items(result.exported, result.format)}{whose} to {file}, as {result.format}.")
     for loss in result.losses:
-        click.echo(escape(loss), err=file == "-")
+        say(loss, err=file == "-")
 
 
 def _restore(source: ArchiveSource, path: str, dry_run: bool, as_json: bool) -> None:
-    secret = secret_of(given()["secret"])
-    with options.progress_bar("Checking" if dry_run else "Importing") as progress:
+    secret = secret_of(secret_and_witness()["secret"])
+    with progress_bar("Checking" if dry_run else "Importing") as progress:
         head = source.check(secret, progress) if dry_run else source.create(path, secret, progress)
     done = "The archive is sound, with" if dry_run else f"Made a store at {shown(path)}, with"
     print_json(head) if as_json else say(f"{done} {count(head.seq, 'event')}. Head: {head.hash.hex()}")

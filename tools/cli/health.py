@@ -4,14 +4,18 @@ from typing import Any
 
 import click
 
-from eventstore import HealthReport, Repair, check_health, health_history, record_health
+from eventstore import check_health, health_history, record_health
 from eventstore import repair as repair_store
+from eventstore.copies.repair import Repair
+from eventstore.projections.health.report import HealthReport
 from eventstore.spans import show_spans, size_of
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store
-from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.cli.output import failure, print_json, say, show_time
+from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.cli.sparklines import sparkline
-from eventstore.tools.cli.trust import given, read_text
+from eventstore.tools.cli.trust import secret_and_witness
+from eventstore.tools.cli.values import read_if_given
 from eventstore.tools.health_wording import PHASES, advice, what_it_proves
 from eventstore.tools.wording import count
 from eventstore.urls import is_url
@@ -19,8 +23,7 @@ from eventstore.urls import is_url
 _FAULTS_SHOWN = 20
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.against_checkpoint
 @options.as_json
 def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: bool) -> None:
@@ -29,6 +32,7 @@ def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: b
     Exits with 1 if it is degraded. Others may go on writing meanwhile.
 
     \b
+      eventstore verify agent.mem
       eventstore verify agent.mem --checkpoint head.txt
     """
     report = _check(path, checkpoint, public_key)
@@ -40,8 +44,7 @@ def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: b
     raise click.exceptions.Exit(0 if report.ok else 1)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.against_checkpoint
 @click.option("--record", is_flag=True, help="Append the report as a generation.")
 @click.option("--history", is_flag=True, help="Check nothing, and show the recorded generations.")
@@ -52,10 +55,11 @@ def health(
 ) -> None:
     """Check the whole store, and report on each phase.
 
-    Exits with 1 if it is degraded.
+    It is the check of verify, told in full. Exits with 1 if the store is degraded.
 
     \b
       eventstore health agent.mem --record
+      eventstore health agent.mem --history
     """
     if history and (record or checkpoint):
         raise click.UsageError("--history checks nothing, so it goes with neither --record nor --checkpoint.")
@@ -66,18 +70,17 @@ def health(
     print_json(report) if as_json else _print_health(report)
     if record:
         if any(phase.verdict == "failed" and phase.name == "structure" for phase in report.phases):
-            raise click.ClickException(
-                "The report was not recorded, since writing to damaged pages could do more harm."
-            )
+            raise failure("The report was not recorded, since writing to damaged pages could do more harm.")
         with open_store(path, create=False) as store:
             generation = record_health(store, report, **who)
-        click.echo(f"Recorded as generation {generation.number}, at seq {generation.seq}.", err=as_json)
+        say(f"Recorded as generation {generation.number}, at seq {generation.seq}.", err=as_json)
     raise click.exceptions.Exit(0 if report.ok else 1)
 
 
-@click.command()
-@options.store
-@click.option("--from", "backup", metavar="BACKUP", help="A backup to restore damaged events from.")
+@options.store_command()
+@click.option(
+    "--from", "backup", metavar="BACKUP", type=options.FOLDER, help="A backup to restore damaged events from."
+)
 @click.option("--accept-loss", is_flag=True, help="Record the events of which there is no good copy as lost.")
 @click.option("--discard-damaged", is_flag=True, help="Delete the damaged files, also those of earlier repairs.")
 @options.dry_run
@@ -91,8 +94,8 @@ def repair(path: str, as_json: bool, **flags: Any) -> None:
     \b
       eventstore repair agent.mem --from copy.mem
     """
-    with options.progress_bar("Repairing") as progress:
-        done = repair_store(path, progress=progress, **flags, **given())
+    with progress_bar("Repairing") as progress:
+        done = repair_store(path, progress=progress, **flags, **secret_and_witness())
     if as_json:
         print_json(done)
     elif done.was_sound:
@@ -120,9 +123,9 @@ def print_repair(done: Repair, source: str = "the backup") -> None:
 
 
 def _check(path: str, checkpoint: str | None, public_key: str | None) -> HealthReport:
-    note, key = (None if file is None else read_text(file) for file in (checkpoint, public_key))
-    with options.progress_bar("Verifying") as progress:
-        return check_health(path, checkpoint=note, public_key=key, progress=progress, **given())
+    note, key = read_if_given(checkpoint), read_if_given(public_key)
+    with progress_bar("Verifying") as progress:
+        return check_health(path, checkpoint=note, public_key=key, progress=progress, **secret_and_witness())
 
 
 def _print_health(report: HealthReport) -> None:
@@ -152,13 +155,12 @@ def _print_phases(report: HealthReport, *, only_failed: bool) -> None:
 def _print_verdict(report: HealthReport) -> None:
     for warning in report.warnings:
         say(f"Warning: {warning}")
+    sound = count(report.total - report.broken, "event")
     if report.faults:
-        sound = count(report.total - report.broken, "event")
         say(f"FAILED. Found sound: {sound} of {report.total:,}.")
         say(advice(report))
         return
-    verified = count(report.total - report.broken, "event")
-    say(f"{'OK' if report.ok else 'DEGRADED'}: {verified} verified. Head: {report.head.hash.hex()}")
+    say(f"{'OK' if report.ok else 'DEGRADED'}: {sound} verified. Head: {report.head.hash.hex()}")
     first, *others = what_it_proves(report)
     say(f"Trust level: {report.trust_level}. {first}")
     for sentence in others:

@@ -9,13 +9,12 @@ from eventstore.names import check_writable_namespace
 from eventstore.store import check_path
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store
-from eventstore.tools.cli.output import escape
+from eventstore.tools.cli.output import say
 from eventstore.tools.mcp.commands import Commands
 from eventstore.urls import is_url, shown
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.namespace
 @click.option("--read-only", is_flag=True, help="Offer only the tools that read.")
 @click.option("--graph", is_flag=True, help="Offer instead the nine tools of the reference memory server.")
@@ -23,8 +22,8 @@ from eventstore.urls import is_url, shown
 def mcp(path: str, namespace: str, read_only: bool, graph: bool, semantic: bool, model: str | None) -> None:
     """Serve one memory to an MCP client.
 
-    The client starts this command, and talks to it on standard input and output. Creates the store if there is
-    none, unless --read-only.
+    The client starts this command, and talks to it on standard input and output. Creates the store if there is none,
+    unless --read-only. It needs the extra mcp.
 
     \b
       eventstore mcp agent.mem -n users/alice
@@ -43,7 +42,7 @@ def mcp(path: str, namespace: str, read_only: bool, graph: bool, semantic: bool,
     with open_store(path, readonly=read_only) as store:
         connection = Connection(store, commands, graph=graph, read_only=read_only, embedder=embedder)
         terms = f"as run {connection.run}. To undo its writes: {connection.undo}" if connection.undo else "read-only."
-        click.echo(escape(f"Serving {namespace} in {store.url or store.path}, {terms}"), err=True)
+        say(f"Serving {namespace} in {store.url or store.path}, {terms}", err=True)
         connection.serve()
 
 
@@ -53,8 +52,8 @@ def _program() -> str:
 
 
 def _trust_flags() -> list[tuple[str, str]]:
-    given = click.get_current_context().meta
-    if given["secret_file"] == "-":
+    kept = click.get_current_context().meta
+    if kept["secret_file"] == "-":
         raise click.UsageError("Standard input carries the protocol, and cannot hold the secret too.")
-    files = {"secret-file": given["secret_file"], "witness": given["witness"]}
+    files = {"secret-file": kept["secret_file"], "witness": kept["witness"]}
     return [(flag, check_path(file)) for flag, file in files.items() if file]

@@ -3,20 +3,24 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from eventstore import Embedder, EventStore, Memory, MemoryView, NotAStoreError, StorageError
-from eventstore.tools.cli.output import escape
-from eventstore.tools.cli.trust import given
+from eventstore import EventStore, Memory, MemoryView, NotAStoreError, StorageError
+from eventstore.tools.cli.options import is_default
+from eventstore.tools.cli.output import failure
+from eventstore.tools.cli.trust import secret_and_witness
+
+if TYPE_CHECKING:
+    from eventstore import Embedder
 
 T = TypeVar("T")
 
 
 def open_store(path: str, **options: Any) -> EventStore:
     """Open it with the command's secret and witness."""
-    return EventStore(path, **given() | options)
+    return EventStore(path, **secret_and_witness() | options)
 
 
 @contextmanager
@@ -30,7 +34,7 @@ def reading(path: str, namespace: str, at: str | None, *, must_exist: bool = Tru
 
 @contextmanager
 def searching(
-    path: str, namespace: str, at: str | None, embedder: Embedder | None, *, below: bool = False
+    path: str, namespace: str, at: str | None, embedder: "Embedder | None", *, below: bool = False
 ) -> Iterator[MemoryView]:
     """A search appends nothing, but only an opening that may write saves the index for the next command."""
     with ExitStack() as stack:
@@ -66,10 +70,15 @@ def require_namespace(store: EventStore, namespace: str | None) -> None:
         return
     if namespace not in (found := store.namespaces(namespace)):
         below = f" Under it: {', '.join(found[:5])}{' and more' if len(found) > 5 else ''}." if found else ""
-        raise click.ClickException(escape(f"Nothing was ever written in namespace {namespace!r}.{below}"))
+        raise failure(f"Nothing was ever written in namespace {namespace!r}.{below or _hint()}")
 
 
 def miss(key: str | None, namespace: str, at: str | None = None, valid_at: str | None = None) -> click.ClickException:
     what = "Nothing" if key is None else f"No {key!r}"
     when = (f" at {at}" if at else "") + (f" that is valid at {valid_at}" if valid_at else "")
-    return click.ClickException(escape(f"{what} in namespace {namespace!r}{when}."))
+    return failure(f"{what} in namespace {namespace!r}{when}.{_hint()}")
+
+
+def _hint() -> str:
+    """The commonest miss is a forgotten -n."""
+    return " Name another with -n." if is_default("namespace") else ""

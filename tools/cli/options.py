@@ -1,90 +1,143 @@
-"""Arguments and options that several commands share, and the progress bar."""
+"""Arguments and options that several commands share."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
-from eventstore import Embedder
 from eventstore.names import DEFAULT_NAMESPACE
-from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS
 from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
 from eventstore.tools.cli import trust
-from eventstore.usage import Progress
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
-namespace = click.option("-n", "--namespace", default=DEFAULT_NAMESPACE, show_default=True, help="Whose memory.")
-any_namespace = click.option("-n", "--namespace", help="Only this namespace's memory. By default, all.")
+    from eventstore import Embedder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The library checks paths, in its own words. These types only tell the shell what to complete.
+FILE = click.Path(readable=False)
+
+
+class _Folder(click.Path):
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(incomplete, type="dir")]
+
+
+FOLDER = _Folder(readable=False)
+
+
+def file(*names: str, help: str, required: bool = False) -> Callable[[Function], Function]:
+    return click.option(*names, metavar="FILE", type=FILE, help=help, required=required)
+
+
+def limit(help: str) -> Callable[[Function], Function]:
+    return click.option("--limit", metavar="N", type=click.IntRange(0, 2**62), help=help)
+
+
+def follow(what: str) -> Callable[[Function], Function]:
+    return click.option("-f", "--follow", is_flag=True, help=f"Then {what}, until Ctrl-C.")
+
+
+def narrowing_namespace(help: str) -> Callable[[Function], Function]:
+    """For the commands that cover more than one memory."""
+    return click.option("-n", "--namespace", metavar="NAME", help=help)
+
+
+namespace = click.option(
+    "-n", "--namespace", metavar="NAME", default=DEFAULT_NAMESPACE, show_default=True, help="Whose memory."
+)
+any_namespace = narrowing_namespace("Only this namespace's memory. By default, all.")
+prefix = narrowing_namespace("Only this namespace and those under it. By default, all.")
 at = click.option("--at", metavar="POINT", help="As it was at this seq, time or tag. By default, now.")
 valid_at = click.option("--valid-at", metavar="TIME", help="What was true at this time, as far as was known then.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
-from_json = click.option("--from-json", is_flag=True, help="VALUE is JSON, not text.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON: one document, or one object a line.")
+from_json = click.option("--from-json", is_flag=True, help="The value is JSON, not text.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
-cause = click.option("--cause", "causes", metavar="SEQ", type=int, multiple=True, help="An event that led to this.")
+reason = click.option("--reason", help="Why.")
+cause = click.option(
+    "--cause", "causes", metavar="SEQ", type=int, multiple=True, help="An event that led to this. Repeat it for more."
+)
 expect = click.option("--expect", metavar="SEQ", type=int, help="Only if the entry's seq is this, or 0 for no entry.")
-record = click.option("--record", is_flag=True, help="Append a receipt of it.")
-idempotency_key = click.option("--idempotency-key", help="A retry with the same key writes nothing more.")
-signing_key = click.option("--signing-key", metavar="FILE", help="Sign the checkpoint with this key from keygen.")
-since = click.option("--since", metavar="TIME", help="From this time on. A bare date means its start.")
-after = click.option("--after", metavar="POINT", help="After this seq, time or tag.")
-until = click.option("--until", metavar="POINT", help="Up to and with this seq, time or tag.")
+record = click.option("--record", is_flag=True, help="Append a receipt of what was shown.")
+idempotency_key = click.option(
+    "--idempotency-key", metavar="KEY", help="A retry with the same key writes nothing more."
+)
+signing_key = file("--signing-key", help="Sign the checkpoint with this key from keygen.")
 
 
-def store(command: Command) -> Command:
-    return trust.flags(click.argument("path", metavar="STORE", type=click.Path(readable=False))(command))
+def store_command(name: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command whose first argument is STORE, and whose last flags are the store's secret and witness."""
+
+    def make(function: Callable[..., None]) -> click.Command:
+        command = click.command(name)(click.argument("path", metavar="STORE", type=FOLDER)(function))
+        command.params += [
+            _trust_flag("secret-file", "The secret of the store's seals."),
+            _trust_flag("witness", "The store's witness."),
+        ]
+        return command
+
+    return make
 
 
-def who_and_why(command: Command) -> Command:
-    command = click.option("--reason", help="Why.")(command)
-    command = click.option("--run", help="The run that this is part of.")(command)
-    return click.option("--actor", help="Who writes.")(command)
+def who_and_why(command: Function) -> Function:
+    actor = click.option("--actor", metavar="NAME", help="Who writes.")
+    return _with(command, actor, click.option("--run", metavar="NAME", help="The run that this is part of."), reason)
 
 
-def against_checkpoint(command: Command) -> Command:
-    command = click.option("--public-key", metavar="FILE", help="The key that must have signed it.")(command)
-    return click.option("--checkpoint", metavar="FILE", help="An earlier checkpoint, which must still hold.")(command)
+def against_checkpoint(command: Function) -> Function:
+    return _with(
+        command,
+        file("--checkpoint", help="An earlier checkpoint, which must still hold."),
+        file("--public-key", help="The key that must have signed that checkpoint."),
+    )
 
 
-def viewing(command: Command) -> Command:
+def event_range(command: Function) -> Function:
+    """The command must call `check_range`."""
+    return _with(
+        command,
+        click.option("--since", metavar="TIME", help="From this time on. A bare date means its start."),
+        click.option("--after", metavar="POINT", help="After this seq, time or tag."),
+        click.option("--until", metavar="POINT", help="Up to and with this seq, time or tag."),
+    )
+
+
+def check_range(since: str | None, after: str | None) -> None:
+    if since is not None and after is not None:
+        raise click.UsageError("Give --since or --after, not both.")
+
+
+def viewing(command: Function) -> Function:
     """The flags of a command that reads one memory."""
     return _with(command, namespace, at, as_json)
 
 
-def writing(command: Command) -> Command:
+def writing(command: Function) -> Function:
     """The flags of a command that writes to one memory."""
     return _with(command, namespace, who_and_why, cause, idempotency_key, as_json)
 
 
-def traits(command: Command) -> Command:
+def traits(command: Function) -> Function:
     return _with(
         command,
-        click.option("--kind", type=click.Choice(KINDS), help="By default, fact."),
-        click.option("--stratum", type=click.Choice(STRATA), help="By default, learning."),
-        click.option("--grade", type=click.Choice(GRADES), help="By default, stated."),
-        click.option("--weight", type=float, help="What its retention score is multiplied by."),
+        click.option("--kind", type=click.Choice(KINDS), help="What it is. By default, fact."),
+        click.option(
+            "--stratum",
+            type=click.Choice(STRATA),
+            help="What it is about, and so how long it lasts. By default, learning.",
+        ),
+        click.option("--grade", type=click.Choice(GRADES), help="How far it is believed. By default, stated."),
+        click.option("--weight", metavar="NUMBER", type=float, help="What its retention score is multiplied by."),
         click.option("--ttl", metavar="SECONDS", type=float, help="When it expires. By default, as its stratum does."),
     )
 
 
-def budget(command: Command) -> Command:
-    return _with(
-        command,
-        click.option(
-            "--budget-tokens",
-            metavar="N",
-            type=int,
-            default=DEFAULT_BUDGET_TOKENS,
-            show_default=True,
-            help="The context's size.",
-        ),
-        click.option("--conversation", metavar="NAME", help="Take the recent messages from this one alone."),
-    )
-
-
-def embedder(command: Command) -> Command:
+def embedder(command: Function) -> Function:
     return _with(
         command,
         click.option("--semantic", is_flag=True, help="Search by meaning too, with the local model."),
@@ -92,7 +145,7 @@ def embedder(command: Command) -> Command:
     )
 
 
-def load_embedder(semantic: bool, model: str | None) -> Embedder | None:
+def load_embedder(semantic: bool, model: str | None) -> "Embedder | None":
     if not semantic and model is None:
         return None
     from eventstore.tools.embedding import local_embedder
@@ -104,23 +157,25 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _with(command: Command, *flags: Callable[[Command], Command]) -> Command:
+def is_default(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT
+
+
+def _trust_flag(name: str, help: str) -> click.Option:
+    variable = "EVENTSTORE_" + name.upper().replace("-", "_")
+    return click.Option(
+        [f"--{name}"],
+        metavar="FILE",
+        type=FILE,
+        envvar=variable,
+        show_envvar=True,
+        expose_value=False,
+        callback=trust.keep,
+        help=help,
+    )
+
+
+def _with(command: Function, *flags: Callable[[Function], Function]) -> Function:
     for flag in reversed(flags):
         command = flag(command)
     return command
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
-    """Show a bar on a terminal, but only for work that takes more than one step."""
-    with ExitStack() as stack:
-        bar = None
-
-        def advance(done: int, total: int) -> None:
-            nonlocal bar
-            if bar is None and done < total and sys.stderr.isatty():
-                bar = stack.enter_context(click.progressbar(length=total, label=label, file=sys.stderr))
-            if bar is not None:
-                bar.update(done - bar.pos)
-
-        yield advance

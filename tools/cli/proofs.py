@@ -12,50 +12,54 @@ from eventstore.backends.files import FILE_MODE, refusals
 from eventstore.tools.cli import options
 from eventstore.tools.cli.events import show_event
 from eventstore.tools.cli.opening import open_store
-from eventstore.tools.cli.output import print_json, say
-from eventstore.tools.cli.trust import given, read_secret, read_text
+from eventstore.tools.cli.output import failure, print_json, say
+from eventstore.tools.cli.progress import progress_bar
+from eventstore.tools.cli.trust import read_secret, secret_and_witness
+from eventstore.tools.cli.values import read_if_given, read_text
 from eventstore.tools.wording import count
 
 
-@click.command()
-@options.store
-@click.option("--new-secret-file", metavar="FILE", help="Change from the present secret to this one.")
+@options.store_command()
+@options.file("--new-secret-file", help="Change from the present secret to this one.")
 @options.who_and_why
 @options.as_json
 def seal(path: str, new_secret_file: str | None, as_json: bool, **who: Any) -> None:
-    """Verify the store, and seal it with a first secret or a new one.
+    """Seal the store with a first secret or a new one.
 
-    From then on, every writer needs that secret.
+    It verifies the store first. From then on, every writer needs that secret.
 
     \b
       eventstore seal agent.mem --secret-file agent.secret
     """
-    present = given()["secret"]
+    present = secret_and_witness()["secret"]
     present, new = (None, present) if new_secret_file is None else (present, read_secret(new_secret_file))
     if new is None:
         raise click.UsageError("Give the secret, by --secret-file or EVENTSTORE_SECRET. `keygen --secret` makes one.")
-    with open_store(path, create=False, secret=present) as store, options.progress_bar("Sealing") as progress:
+    with open_store(path, create=False, secret=present) as store, progress_bar("Sealing") as progress:
         store.seal(new, progress=progress, **who)
-        print_json(store.head) if as_json else say(
-            f"Sealed {count(store.head.seq, 'event')}. Run each backup with this secret."
-        )
+        head = store.head
+    print_json(head) if as_json else say(f"Sealed {count(head.seq, 'event')}. Run each backup with this secret.")
 
 
 @click.command()
-@click.argument("file", type=click.Path(readable=False))
-@click.option("--name", default="eventstore", show_default=True, help="Whose key it is. Signatures show it.")
+@click.argument("file", type=options.FILE)
+@click.option(
+    "--name", metavar="NAME", default="eventstore", show_default=True, help="Whose key it is. Signatures show it."
+)
 @click.option("--secret", is_flag=True, help="Make a secret for seals instead.")
 def keygen(file: str, name: str, secret: bool) -> None:
-    """Make a key that signs checkpoints, or a secret.
+    """Make a key that signs checkpoints, or a secret for seals.
 
-    The signing key goes into FILE, and its public key into FILE.pub. No file is overwritten.
+    A signing key goes into FILE, and its public key into FILE.pub. It needs the extra signing. No file is
+    overwritten.
 
     \b
       eventstore keygen audit.key --name example.com/agents
+      eventstore keygen agent.secret --secret
     """
     files = {file: secrets.token_hex(32)} if secret else dict(zip((file, f"{file}.pub"), make_keys(name), strict=True))
     if taken := [path for path in files if os.path.lexists(path)]:
-        raise click.ClickException(f"{taken[0]} exists already, and was left as it is.")
+        raise failure(f"{taken[0]} exists already, and was left as it is.")
     for path, key in files.items():
         mode = FILE_MODE if path == file else 0o644
         with refusals(f"write {path}"), open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as output:
@@ -69,8 +73,7 @@ def keygen(file: str, name: str, secret: bool) -> None:
     )
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.at
 @options.signing_key
 def checkpoint(path: str, at: str | None, signing_key: str | None) -> None:
@@ -78,48 +81,53 @@ def checkpoint(path: str, at: str | None, signing_key: str | None) -> None:
 
     \b
       eventstore checkpoint agent.mem > head.txt
+      eventstore checkpoint agent.mem --signing-key audit.key > head.txt
     """
-    key = signing_key and read_text(signing_key)
-    with open_store(path, readonly=True) as store, options.progress_bar("Reading") as progress:
+    key = read_if_given(signing_key)
+    with open_store(path, readonly=True) as store, progress_bar("Reading") as progress:
         click.echo(store.checkpoint(at, signing_key=key, progress=progress).encode(), nl=False)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("seq", type=int, required=False)
-@click.option("--since", metavar="FILE", help="Instead of a SEQ: an earlier checkpoint, from which the log has grown.")
-@click.option("--checkpoint", "note", metavar="FILE", help="Prove it for this checkpoint. By default, for one of now.")
+@options.file("--since", help="Instead of a SEQ: an earlier checkpoint, from which the log has grown.")
+@options.file("--checkpoint", "note", help="Prove it for this checkpoint. By default, for one of now.")
 @options.signing_key
 @click.option("--with-event", is_flag=True, help="Put the event's content into the proof, not only its hash.")
 def prove(
     path: str, seq: int | None, since: str | None, note: str | None, signing_key: str | None, with_event: bool
 ) -> None:
-    """Print a proof that an event is in the log, or that the log only grew.
+    """Prove that an event is in the log, or that it only grew.
+
+    It prints the proof, as JSON.
 
     \b
-      eventstore prove agent.mem 17 --with-event --signing-key audit.key > proof.json
+      eventstore prove agent.mem 3 --signing-key audit.key > proof.json
+      eventstore prove agent.mem --since head.txt > growth.json
     """
     if (seq is None) == (since is None) or (note and signing_key):
         raise click.UsageError("Give either a SEQ or --since, and at most one of --checkpoint and --signing-key.")
-    with open_store(path, readonly=True) as store, options.progress_bar("Reading") as progress:
-        key = signing_key and read_text(signing_key)
+    with open_store(path, readonly=True) as store, progress_bar("Reading") as progress:
+        key = read_if_given(signing_key)
         stated = read_text(note) if note else store.checkpoint(signing_key=key, progress=progress)
-        proof = store.prove(seq, since=since and read_text(since), checkpoint=stated, with_event=with_event)
+        proof = store.prove(seq, since=read_if_given(since), checkpoint=stated, with_event=with_event)
     click.echo(proof.encode(), nl=False)
 
 
 @click.command("check-proof")
-@click.argument("file", type=click.Path(readable=False))
-@click.option("--public-key", metavar="FILE", help="The key that must have signed the proof's checkpoint.")
-@click.option("--checkpoint", "note", metavar="FILE", help="Your own copy of it or, for growth, of the earlier one.")
+@click.argument("file", type=options.FILE)
+@options.file("--public-key", help="The key that must have signed the proof's checkpoint.")
+@options.file("--checkpoint", "note", help="Your own copy of it or, for growth, of the earlier one.")
 @options.as_json
 def check(file: str, public_key: str | None, note: str | None, as_json: bool) -> None:
-    """Check a proof. It needs no store.
+    """Check a proof, without the store.
+
+    A --public-key or a --checkpoint of your own ties the proof to a log that you trust.
 
     \b
       eventstore check-proof proof.json --public-key audit.key.pub
     """
-    key, trusted = (path and read_text(path) for path in (public_key, note))
+    key, trusted = read_if_given(public_key), read_if_given(note)
     proven = check_proof(read_text(file), public_key=key, checkpoint=trusted)
     if as_json:
         print_json(proven)

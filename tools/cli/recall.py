@@ -1,24 +1,20 @@
 """Commands that show what an agent has at hand, and what it no longer has."""
 
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import click
 
-from eventstore import Context, Departure, Memory, MemoryView
+from eventstore import Memory, MemoryView
+from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS, Context
+from eventstore.projections.memory.departures import Departure
 from eventstore.projections.memory.traits import STRATA
 from eventstore.tools.cli import options
+from eventstore.tools.cli.entries import show_entry
+from eventstore.tools.cli.fields import fields_of
 from eventstore.tools.cli.opening import miss, reading, searching, write
-from eventstore.tools.cli.output import (
-    brief,
-    escape,
-    fields_of,
-    print_json,
-    say,
-    show_entry,
-    show_time,
-)
+from eventstore.tools.cli.output import brief, print_json, say, show_time
+from eventstore.tools.cli.progress import until_ctrl_c
 from eventstore.tools.wording import count, entries
 
 _WHY = {
@@ -38,9 +34,21 @@ _WHY = {
 }
 
 
-@click.command()
-@options.store
-@options.budget
+def budget_flags(command: options.Function) -> options.Function:
+    size = click.option(
+        "--budget-tokens",
+        metavar="N",
+        type=int,
+        default=DEFAULT_BUDGET_TOKENS,
+        show_default=True,
+        help="The context's size.",
+    )
+    conversation = click.option("--conversation", metavar="NAME", help="Take the recent messages from this one alone.")
+    return size(conversation(command))
+
+
+@options.store_command()
+@budget_flags
 @click.option("--query", metavar="TEXT", help="Add the entries that best match this.")
 @options.embedder
 @options.record
@@ -60,6 +68,8 @@ def context(
 ) -> None:
     """Show what an agent puts in its prompt.
 
+    Each piece is shown with its seq.
+
     \b
       eventstore context agent.mem -n users/alice --budget-tokens 2000
     """
@@ -77,11 +87,12 @@ def context(
         say(f"Recorded the receipt at seq {receipt}.")
 
 
-@click.command("short-term")
-@options.store
+@options.store_command("short-term")
 @options.viewing
 def short_term(path: str, namespace: str, at: str | None, as_json: bool) -> None:
     """List short-term memory, with retention scores.
+
+    With --json, each entry also has the fields of its score.
 
     \b
       eventstore short-term agent.mem -n users/alice
@@ -90,11 +101,12 @@ def short_term(path: str, namespace: str, at: str | None, as_json: bool) -> None
         _print_window(view.at(None), "short_term", as_json)
 
 
-@click.command("long-term")
-@options.store
+@options.store_command("long-term")
 @options.viewing
 def long_term(path: str, namespace: str, at: str | None, as_json: bool) -> None:
     """List long-term memory, with retention scores.
+
+    With --json, each entry also has the fields of its score.
 
     \b
       eventstore long-term agent.mem -n users/alice --at 2026-03-01
@@ -103,11 +115,10 @@ def long_term(path: str, namespace: str, at: str | None, as_json: bool) -> None:
         _print_window(view.at(None), "long_term", as_json)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("stratum", metavar="STRATUM", type=click.Choice(STRATA))
-@click.option("--limit", metavar="N", type=click.IntRange(0), help="Only the last ones.")
-@click.option("-f", "--follow", is_flag=True, help="Then wait for its changes, until Ctrl-C.")
+@options.limit("Only the last ones.")
+@options.follow("wait for its changes")
 @options.viewing
 def tail(
     path: str, stratum: str, limit: int | None, follow: bool, namespace: str, at: str | None, as_json: bool
@@ -117,22 +128,21 @@ def tail(
     STRATUM is identity, preference, learning, working_task or navigation.
 
     \b
-      eventstore tail agent.mem working_task -n users/alice --follow
+      eventstore tail agent.mem preference -n users/alice --follow
     """
     if follow and at is not None:
         raise click.UsageError("--follow does not go with --at.")
-    with reading(path, namespace, at, must_exist=not follow) as view, suppress(*([KeyboardInterrupt] * follow)):
+    with reading(path, namespace, at, must_exist=not follow) as view, until_ctrl_c(follow):
         pinned = view.at(None)
         listed = pinned.tail(stratum, limit=limit)
         if not listed and not as_json:
-            click.echo(escape(f"Nothing is live in {stratum} of namespace {namespace!r}."), err=True)
+            say(f"Nothing is live in {stratum} of namespace {namespace!r}.", err=True)
         changes = view.follow(pinned.point, stratum=stratum) if follow and isinstance(view, Memory) else ()
         for entry in chain(listed, changes):
             print_json(entry) if as_json else say(f"{entry.seq:>6}  {show_time(entry.time)}  {show_entry(entry)}")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.viewing
 def conversations(path: str, namespace: str, at: str | None, as_json: bool) -> None:
     """Count each conversation's messages, turns and tokens.
@@ -149,12 +159,13 @@ def conversations(path: str, namespace: str, at: str | None, as_json: bool) -> N
         print_json(each) if as_json else say(f"{counts}  {show_time(each.last_time)}  {each.name or '(none)'}")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key", required=False)
 @options.viewing
 def departures(path: str, key: str | None, namespace: str, at: str | None, as_json: bool) -> None:
     """Tell when and why entries left a window, or the memory.
+
+    Without KEY, for every key.
 
     \b
       eventstore departures agent.mem home -n users/alice

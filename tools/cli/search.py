@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
-from eventstore import Hit
 from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
+from eventstore.projections.search.hits import Hit
 from eventstore.tools.cli import options
+from eventstore.tools.cli.entries import show_entry
 from eventstore.tools.cli.opening import searching, write
-from eventstore.tools.cli.output import escape, print_json, say, show_entry, show_time
+from eventstore.tools.cli.output import failure, print_json, say, show_time
+from eventstore.tools.cli.progress import progress_bar
 
 _EXCERPT_CHARACTERS = 200
 
@@ -18,8 +20,7 @@ _limit = click.option(
 )
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("words", metavar="QUERY", nargs=-1, required=True)
 @_limit
 @click.option("--kind", type=click.Choice((*KINDS, "message")), multiple=True, help="Only this kind, or these.")
@@ -49,27 +50,28 @@ def search(
 ) -> None:
     """Find the entries that best match a text.
 
-    QUERY is plain text, in which no character or word has a special meaning.
+    QUERY is plain text, in which no character or word has a special meaning. Exits with 1 if nothing matches. If it
+    may write to the store's folder, it saves its index there.
 
     \b
-      eventstore search agent.mem "where does Alice live?" -n users/alice
+      eventstore search agent.mem "where is home?" -n users/alice
+      eventstore search agent.mem lisbon -n users --below --kind message
     """
     names = ("kind", "stratum", "grade", "conversation", "since", "until", "valid_since", "valid_at")
     filters = {name: value for name in names if (value := flags.pop(name)) not in (None, ())}
     namespace, embedder = flags["namespace"], options.load_embedder(semantic, model)
-    with searching(path, namespace, at, embedder, below=below) as view, options.progress_bar("Indexing") as progress:
+    with searching(path, namespace, at, embedder, below=below) as view, progress_bar("Indexing") as progress:
         hits = view.search(" ".join(words), limit, below=below, progress=progress, **filters)
     receipt = write(path, flags, lambda memory: memory.record(hits, **flags), create=below).seq if record else None
     _print_hits(hits, as_json, with_namespace=below)
     if receipt:
-        click.echo(f"Recorded the receipt at seq {receipt}.", err=as_json)
+        say(f"Recorded the receipt at seq {receipt}.", err=as_json)
     if not hits:
         where = f"{'in and under' if below else 'in'} namespace {namespace!r}{f' at {at}' if at else ''}"
-        raise click.ClickException(escape(f"Nothing {where} matches{' with these filters' if filters else ''}."))
+        raise failure(f"Nothing {where} matches{' with these filters' if filters else ''}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key")
 @_limit
 @options.embedder
@@ -80,7 +82,7 @@ def similar(
     """List the entries most like a key's, as candidates for merge.
 
     \b
-      eventstore similar agent.mem drink -n users/alice
+      eventstore similar agent.mem home -n users/alice
     """
     with searching(path, namespace, at, options.load_embedder(semantic, model)) as view:
         hits = view.similar(key, limit)

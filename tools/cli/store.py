@@ -8,13 +8,13 @@ from eventstore import Point
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store
 from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.cli.progress import progress_bar
 from eventstore.usage import Usage
 
 _ROWS_SHOWN = 20
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("name", required=False)
 @click.option("--at", metavar="POINT", help="The point to name. By default, now.")
 @options.who_and_why
@@ -24,31 +24,30 @@ def tag(path: str, name: str | None, as_json: bool, **details: Any) -> None:
 
     \b
       eventstore tag agent.mem before-upgrade
+      eventstore tag agent.mem
     """
     if name is None:
         if any(value is not None for value in details.values()):
             raise click.UsageError("Give the new tag a NAME.")
         with open_store(path, readonly=True) as store:
-            for known, point in store.tags().items():
-                print_json(_tag_json(known, point)) if as_json else say(
-                    f"{point.seq:>6}  {show_time(point.time)}  {known}"
-                )
+            _print_tags(store.tags(), as_json)
         return
     with open_store(path, create=False) as store:
         point = store.tag(name, **details)
     print_json(_tag_json(name, point)) if as_json else say(f"Tagged seq {point.seq} as {name}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.as_json
 def info(path: str, as_json: bool) -> None:
-    """Describe a store and what takes its room.
+    """Describe a store, its namespaces and what takes its room.
+
+    It reads the whole log.
 
     \b
       eventstore info agent.mem
     """
-    with open_store(path, readonly=True) as store, options.progress_bar("Reading") as progress:
+    with open_store(path, readonly=True) as store, progress_bar("Reading") as progress:
         found = store.info(progress=progress)
     if as_json:
         print_json(found)
@@ -65,6 +64,13 @@ def info(path: str, as_json: bool) -> None:
     say(f"On disk  {found.disk_bytes:,} bytes")
     _print_usage("Namespace", found.by_namespace)
     _print_usage("Type", found.by_type)
+
+
+def _print_tags(tags: dict[str, Point], as_json: bool) -> None:
+    for name, point in tags.items():
+        print_json(_tag_json(name, point)) if as_json else say(f"{point.seq:>6}  {show_time(point.time)}  {name}")
+    if not tags and not as_json:
+        say("No tags yet. Give a NAME to make one.", err=True)
 
 
 def _tag_json(name: str, point: Point) -> dict[str, object]:

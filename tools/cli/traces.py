@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
-from eventstore import Memory, Step, Traces
-from eventstore.projections.traces import LOW_CONFIDENCE, STAGES
+from eventstore import Memory, Traces
+from eventstore.projections.traces import LOW_CONFIDENCE, STAGES, Step
 from eventstore.tools.cli import options
+from eventstore.tools.cli.fields import fields_of
 from eventstore.tools.cli.opening import reading, write
-from eventstore.tools.cli.output import brief, fields_of, print_json, say, to_json
+from eventstore.tools.cli.output import brief, print_json, say, to_json
 from eventstore.tools.cli.values import value_of
 from eventstore.tools.wording import count
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("name", required=False)
 @click.option(
     "--low-confidence",
@@ -31,7 +31,7 @@ def trace(path: str, name: str | None, low_confidence: float, namespace: str, at
     Exits with 1 if a step is out of order or has a low confidence.
 
     \b
-      eventstore trace agent.mem query-17 -n users/alice
+      eventstore trace agent.mem query-17
     """
     with reading(path, namespace, at) as view:
         traces = Traces(view.at(None))
@@ -51,13 +51,12 @@ def trace(path: str, name: str | None, low_confidence: float, namespace: str, at
     raise click.exceptions.Exit(0 if all(check.ok for check in checks) else 1)
 
 
-@click.command("add-step")
-@options.store
+@options.store_command("add-step")
 @click.argument("name")
 @click.argument("stage")
 @click.argument("value", metavar="CONTENT")
-@click.option("--from-json", is_flag=True, help="CONTENT is JSON, not text.")
-@click.option("--confidence", type=float, help="From 0 to 1.")
+@options.from_json
+@click.option("--confidence", metavar="SHARE", type=float, help="From 0 to 1.")
 @click.option("--stages", metavar="A,B,...", default=",".join(STAGES), help="Your own stages, in their order.")
 @options.writing
 def add_step(
@@ -69,7 +68,7 @@ def add_step(
     Creates the store if there is none.
 
     \b
-      eventstore add-step agent.mem query-17 execute "Searched flights" --confidence 0.9
+      eventstore add-step agent.mem query-17 execute "Searched" --confidence 0.9
     """
     content, order = value_of(value, from_json), [each.strip() for each in stages.split(",")]
 
@@ -81,4 +80,4 @@ def add_step(
     step, is_late = write(path, flags, record, create=True)
     print_json(step) if as_json else say(f"Added a step to {name} at seq {step.seq}.")
     if is_late:
-        click.echo("It is out of order, which the store's health reports until the trace is erased.", err=True)
+        say("It is out of order, which the store's health reports until the trace is erased.", err=True)

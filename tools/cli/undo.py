@@ -4,16 +4,18 @@ from typing import Any
 
 import click
 
-from eventstore import Cause, MemoryView, Reversion
+from eventstore import MemoryView
 from eventstore import impact as impact_of
 from eventstore import revert as revert_writes
 from eventstore import why as causes_of
-from eventstore.projections.audit.provenance import DEFAULT_DEPTH, MAX_DEPTH
+from eventstore.projections.audit.provenance import DEFAULT_DEPTH, MAX_DEPTH, Cause
+from eventstore.projections.audit.reverts import Reversion
 from eventstore.spans import show_spans, spans_of
 from eventstore.tools.cli import options
+from eventstore.tools.cli.entries import show_version
 from eventstore.tools.cli.events import describe, show_event
 from eventstore.tools.cli.opening import open_store, reading
-from eventstore.tools.cli.output import brief, print_json, say, show_version
+from eventstore.tools.cli.output import brief, failure, print_json, say, say_section
 from eventstore.tools.wording import count
 
 _LINES_SHOWN = 50
@@ -21,11 +23,15 @@ _LINES_SHOWN = 50
 _subject = click.argument("subject", metavar="KEY|SEQ")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @_subject
 @click.option(
-    "--depth", metavar="N", type=click.IntRange(0, MAX_DEPTH), default=DEFAULT_DEPTH, help="How many causes deep."
+    "--depth",
+    metavar="N",
+    type=click.IntRange(0, MAX_DEPTH),
+    default=DEFAULT_DEPTH,
+    show_default=True,
+    help="How many causes deep.",
 )
 @options.viewing
 def why(path: str, subject: str, depth: int, namespace: str, at: str | None, as_json: bool) -> None:
@@ -41,15 +47,16 @@ def why(path: str, subject: str, depth: int, namespace: str, at: str | None, as_
     print_json(root) if as_json else _print_tree(root, "", "")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @_subject
 @options.viewing
 def impact(path: str, subject: str, namespace: str, at: str | None, as_json: bool) -> None:
     """List all that came from an event, in any namespace.
 
+    A number is a seq, unless the namespace has such a key.
+
     \b
-      eventstore impact agent.mem 17
+      eventstore impact agent.mem 2
     """
     with reading(path, namespace, at, must_exist=False) as view:
         events = impact_of(view, _key_or_seq(view, subject))
@@ -59,25 +66,26 @@ def impact(path: str, subject: str, namespace: str, at: str | None, as_json: boo
         say("No event names it as a cause.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("seqs", metavar="[SEQ]...", type=int, nargs=-1)
 @click.option("--to", metavar="POINT", help="All that was written after this seq, time or tag.")
-@click.option("--run", "runs", metavar="RUN", multiple=True, help="What this run wrote. Repeat it for more.")
-@click.option("--actor", "written_by", metavar="ACTOR", help="What this actor wrote.")
-@click.option("-n", "--namespace", help="Only in this namespace and those under it. By default, in all.")
+@click.option("--run", "runs", metavar="NAME", multiple=True, help="What this run wrote. Repeat it for more.")
+@click.option("--actor", "written_by", metavar="NAME", help="What this actor wrote.")
+@options.prefix
 @click.option("--derived", is_flag=True, help="Also all that came from it, as with a SEQ.")
 @options.dry_run
-@click.option("--as-actor", "actor", metavar="ACTOR", help="Who reverts.")
-@click.option("--reason", help="Why.")
+@click.option("--as-actor", "actor", metavar="NAME", help="Who reverts.")
+@options.reason
 @options.as_json
 def revert(path: str, as_json: bool, **flags: Any) -> None:
     """Undo writes, and keep the later good ones.
 
-    It appends, and so destroys nothing. Here --run and --actor say what to undo.
+    It appends, and so destroys nothing. A SEQ is undone with all that came from it. Here --run and --actor say what
+    to undo, as they say what to list in log. Exits with 1 if there is nothing to undo.
 
     \b
-      eventstore revert agent.mem --run bad-import --dry-run
+      eventstore revert agent.mem --run crawl-7 --dry-run
+      eventstore revert agent.mem --to before-move -n users/alice --as-actor ops
     """
     if flags["to"] is None and not (flags["seqs"] or flags["runs"] or flags["written_by"]):
         raise click.UsageError("Say what to revert: SEQ, --to, --run or --actor.")
@@ -87,7 +95,7 @@ def revert(path: str, as_json: bool, **flags: Any) -> None:
     if not done.reverted:
         hint = " --actor says whose writes to undo, and --as-actor who reverts." if flags["written_by"] else ""
         cause = "what matches cannot be undone" if done.not_undone else "no write matches, or it is undone already"
-        raise click.ClickException(f"Nothing was reverted: {cause}.{hint}")
+        raise failure(f"Nothing was reverted: {cause}.{hint}")
 
 
 def _key_or_seq(view: MemoryView, subject: str) -> str | int:
@@ -122,5 +130,4 @@ def _print_reversion(done: Reversion) -> None:
 
 def _print_lines(title: str, lines: list[str]) -> None:
     more = [f"and {len(lines) - _LINES_SHOWN:,} more, which --json lists"] if len(lines) > _LINES_SHOWN else []
-    for line in [title, *(f"  {line}" for line in lines[:_LINES_SHOWN] + more)] if lines else ():
-        say(line)
+    say_section(title, lines[:_LINES_SHOWN] + more)

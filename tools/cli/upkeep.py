@@ -5,15 +5,15 @@ from typing import Any
 import click
 import msgspec
 
-from eventstore import Maintenance, Settings
+from eventstore.projections.memory.maintenance import Maintenance
+from eventstore.projections.memory.settings import Settings
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import reading, write
 from eventstore.tools.cli.output import print_json, say
 from eventstore.tools.wording import count, entries
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key")
 @options.writing
 def touch(path: str, key: str, as_json: bool, **flags: Any) -> None:
@@ -26,11 +26,12 @@ def touch(path: str, key: str, as_json: bool, **flags: Any) -> None:
     print_json(event) if as_json else say(f"Counted a use of {key} in {event.namespace} at seq {event.seq}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.writing
 def maintain(path: str, as_json: bool, **flags: Any) -> None:
     """Decay, promote and summarise short-term memory.
+
+    It uses the default summariser.
 
     \b
       eventstore maintain agent.mem -n users/alice
@@ -39,8 +40,7 @@ def maintain(path: str, as_json: bool, **flags: Any) -> None:
     print_json(done) if as_json else say(show_maintenance(done))
 
 
-@click.command("complete-task")
-@options.store
+@options.store_command("complete-task")
 @options.writing
 def complete_task(path: str, as_json: bool, **flags: Any) -> None:
     """Let the entries in working_task expire now.
@@ -52,9 +52,8 @@ def complete_task(path: str, as_json: bool, **flags: Any) -> None:
     print_json(event) if as_json else say(f"Completed the task in {event.namespace} at seq {event.seq}.")
 
 
-@click.command()
-@options.store
-@click.argument("changes", metavar="[NAME=NUMBER]...", nargs=-1)
+@options.store_command()
+@click.argument("changes", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option("--writer", "writers", metavar="ACTOR", multiple=True, help="Only these may write. Repeat it for more.")
 @click.option("--any-writer", is_flag=True, help="Anyone may write again.")
 @options.at
@@ -73,7 +72,8 @@ def settings(
     A change creates the store if there is none.
 
     \b
-      eventstore settings agent.mem -n users/alice short_term_capacity=64 --writer chief
+      eventstore settings agent.mem short_term_capacity=64 -n users/alice
+      eventstore settings agent.mem --writer assistant -n users/alice
     """
     if writers and any_writer:
         raise click.UsageError("Give --writer or --any-writer, not both.")

@@ -1,43 +1,34 @@
 """Commands that look into history: log, history, diff and replay."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 
 import click
 
-from eventstore import Change, Entry, EventStore, Memory, Point
+from eventstore import Entry, EventStore, Memory, Point
+from eventstore.projections.memory.entries import Change
 from eventstore.times import EARLIEST_US
 from eventstore.tools.cli import options
+from eventstore.tools.cli.entries import show_entry, show_origin, show_value, show_version
 from eventstore.tools.cli.events import csv_printer, show_event
 from eventstore.tools.cli.opening import miss, open_store, reading, require_namespace
-from eventstore.tools.cli.output import (
-    print_json,
-    say,
-    show_entry,
-    show_origin,
-    show_time,
-    show_value,
-    show_version,
-)
+from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.cli.progress import until_ctrl_c
 from eventstore.tools.ranges import start_of
 from eventstore.tools.wording import count
 
 
-@click.command()
-@options.store
-@click.option("-n", "--namespace", help="Only this namespace and those under it. With --key, this one alone.")
-@click.option("--key", help="Only this key.")
-@click.option("--type", help="Only this event type.")
-@click.option("--actor", help="Only this actor's events.")
-@click.option("--run", help="Only this run's events.")
-@options.since
-@options.after
-@options.until
+@options.store_command()
+@options.narrowing_namespace("Only this namespace and those under it. With --key, this one alone.")
+@click.option("--key", metavar="KEY", help="Only this key.")
+@click.option("--type", metavar="NAME", help="Only this event type.")
+@click.option("--actor", metavar="NAME", help="Only this actor's events.")
+@click.option("--run", metavar="NAME", help="Only this run's events.")
+@options.event_range
 @click.option("--reverse", is_flag=True, help="Newest first.")
-@click.option("--limit", metavar="N", type=click.IntRange(0, 2**62), help="Stop after this many events.")
-@click.option("-f", "--follow", is_flag=True, help="Then wait for new events, until Ctrl-C.")
-@click.option("--placeholders", is_flag=True, help="Also the events that were erased or lost.")
+@options.limit("Stop after this many events.")
+@options.follow("wait for new events")
+@click.option("--placeholders", is_flag=True, help="Also the events that were erased or lost. It goes with no filter.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 @options.as_json
 def log(
@@ -57,12 +48,15 @@ def log(
     actor: str | None,
     run: str | None,
 ) -> None:
-    """List events, oldest first.
+    """List events of every type, oldest first.
 
-    Long values are cut short, except with --json.
+    Long values are cut short, except with --json or --csv. In CSV, a cell that a spreadsheet would run as a formula
+    begins with an apostrophe.
 
     \b
       eventstore log agent.mem -n users --actor assistant --since 2026-03-01
+      eventstore log agent.mem --csv > events.csv
+      eventstore log agent.mem --follow
     """
     if follow and (reverse or until is not None):
         raise click.UsageError("--follow goes with neither --reverse nor --until.")
@@ -70,9 +64,8 @@ def log(
         raise click.UsageError("Give --csv or --json, not both.")
     if placeholders and (follow or any((namespace, key, type, actor, run))):
         raise click.UsageError("An erased event has nothing to filter by, and --placeholders goes with no filter.")
-    if since is not None and after is not None:
-        raise click.UsageError("Give --since or --after, not both.")
-    with open_store(path, readonly=True) as store, suppress(*([KeyboardInterrupt] if follow else [])):
+    options.check_range(since, after)
+    with open_store(path, readonly=True) as store, until_ctrl_c(follow):
         start = start_of(store, since, after)
         if follow:
             events = store.follow(start, namespace=namespace, key=key, type=type, actor=actor, run=run)
@@ -85,11 +78,10 @@ def log(
             show(event)
             shown += 1
         if not shown and not as_json:
-            click.echo("No event matches.", err=True)
+            say("No event matches.", err=True)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("key", required=False)
 @options.viewing
 def history(path: str, key: str | None, namespace: str, at: str | None, as_json: bool) -> None:
@@ -112,8 +104,7 @@ def history(path: str, key: str | None, namespace: str, at: str | None, as_json:
             say(f"{entry.seq:>6}  {show_time(entry.time)}  {'' if key else entry.key + '  '}{what}{show_origin(entry)}")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @click.argument("start", metavar="POINT")
 @click.argument("end", metavar="[POINT]", required=False)
 @options.any_namespace
@@ -121,10 +112,11 @@ def history(path: str, key: str | None, namespace: str, at: str | None, as_json:
 def diff(path: str, start: str, end: str | None, namespace: str | None, as_json: bool) -> None:
     """Show how memory differs between two points.
 
-    The second point is now by default.
+    The second point is now by default. + is added, - removed and ~ changed.
 
     \b
-      eventstore diff agent.mem before-upgrade 2026-03-01 -n users/alice
+      eventstore diff agent.mem before-move -n users/alice
+      eventstore diff agent.mem 1 9
     """
     with open_store(path, readonly=True) as store:
         first, second = store.point(start), store.point(end)
@@ -134,18 +126,18 @@ def diff(path: str, start: str, end: str | None, namespace: str | None, as_json:
             return
         require_namespace(store, namespace)
     if not as_json:
-        place = "" if namespace is None else f" in namespace {namespace!r}"
-        say(f"No difference{place} between seq {first.seq} and seq {second.seq}.")
+        say(f"No difference{_in(namespace)} between seq {first.seq} and seq {second.seq}.")
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.any_namespace
 @options.at
 @options.valid_at
 @options.as_json
 def replay(path: str, namespace: str | None, at: str | None, valid_at: str | None, as_json: bool) -> None:
     """Show all of memory as it was at a point.
+
+    It lists each namespace's facts, and then its messages.
 
     \b
       eventstore replay agent.mem --at 2026-03-01
@@ -158,13 +150,16 @@ def replay(path: str, namespace: str | None, at: str | None, valid_at: str | Non
         if not shown:
             require_namespace(store, namespace)
     if not as_json:
-        place = "" if namespace is None else f" in namespace {namespace!r}"
         when = f" ({show_time(point.time)})" if point.time_us > EARLIEST_US else ""
-        say(f"{count(shown, 'entry', 'entries')}{place} at seq {point.seq}{when}.")
+        say(f"{count(shown, 'entry', 'entries')}{_in(namespace)} at seq {point.seq}{when}.")
 
 
 def _memories(store: EventStore, namespace: str | None, point: Point) -> Iterator[Memory]:
     return (Memory(store, name) for name in (store.namespaces(at=point) if namespace is None else [namespace]))
+
+
+def _in(namespace: str | None) -> str:
+    return "" if namespace is None else f" in namespace {namespace!r}"
 
 
 def _facts_first(entry: Entry) -> bool:
