@@ -113,6 +113,9 @@ def test_a_miss_names_the_namespace_and_an_expiry_its_time(agent):
         ["tail", "learning", "--follow", "--at", "1"],
         ["continuity", "1", "--last", "2"],
         ["confirm", "a"],
+        ["search", "a", "--actor", "chief"],
+        ["context", "--cause", "1"],
+        ["health", "--reason", "why"],
     ],
     ids=" ".join,
 )

@@ -78,7 +78,8 @@ class _Commands(click.Group):
             commands = commands_for(task)
             with formatter.section(task):
                 formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(80)) for each in commands])
-                formatter.write(f"  $ {examples_of(commands[0])[0]}\n")
+                for example in examples_of(commands[0])[:1]:
+                    formatter.write(f"  $ {example}\n")
 
 
 def _without_passwords(message: str, ctx: click.Context) -> str:

@@ -63,6 +63,7 @@ def health(
     """
     if history and (record or checkpoint):
         raise click.UsageError("--history checks nothing, so it goes with neither --record nor --checkpoint.")
+    options.check_recording(record)
     if history:
         _print_history(path, as_json)
         return

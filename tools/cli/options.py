@@ -112,6 +112,13 @@ def check_range(since: str | None, after: str | None) -> None:
         raise click.UsageError("Give --since or --after, not both.")
 
 
+def check_recording(record: bool) -> None:
+    """Otherwise `search --actor bob` would pass for a filter, and do nothing."""
+    parameters = click.get_current_context().params
+    if not record and any(parameters.get(name) for name in ("actor", "run", "reason", "causes", "idempotency_key")):
+        raise click.UsageError("Here --actor, --run, --reason and their like say who records, and so need --record.")
+
+
 def viewing(command: Function) -> Function:
     """The flags of a command that reads one memory."""
     return _with(command, namespace, at, as_json)
@@ -129,11 +136,13 @@ def traits(command: Function) -> Function:
         click.option(
             "--stratum",
             type=click.Choice(STRATA),
-            help="What it is about, and so how long it lasts. By default, learning.",
+            help="What it is about. By default, learning.",
         ),
         click.option("--grade", type=click.Choice(GRADES), help="How far it is believed. By default, stated."),
         click.option("--weight", metavar="NUMBER", type=float, help="What its retention score is multiplied by."),
-        click.option("--ttl", metavar="SECONDS", type=float, help="When it expires. By default, as its stratum does."),
+        click.option(
+            "--ttl", metavar="SECONDS", type=float, help="How long it lasts. By default, as its stratum says."
+        ),
     )
 
 

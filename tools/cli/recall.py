@@ -75,6 +75,7 @@ def context(
     """
     if query is None and (semantic or model):
         raise click.UsageError("--semantic and --model are for a --query.")
+    options.check_recording(record)
     place = path, flags["namespace"], at
     with reading(*place) if query is None else searching(*place, options.load_embedder(semantic, model)) as view:
         shown = view.context(budget_tokens, query=query, conversation=conversation)

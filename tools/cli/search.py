@@ -57,6 +57,7 @@ def search(
       eventstore search agent.mem "where is home?" -n users/alice
       eventstore search agent.mem lisbon -n users --below --kind message
     """
+    options.check_recording(record)
     names = ("kind", "stratum", "grade", "conversation", "since", "until", "valid_since", "valid_at")
     filters = {name: value for name in names if (value := flags.pop(name)) not in (None, ())}
     namespace, embedder = flags["namespace"], options.load_embedder(semantic, model)
