@@ -48,11 +48,17 @@ def test_put_get_and_delete(path):
         (["-"], "two\nlines é", "two\nlines é"),
         (["-", "--from-json"], "\ufeff[1,\r\n2]\r\n", [1, 2]),
         (["--", "-5"], None, "-5"),
+        (["--", "-n"], None, "-n"),
     ],
 )
 def test_a_value_is_text_unless_it_is_said_to_be_json(path, arguments, input, value):
     cli("put", path, "k", *arguments, input=input)
     assert cli_json("get", path, "k")[0]["value"] == value
+
+
+def test_dash_n_can_be_a_flags_value(path):
+    [entry] = cli_json("put", path, "k", "v", "--reason", "-n", "-n", "users/alice")
+    assert (entry["reason"], entry["namespace"]) == ("-n", "users/alice")
 
 
 def test_expect_idempotency_and_valid_time_have_flags(path):
@@ -271,8 +277,9 @@ def test_get_loads_nothing_of_the_tools_that_it_does_not_use(story):
     code = """
         from eventstore.tools.cli import main
 
+        watched = ("eventstore.tools.", "difflib")
         main(["get", path, "home", "-n", "users/alice"], standalone_mode=False)
-        print(*(name.removeprefix("eventstore.") for name in sys.modules if name.startswith("eventstore.tools.")))
+        print(*(name.removeprefix("eventstore.") for name in sys.modules if name.startswith(watched)))
     """
     value, *loaded = run_python(code, story).split()
     needed = {

@@ -70,7 +70,9 @@ class _Commands(click.Group):
 
             if likely := get_close_matches(args[0], COMMANDS, 1, cutoff=0.7):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {likely[0]!r}?")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        takes_namespace = command is not None and any(parameter.name == "namespace" for parameter in command.params)
+        return name, command, _with_long_namespace(rest) if takes_namespace else rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
@@ -80,6 +82,16 @@ class _Commands(click.Group):
                 formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(80)) for each in commands])
                 for example in examples_of(commands[0])[:1]:
                     formatter.write(f"  $ {example}\n")
+
+
+def _with_long_namespace(args: list[str]) -> list[str]:
+    """click tries -n as a long flag first, and loads difflib for an error that it then drops.
+
+    After a dash it may be a flag's value, and after -- it is no flag.
+    """
+    if "-n" not in args or "--" in args or ((place := args.index("-n")) and args[place - 1].startswith("-")):
+        return args
+    return [*args[:place], "--namespace", *args[place + 1 :]]
 
 
 def _without_passwords(message: str, ctx: click.Context) -> str:
