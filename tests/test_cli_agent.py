@@ -1,4 +1,4 @@
-"""The commands on an agent's memory. Their everyday output is tested where the docs show it."""
+"""The commands on an agent's memory. Their everyday output is in cli_session.txt."""
 
 import json
 import signal
@@ -113,6 +113,9 @@ def test_a_miss_names_the_namespace_and_an_expiry_its_time(agent):
         ["tail", "learning", "--follow", "--at", "1"],
         ["continuity", "1", "--last", "2"],
         ["confirm", "a"],
+        ["search", "a", "--actor", "chief"],
+        ["context", "--cause", "1"],
+        ["health", "--reason", "why"],
     ],
     ids=" ".join,
 )
