@@ -104,8 +104,14 @@ def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
 
     An erased or lost event has no namespace and no key, and so gets no row.
     """
-    rows = _run_rows(reader, events)
-    added: dict[bytes, bytes] = {}
+    rows, listings = key_rows(events)
+    listings.sort()  # Neighbours share their pages.
+    return run_rows(reader, events) + rows + extended_lists(reader, listings)
+
+
+def key_rows(events: Sequence[Event]) -> tuple[list[Row], list[bytes]]:
+    """Return the rows that need no look at the table, and the listings: each a newest list's row key and a seq."""
+    rows, listings = [], []
     for event, row_key in zip(events, newest_rows(events), strict=True):
         if event.idempotency_key is not None:
             rows.append((idempotency_row(event.namespace, event.idempotency_key), pack(event.seq)))
@@ -115,15 +121,21 @@ def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
             slot = slot_of(event.namespace, event.key)
             row_key = slot + DATED + _NEWEST
             rows.append((valid_from_key(slot, event.valid_from, event.seq), b""))
-        added[row_key] = added.get(row_key, b"") + event.seq.to_bytes(8)
-    for row_key, stored in reader.get_many(in_order := sorted(added)):  # Neighbours share their pages.
+        listings.append(row_key + event.seq.to_bytes(8))
+    return rows, listings
+
+
+def extended_lists(reader: Reader, listings: Sequence[bytes]) -> list[Row]:
+    """Return the rows that add these sorted listings to the table's lists."""
+    added: dict[bytes, bytes] = {}
+    for listing in listings:
+        row_key = listing[:-8]
+        added[row_key] = added[row_key] + listing[-8:] if row_key in added else listing[-8:]
+    for row_key, stored in reader.get_many(added):
         added[row_key] = stored + added[row_key]
-    for row_key in in_order:
-        if len(seqs := added[row_key]) > _FULL_LIST_BYTES:
-            rows += list_rows(row_key[:-1], seqs)
-        else:
-            rows.append((row_key, seqs))
-    return rows
+    if max(map(len, added.values()), default=0) <= _FULL_LIST_BYTES:
+        return list(added.items())
+    return [row for row_key, seqs in added.items() for row in list_rows(row_key[:-1], seqs)]
 
 
 def newest_rows(events: Iterable[Event]) -> list[bytes]:
@@ -140,11 +152,13 @@ def newest_rows(events: Iterable[Event]) -> list[bytes]:
 
 def list_rows(lane: bytes, seqs: bytes) -> list[Row]:
     """Return the rows for the packed seqs at a lane's end."""
+    if 0 < len(seqs) <= _FULL_LIST_BYTES:
+        return [(lane + _NEWEST, seqs)]
     lists = [seqs[start : start + _FULL_LIST_BYTES] for start in range(0, len(seqs), _FULL_LIST_BYTES)]
     return [(lane + (_NEWEST if each is lists[-1] else each[:8]), each) for each in lists]
 
 
-def _run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:
+def run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:
     first = events[0].seq
     starts: dict[bytes, int] = {}
     for prefix in runs_of(events[0].namespace):

@@ -3,10 +3,15 @@
 from collections.abc import Iterable
 
 from eventstore import bookkeeping, indexes, records
-from eventstore.backends.base import Writer
+from eventstore.backends.base import Reader, Writer
 from eventstore.events import LOST, Event
 from eventstore.spans import seqs_in
 from eventstore.unindexing import Unindexing
+
+
+def has_bodies(reader: Reader, erasures: Iterable[Event]) -> bool:
+    seqs = (seq for erasure in erasures for seq in seqs_in(erasure.data["erased"]))
+    return any(records.is_ordinary(reader.get(records.record_key(seq)) or b"") for seq in seqs)
 
 
 def wipe(writer: Writer, erasures: Iterable[Event]) -> None:

@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import signal
 
@@ -13,10 +14,12 @@ from eventstore import (
     NotAStoreError,
     ReadOnlyError,
     check_health,
+    indexes,
     promote,
     repair,
 )
-from eventstore.copies import copying
+from eventstore.backends.headfile import decode_head
+from eventstore.copies import backups, copying, filling
 from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_archive, import_file
 from support import (
@@ -24,6 +27,7 @@ from support import (
     SECRET,
     cli,
     cli_json,
+    data_file,
     destroy,
     edit_record,
     everything,
@@ -32,6 +36,7 @@ from support import (
     flip_last_bit,
     note,
     python_command,
+    raw_rows,
     running,
     seqs,
     verify_independently,
@@ -280,3 +285,52 @@ def test_an_archive_with_other_seals_is_refused(archive, copy):
     with pytest.raises(InvalidInputError, match="another secret"):
         import_archive(copy, archive, secret=SECRET.upper())
     assert not copy.exists()
+
+
+def index_rows(path):
+    with raw_rows(path) as rows:
+        return [row for row in rows.cursor() if row[0][:1] in indexes.TABLES]
+
+
+@pytest.mark.parametrize("most_waiting", [7, 10_000])
+def test_a_copy_has_the_index_rows_of_its_source_however_long_they_waited(path, tmp_path, monkeypatch, most_waiting):
+    monkeypatch.setattr(copying, "_EVENTS_A_COMMIT", 11)
+    monkeypatch.setattr(filling, "_ROWS_A_COMMIT", 5)
+    monkeypatch.setattr(filling, "MOST_WAITING", most_waiting)
+    monkeypatch.setattr(backups, "EVENTS_WORTH_A_FRESH_VOLUME", 100)
+    rng = random.Random(most_waiting)
+    with EventStore(path) as store:
+        for number in range(40):
+            namespaces = rng.choice([["a/b"], ["a", "a/b", "c"]])
+            events = [
+                note(
+                    namespace=rng.choice(namespaces),
+                    key=rng.choice([None, "hot", "hot", f"k{number % 5}"]),
+                    valid_from=rng.choice([None, None, None, "2020-01-01"]),
+                )
+                for _ in range(rng.randint(1, 20))
+            ]
+            store.append(events, idempotency_key=f"once-{number}")
+            if number == 25:
+                store.erase("c", purge=False)
+        store.fork(tmp_path / "fork").close()
+        assert store.backup(tmp_path / "backup").copied == (head := store.head).seq
+    expected = index_rows(path)
+    with EventStore(path) as store:
+        assert store.purge()
+    assert [index_rows(each) for each in (path, tmp_path / "fork", tmp_path / "backup")] == [expected] * 3
+    assert data_file(tmp_path / "backup").parent.name == "volume-2"
+    assert decode_head((tmp_path / "backup" / "head").read_bytes())[1] == head
+    with EventStore(tmp_path / "backup") as backup, pytest.raises(ReadOnlyError):
+        backup.append([note()])
+
+
+def test_a_large_first_backup_that_is_interrupted_stays_empty_and_can_be_run_again(path, copy, monkeypatch):
+    monkeypatch.setattr(backups, "EVENTS_WORTH_A_FRESH_VOLUME", 10)
+    monkeypatch.setattr(copying, "_EVENTS_A_COMMIT", 10)
+    with EventStore(fill(path, 50)) as store:
+        with pytest.raises(ZeroDivisionError):
+            store.backup(copy, progress=lambda done, _: 1 / (done - 30))
+        assert (check_health(copy).ok, check_health(copy).total) == (True, 0)
+        assert store.backup(copy).head == store.head
+    assert check_health(copy).healthy == 50

@@ -13,7 +13,8 @@ from eventstore.backends.folder import open_folder
 from eventstore.backends.headfile import stated_head
 from eventstore.backends.manifest import new_log_id
 from eventstore.batches import append_within
-from eventstore.copies.copying import Stored, catch_up, resealing, stored, write_all
+from eventstore.copies.copying import Stored, catch_up, extend_table, resealing, stored
+from eventstore.copies.filling import fill_table
 from eventstore.copies.renewal import purge, renew
 from eventstore.errors import ConflictError, IntegrityError
 from eventstore.events import ERASED, LOST, Head
@@ -22,6 +23,8 @@ from eventstore.progress import Progress
 from eventstore.seals import SealingWriter
 from eventstore.spans import Span, add_to
 from eventstore.wiping import wipe
+
+EVENTS_WORTH_A_FRESH_VOLUME = 200_000
 
 
 class Backup(msgspec.Struct, frozen=True):
@@ -53,9 +56,11 @@ def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progre
     with closing(target):
         start = _common_head(log, target, folder)
         was_resealed = _was_resealed(log, target, folder)
-        catch_up(log, _AsCopy(target), progress)
+        if not start.seq and not target.shared and log.seq(None) >= EVENTS_WORTH_A_FRESH_VOLUME:
+            _fill_in_one_go(log, target, progress)
+        catch_up(log, _AsCopy(target), extend_table, progress)
         while target.last_erasure() < log.last_erasure():  # Some of what was copied may wait for that erasure.
-            if not catch_up(log, _AsCopy(target), progress):
+            if not catch_up(log, _AsCopy(target), extend_table, progress):
                 raise IntegrityError("The store's note of its last erasure is damaged. Repair the store.")
         has_erased = target.read(bookkeeping.holds_erased_bytes)
         if was_resealed or _differs_in_losses(log, target):
@@ -94,11 +99,21 @@ def fork(log: Log, folder: str, at: points.At | None, progress: Progress | None)
         wipe(writer, append_within(writer, [*drafts, *bookkeeping.erasure_drafts(erased)], log.clock)[len(drafts) :])
 
     def fill(fresh: Table) -> None:
-        write_all(fresh, map(resealing(log.secret, log_id), found()), until, progress)
+        fill_table(fresh, map(resealing(log.secret, log_id), found()), until, progress)
         if erased or lost:
             fresh.write(account)
 
     create_filled(folder, log_id, PRIMARY, fill)
+
+
+def _fill_in_one_go(log: Log, target: Log, progress: Progress | None) -> None:
+    """This is much faster for a large log. If it is interrupted, the backup stays empty."""
+
+    def fill(fresh: Table, is_last: bool) -> None:
+        catch_up(log, fresh, fill_table, None if is_last else progress)
+
+    target.backend.renew(fill, target.deadline)
+    _AsCopy(target).write(lambda _: None)  # Only a commit moves the head file on.
 
 
 def _common_head(log: Log, target: Log, folder: str) -> Head:

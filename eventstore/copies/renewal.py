@@ -4,6 +4,7 @@ from eventstore import bookkeeping
 from eventstore.backends.base import Table
 from eventstore.bookkeeping import Asker
 from eventstore.copies.copying import Amend, catch_up, resealing
+from eventstore.copies.filling import fill_table
 from eventstore.errors import IntegrityError, ReadOnlyError
 from eventstore.inspection import Against, inspect_log
 from eventstore.log import Log
@@ -40,7 +41,7 @@ def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> N
 def renew(log: Log, progress: Progress | None, amend: Amend | None = None) -> None:
     def fill(fresh: Table, is_last: bool) -> None:
         for _ in range(1 if is_last else _MOST_ROUNDS):
-            if catch_up(log, fresh, None if is_last else progress, amend) <= _FEW_EVENTS:
+            if catch_up(log, fresh, fill_table, None if is_last else progress, amend) <= _FEW_EVENTS:
                 break
 
     if amend and log.shared:

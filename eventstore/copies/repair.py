@@ -18,7 +18,8 @@ from eventstore.backends.manifest import new_log_id
 from eventstore.backends.wreck import Wreck
 from eventstore.batches import append_within
 from eventstore.bookkeeping import Asker
-from eventstore.copies.copying import resealing, write_all
+from eventstore.copies.copying import resealing
+from eventstore.copies.filling import fill_table
 from eventstore.copies.recovery import Recovery
 from eventstore.errors import ConflictError, IntegrityError, ReadOnlyError
 from eventstore.progress import Progress
@@ -159,7 +160,7 @@ def _rewrite(order: Order, wreck: Wreck, recovery: Recovery, outcome: Repair, ro
 
     with volumes.fresh_volume(folder, log_id, room_bytes) as fresh:
         found = recovery.stored(recovery.end + 2, order.clock())
-        write_all(fresh, map(resealing(secret, log_id), found), recovery.end, order.progress)
+        fill_table(fresh, map(resealing(secret, log_id), found), recovery.end, order.progress)
         fresh.write(account)
         head, kept = fresh.read(stated_head), wreck.keep() if order.keeping else None
         volumes.switch(folder, fresh, log_id, PRIMARY)

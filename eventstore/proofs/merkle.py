@@ -53,8 +53,12 @@ def inclusion_path(subtree: Subtree, leaf: int, size: int) -> list[bytes]:
     path, low, high = [], 0, size
     while high - low > 1:
         middle = low + split(high - low)
-        path.append(subtree(middle, high) if leaf < middle else subtree(low, middle))
-        low, high = (low, middle) if leaf < middle else (middle, high)
+        if leaf < middle:
+            path.append(subtree(middle, high))
+            high = middle
+        else:
+            path.append(subtree(low, middle))
+            low = middle
     return path[::-1]
 
 

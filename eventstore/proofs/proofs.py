@@ -59,11 +59,10 @@ def prove(log: Log, event: int | HasSeq | None, since: str | None, note: str, wi
         raise InvalidInputError(
             "Prove either that an event is in the log, or that the log grew from an earlier checkpoint."
         )
-    checkpoint = _own(log, note)
-    subtree = partial(tree_of(log, checkpoint.size, None).subtree, log)
+    checkpoint, subtree = _own(log, note)
     proof: _Proof
     if since is not None:
-        if (old_size := _own(log, since).size) > checkpoint.size:
+        if (old_size := _own(log, since)[0].size) > checkpoint.size:
             raise InvalidInputError(
                 f"The earlier checkpoint has {old_size:,} events, and the later only {checkpoint.size:,}."
             )
@@ -110,11 +109,14 @@ def check_proof(proof: str, *, public_key: str | None = None, checkpoint: str | 
     return proven(parsed.seq, parsed.hash, event)
 
 
-def _own(log: Log, note: str) -> Checkpoint:
+def _own(log: Log, note: str) -> tuple[Checkpoint, merkle.Subtree]:
+    """Return the checkpoint, and a tree that is at least as large."""
     checkpoint = read_note(note, None)
-    if checkpoint.log_id != log.backend.log_id:
-        raise InvalidInputError("The checkpoint is of another log, or from before this one took a new id.")
     size = checkpoint.size
-    if size > log.seq(None) or tree_of(log, size, None).subtree(log, 0, size) != checkpoint.root:
+    is_within = size <= log.seq(None)
+    tree = tree_of(log, size if is_within else 0, None)
+    if checkpoint.log_id != tree.log_id:
+        raise InvalidInputError("The checkpoint is of another log, or from before this one took a new id.")
+    if not is_within or tree.subtree(log, 0, size) != checkpoint.root:
         raise IntegrityError(f"The log does not begin with the {size:,} events that the checkpoint states.")
-    return checkpoint
+    return checkpoint, partial(tree.subtree, log)

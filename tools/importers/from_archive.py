@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from eventstore import EventStore, promote
 from eventstore.backends.base import LOG_ID_KEY, PRIMARY, Table
 from eventstore.backends.creation import create_filled
-from eventstore.copies.copying import write_all
+from eventstore.copies.filling import fill_table
 from eventstore.errors import InvalidInputError
 from eventstore.events import Head
 from eventstore.findings import Findings
@@ -65,7 +65,7 @@ class ArchiveSource:
         return Head(self._header.seq, bytes.fromhex(self._header.hash))
 
     def _fill(self, secret: Secret | None, progress: Progress | None, fresh: Table) -> None:
-        write_all(fresh, archive.decode_records(self._header, self._rest), self._header.seq, progress)
+        fill_table(fresh, archive.decode_records(self._header, self._rest), self._header.seq, progress)
         findings = Findings(log_id=self._header.log_id, role=PRIMARY)
         verify_rows(fresh, findings, Expected(secret.material if secret else None), None)
         if findings.faults:
