@@ -186,6 +186,12 @@ def test_info_and_verify(story):
     assert "Trust level: chain" in output
 
 
+def test_a_check_of_the_chain_only_says_what_it_skipped(story):
+    output = cli("verify", story, "--chain-only").stdout
+    assert ("skipped  indexes " in output, "OK: 5 events verified" in output) == (True, True)
+    assert "skipped" not in cli("verify", story).stdout
+
+
 def test_json_spells_out_what_it_cannot_hold(path):
     with EventStore(path) as store:
         Memory(store).put("k", [b"\xff", math.nan, -math.inf, START, {"$float": "nan"}])

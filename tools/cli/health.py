@@ -25,8 +25,9 @@ _FAULTS_SHOWN = 20
 
 @options.store_command()
 @options.against_checkpoint
+@click.option("--chain-only", is_flag=True, help="Faster: only hashes, links and seals, and no pages or indexes.")
 @options.as_json
-def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: bool) -> None:
+def verify(path: str, checkpoint: str | None, public_key: str | None, chain_only: bool, as_json: bool) -> None:
     """Check the whole store, and say in short what that proves.
 
     Exits with 1 if it is degraded. Others may go on writing meanwhile.
@@ -35,7 +36,7 @@ def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: b
       eventstore verify agent.mem
       eventstore verify agent.mem --checkpoint head.txt
     """
-    report = _check(path, checkpoint, public_key)
+    report = _check(path, checkpoint, public_key, chain_only=chain_only)
     if as_json:
         print_json(report)
     else:
@@ -123,10 +124,11 @@ def print_repair(done: Repair, source: str = "the backup") -> None:
         say(f"The damaged files are in {done.kept}, until repair --discard-damaged.")
 
 
-def _check(path: str, checkpoint: str | None, public_key: str | None) -> HealthReport:
+def _check(path: str, checkpoint: str | None, public_key: str | None, *, chain_only: bool = False) -> HealthReport:
     note, key = read_if_given(checkpoint), read_if_given(public_key)
     with progress_bar("Verifying") as progress:
-        return check_health(path, checkpoint=note, public_key=key, progress=progress, **secret_and_witness())
+        trusted = secret_and_witness() | {"checkpoint": note, "public_key": key}
+        return check_health(path, chain_only=chain_only, progress=progress, **trusted)
 
 
 def _print_health(report: HealthReport) -> None:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import click
 
-from eventstore.usage import Progress
+from eventstore.progress import Progress
 
 
 @contextmanager
