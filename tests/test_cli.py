@@ -266,12 +266,12 @@ def test_wrong_usage_exits_with_2(story, arguments):
 
 
 def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
-    assert cli("verify", fill(path, 2500)).stderr == ""
+    assert cli("info", fill(path, 2500)).stderr == ""
     ours, theirs = pty.openpty()
-    subprocess.run([COMMAND, "verify", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    subprocess.run([COMMAND, "info", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     os.close(theirs)
     with open(ours, "rb", buffering=0) as terminal:
-        assert b"Verifying  [" in terminal.read(10_000)
+        assert b"Reading  [" in terminal.read(10_000)
 
 
 def test_a_session_with_the_everyday_output_of_each_command(tmp_path, monkeypatch):
