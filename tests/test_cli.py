@@ -266,7 +266,7 @@ def test_wrong_usage_exits_with_2(story, arguments):
 
 
 def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
-    assert cli("info", fill(path, 2500)).stderr == ""
+    assert cli("info", fill(path, 5000)).stderr == ""
     ours, theirs = pty.openpty()
     subprocess.run([COMMAND, "info", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     os.close(theirs)
