@@ -186,6 +186,12 @@ def test_info_and_verify(story):
     assert "Trust level: chain" in output
 
 
+def test_a_check_of_the_chain_only_says_what_it_skipped(story):
+    output = cli("verify", story, "--chain-only").stdout
+    assert ("skipped  indexes " in output, "OK: 5 events verified" in output) == (True, True)
+    assert "skipped" not in cli("verify", story).stdout
+
+
 def test_json_spells_out_what_it_cannot_hold(path):
     with EventStore(path) as store:
         Memory(store).put("k", [b"\xff", math.nan, -math.inf, START, {"$float": "nan"}])
@@ -260,12 +266,12 @@ def test_wrong_usage_exits_with_2(story, arguments):
 
 
 def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
-    assert cli("verify", fill(path, 2500)).stderr == ""
+    assert cli("info", fill(path, 5000)).stderr == ""
     ours, theirs = pty.openpty()
-    subprocess.run([COMMAND, "verify", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    subprocess.run([COMMAND, "info", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     os.close(theirs)
     with open(ours, "rb", buffering=0) as terminal:
-        assert b"Verifying  [" in terminal.read(10_000)
+        assert b"Reading  [" in terminal.read(10_000)
 
 
 def test_a_session_with_the_everyday_output_of_each_command(tmp_path, monkeypatch):
