@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check bench faults
+.PHONY: demo test lint wheel-check bench scale faults
 
 demo: .venv/has-base
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
@@ -20,7 +20,10 @@ wheel-check: .venv/has-lint
 	sh .ci/check-wheel $(BIN)/python
 
 bench: .venv/has-bench
-	$(BIN)/python -m benchmarks --raw benchmarks/results.json
+	$(BIN)/python -m benchmarks --raw benchmarks/results.json --plot docs/performance.svg
+
+scale: .venv/has-bench
+	$(BIN)/python -m benchmarks.scale --raw benchmarks/scale.json
 
 faults: .venv/has-base
 	$(BIN)/python -m benchmarks.faults

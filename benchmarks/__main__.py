@@ -4,141 +4,20 @@ import compileall
 import json
 import os
 import platform
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import click
 
-from benchmarks.agent import CALLS, SHORT_HISTORY, first_call_milliseconds, live_through
-from benchmarks.contenders import BareLoop, Eventsourcing, LangGraph, Log, Memories
-from benchmarks.workload import NAMESPACE, Write, batches, make_writes
-
-THREADS = 16
-PASSES = 4  # over the whole log, for replay and verify
-SLICES = 10  # Contenders take turns this often within one measurement, so that they meet the same disk load.
-
-Measurement = tuple[str, str, dict[str, float]]  # the work, the unit, and each contender's figure, ours first
-
-
-def race(contenders: list[Any], work: Callable[[Any, Any], object], items: list[Any]) -> dict[str, float]:
-    """Return each contender's items a second."""
-    seconds = dict.fromkeys((contender.name for contender in contenders), 0.0)
-    for turn, part in enumerate(batches(items, max(1, len(items) // SLICES))):
-        for contender in contenders[:: -1 if turn % 2 else 1]:
-            start = time.perf_counter()
-            work(contender, part)
-            seconds[contender.name] += time.perf_counter() - start
-    return {name: len(items) / spent for name, spent in seconds.items()}
-
-
-def race_whole(contenders: list[Any], method: str, events: int, expected: object) -> dict[str, float]:
-    """Return each contender's events a second over its whole log, having checked its answer."""
-    for contender in contenders:
-        assert getattr(contender, method)() == expected, f"{contender.name} gave a wrong answer to {method}"
-    passes = race(contenders, lambda contender, _: getattr(contender, method)(), [None] * PASSES)
-    return {name: rate * events for name, rate in passes.items()}
-
-
-def append_in_batches(contender: Any, writes: list[Write]) -> None:
-    for batch in batches(writes):
-        contender.append(batch)
-
-
-def append_singly(contender: Any, writes: list[Write]) -> None:
-    for write in writes:
-        contender.append([write])
-
-
-def append_from_threads(contender: Any, writes: list[Write]) -> None:
-    shares = [[write for write in writes if hash(write[0]) % THREADS == thread] for thread in range(THREADS)]
-    with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(partial(append_singly, contender), shares))
-
-
-def put_singly(contender: Any, writes: list[Write]) -> None:
-    for key, data in writes:
-        contender.put(key, data)
-
-
-def process_milliseconds(*command: str) -> float:
-    start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return 1000 * (time.perf_counter() - start)
-
-
-def one_round(root: Path, writes: list[Write]) -> Iterator[Measurement]:
-    """Fill new stores with the workload, then read them and add single commits to them."""
-    count = len(writes)
-    few = writes[: count // 50]
-    keys = [key for key, _ in writes[::2]]
-    with ExitStack() as stack:
-        folders = {kind: root / kind.__name__ for kind in (Log, BareLoop, Eventsourcing, Memories, LangGraph)}
-        for folder in folders.values():
-            folder.mkdir()
-        log, bare, sourcing, memories, langgraph = (
-            stack.enter_context(closing(kind(folder))) for kind, folder in folders.items()
-        )
-        yield "Append, batches of 1,000", "/s", race([log, sourcing, bare], append_in_batches, writes)
-        sizes = {kind.name: sum(map(os.path.getsize, folders[kind].rglob("*"))) / count for kind in (Log, BareLoop)}
-        yield "Disk per event", " bytes", sizes
-        yield "Replay into a dict", "/s", race_whole([log, sourcing], "replay", count, dict(writes))
-        yield "Verify", "/s", race_whole([log, bare], "verify", count, count)
-        yield "Append, one event a commit", "/s", race([log, bare, sourcing], append_singly, few)
-        yield f"Append, {THREADS} threads", "/s", race([log, sourcing], append_from_threads, writes[: count // 10])
-
-        stores = [memories, langgraph]
-        for store in stores:
-            append_in_batches(store, writes)
-        assert [entry.value for entry in memories.get_all(keys)] == [item.value for item in langgraph.get_all(keys)]
-        yield "Memory.get, now", "/s", race(stores, lambda store, part: store.get_all(part), keys)
-        yield "Memory.get, in the past", "/s", race(stores, lambda store, part: store.get_all_in_the_past(part), keys)
-        yield "Memory.put, one a commit", "/s", race(stores, put_singly, few)
-
-        get = str(Path(sys.executable).with_name("eventstore")), "get", str(folders[Memories]), keys[0], "-n", NAMESPACE
-        imports = sys.executable, "-c", "import blake3, click, lmdb, msgspec"
-        times = [(process_milliseconds(*get), process_milliseconds(*imports)) for _ in range(5)]
-        ours, theirs = map(statistics.median, zip(*times, strict=True))
-        yield "eventstore get, whole process", " ms", {"eventstore": ours, "imports alone": theirs}
-
-
-def first_calls(root: Path, writes: list[Write]) -> Iterator[Measurement]:
-    """Time an agent's first call in a new process, after a long history and after a short one."""
-    histories = {"eventstore": writes, f"after {SHORT_HISTORY:,} events": writes[:SHORT_HISTORY]}
-    for name, history in histories.items():
-        live_through(root / name, history)
-    for call in CALLS:
-        runs = [{name: first_call_milliseconds(root / name, call) for name in histories} for _ in range(5)]
-        yield (
-            f"{call}(), first in a process",
-            " ms",
-            {name: statistics.median(run[name] for run in runs) for name in histories},
-        )
-
-
-def print_table(results: dict[tuple[str, str], list[dict[str, float]]]) -> None:
-    click.echo("| Work | eventstore | Compared with | Ratio | Its range |\n|---|---|---|---|---|")
-    for (work, unit), rounds in results.items():
-        ours, *peers = rounds[0]
-        median = {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
-        for peer in peers:
-            ratios = [figures[ours] / figures[peer] for figures in rounds]
-            click.echo(
-                f"| {work} | {median[ours]:,.0f}{unit} | {peer}, {median[peer]:,.0f}{unit} "
-                f"| {statistics.median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f} |"
-            )
+from benchmarks import recall
+from benchmarks.plot import draw
+from benchmarks.results import Rounds, results_table, rows_of
+from benchmarks.rounds import first_calls, one_round
+from benchmarks.workload import make_writes
 
 
 @click.command(help=__doc__)
@@ -148,26 +27,40 @@ def print_table(results: dict[tuple[str, str], list[dict[str, float]]]) -> None:
     "--folder", default=".", type=click.Path(exists=True, file_okay=False), help="A folder on the disk to use."
 )
 @click.option("--raw", type=click.Path(dir_okay=False, path_type=Path), help="Write every figure to this JSON file.")
-def main(events: int, rounds: int, folder: str, raw: Path | None) -> None:
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw the ratios into this image file.")
+@click.option(
+    "--samples",
+    envvar="EVENTSTORE_SAMPLES",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Also measure recall, on the chats in this folder's conversations/.",
+    show_envvar=True,
+)
+def main(events: int, rounds: int, folder: str, raw: Path | None, plot: Path | None, samples: Path | None) -> None:
     for package in ("eventstore", "eventstore.projections", "eventstore.tools"):
         compileall.compile_dir(import_module(package).__path__[0], quiet=1)  # as installing it does
     writes = make_writes(events)
-    results: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
+    results: Rounds = defaultdict(list)
     for number in range(rounds):
         click.echo(f"Round {number + 1} of {rounds}", err=True)
         with tempfile.TemporaryDirectory(dir=folder, suffix=".mem") as root:
             for work, unit, figures in chain(one_round(Path(root), writes), first_calls(Path(root), writes)):
-                results[work, unit].append({name: round(figure, 1) for name, figure in figures.items()})
-    print_table(results)
+                results[f"{work} ({unit})"].append({name: round(figure, 1) for name, figure in figures.items()})
+    click.echo(results_table(results))
     if raw:
-        packages = ("lmdb", "msgspec", "blake3", "eventsourcing", "langgraph-checkpoint-sqlite")
+        packages = ("lmdb", "msgspec", "blake3", "eventsourcing", "langgraph-checkpoint-sqlite", "pymerkle")
         report = {
             "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
             "versions": {"python": platform.python_version()} | {name: version(name) for name in packages},
             "events": len(writes),
-            "rounds": {f"{work} ({unit.strip()})": figures for (work, unit), figures in results.items()},
+            "rounds": results,
         }
         raw.write_text(json.dumps(report, indent=1) + "\n")
+    if plot:
+        draw([row for row in rows_of(results) if not row.peer.startswith("after")], plot)
+    if samples:
+        recall.measure(samples / "conversations", model=True)
+    else:
+        click.echo("Recall was not measured: it needs chats with labelled questions. See --samples.")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import struct
 import time
+from base64 import b64decode
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from eventsourcing.persistence import StoredEvent
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 from langgraph.store.base import PutOp
 from langgraph.store.sqlite import SqliteStore
+from pymerkle import SqliteTree
 
 from benchmarks.workload import NAMESPACE, Write
 from eventstore import EventStore, Memory, NewEvent, check_health
@@ -35,9 +37,19 @@ class Log:
     def replay(self) -> dict[Any, Any]:
         return {event.key: event.data for event in self.store.read()}
 
-    def verify(self) -> int:
-        report = check_health(self.store)
+    def verify(self, *, chain_only: bool = False) -> int:
+        report = check_health(self.store, chain_only=chain_only)
         return report.healthy if report.ok else 0
+
+    def verify_chain(self) -> int:
+        return self.verify(chain_only=True)
+
+    def root(self) -> bytes:
+        self.checkpoint = self.store.checkpoint()
+        return b64decode(self.checkpoint.splitlines()[2])
+
+    def prove(self, seq: int) -> str:
+        return self.store.prove(seq, checkpoint=self.checkpoint)
 
     def close(self) -> None:
         self.store.close()
@@ -101,6 +113,8 @@ class BareLoop:
                 previous = computed
         return sound
 
+    verify_chain = verify  # That is all that it checks.
+
     def close(self) -> None:
         self.environment.close()
 
@@ -162,3 +176,20 @@ class LangGraph:
 
     def close(self) -> None:
         self.connection.close()
+
+
+class Pymerkle:
+    name = "pymerkle"
+
+    def __init__(self, folder: Path, leaves: list[bytes]) -> None:
+        self.tree = SqliteTree(str(folder / "tree.db"))
+        self.tree.append_entries(leaves)
+
+    def root(self) -> bytes:
+        return self.tree.get_root()
+
+    def prove(self, seq: int) -> object:
+        return self.tree.prove_inclusion(seq)
+
+    def close(self) -> None:
+        self.tree.close()

@@ -127,6 +127,10 @@ def context(design: str, *, searches: bool = False, embedder: Embedder | None = 
 @click.option("--model/--no-model", default=True, help="Also measure with the local model.")
 def main(folder: Path, model: bool) -> None:
     """Print evidence recall on the chats in FOLDER."""
+    measure(folder, model=model)
+
+
+def measure(folder: Path, *, model: bool) -> None:
     store, embedder = EventStore.in_memory(), local_embedder() if model else None
     chats = [Chat(store, file) for file in sorted(folder.glob("*.jsonl"))]
     if not chats:

@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 import psutil
 
-from benchmarks.tables import print_table
+from benchmarks.results import scale_tables
 from benchmarks.workload import BATCH, NAMESPACE, make_writes
 from eventstore import EventStore, Memory, check_health
 
@@ -155,18 +155,7 @@ def main(sizes: list[int], shapes: bool, folder: Path, raw: Path | None, one_job
             "seconds": {name: round(seconds, 3) for name, (seconds, _) in jobs.items()},
             "heap_megabytes": {name: round(heap) for name, (_, heap) in jobs.items()},
         }
-    columns = results.values()
-    print_table(
-        ["Milliseconds", *results],
-        ([name, *(f"{each['milliseconds'][name]:.3g}" for each in columns)] for name in milliseconds),
-    )
-    print_table(
-        ["Seconds (MB of heap)", *results],
-        (
-            [name, *(f"{each['seconds'][name]:.3g} ({each['heap_megabytes'][name]})" for each in columns)]
-            for name in JOBS
-        ),
-    )
+    click.echo("\n".join(scale_tables(results)))
     if raw:
         raw.write_text(json.dumps(results, indent=1) + "\n")
 

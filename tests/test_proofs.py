@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from eventstore import EventStore, EventStoreError, IntegrityError, InvalidInputError, check_health, check_proof, keygen
+from eventstore.proofs import tree
+from eventstore.store import log_of
 from support import ROOT, cli, cli_json, failed, fill, note
 
 GO_PATH = Path("/usr/share/gocode")  # where Debian's golang-golang-x-mod-dev puts it
@@ -152,3 +154,16 @@ def test_the_commands_keep_the_key_private_and_check_a_proof_with_no_store(path,
     assert "made that log up" in cli("check-proof", proof).stdout
     proof.write_text(proof.read_text().replace('"seq": 2', '"seq": 3'))
     assert "does not hold" in cli("check-proof", proof, exit_code=1).stderr
+
+
+def test_a_log_too_large_to_keep_its_whole_tree_gives_the_same_proofs(path, monkeypatch):
+    def proofs(store):
+        notes = [store.checkpoint(size) for size in (10, 20, 50, 70)]
+        inclusions = [store.prove(seq, checkpoint=note) for note in notes for seq in range(1, int(note.split()[1]) + 1)]
+        return notes, inclusions, [store.prove(since=note, checkpoint=notes[-1]) for note in notes]
+
+    with EventStore(fill(path, 70)) as first, EventStore(path) as second:
+        expected = proofs(first)
+        monkeypatch.setattr(tree, "MOST_EVENTS_KEPT_WHOLE", 15)
+        assert proofs(second) == expected
+        assert tree.tree_of(log_of(second), 1, None).lowest_kept == 3

@@ -30,6 +30,8 @@ def what_it_proves(report: HealthReport) -> list[str]:
     misses = ([] if is_sealed else ["appends"]) + ([] if is_sealed or is_witnessed else ["rewrites with fresh hashes"])
     if misses := misses + ([] if is_witnessed else ["truncates or rolls back"]):
         said.append(f"It does not catch someone with write access who {', or '.join(misses)}.")
+    if any(phase.name == "indexes" and phase.verdict == "skipped" for phase in report.phases):
+        said.append("Only a full check shows that the indexes and caches hide nothing.")
     return said
 
 

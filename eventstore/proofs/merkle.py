@@ -33,12 +33,14 @@ class Frontier:
         self._peaks: list[bytes] = []
 
     def add(self, data: bytes, on_node: Callable[[int, bytes], None] | None = None) -> None:
-        """`on_node` hears of each whole subtree that this completes, with its height."""
+        """`on_node` hears of each whole subtree that this completes, with its height: 0 for the leaf."""
         node, height = leaf_hash(data), 0
-        while self.size >> height & 1:
-            node, height = node_hash(self._peaks.pop(), node), height + 1
+        while True:
             if on_node:
                 on_node(height, node)
+            if not self.size >> height & 1:
+                break
+            node, height = node_hash(self._peaks.pop(), node), height + 1
         self._peaks.append(node)
         self.size += 1
 

@@ -1,0 +1,137 @@
+"""One round: new stores, and each kind of work done on them by eventstore and its peers in turn."""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.agent import CALLS, SHORT_HISTORY, first_call_milliseconds, live_through
+from benchmarks.contenders import BareLoop, Eventsourcing, LangGraph, Log, Memories, Pymerkle
+from benchmarks.workload import NAMESPACE, Write, batches
+
+THREADS = 16
+PASSES = 4  # over the whole log, for replay and verify
+SLICES = 10  # Contenders take turns this often within one measurement, so that they meet the same disk load.
+
+Measurement = tuple[str, str, dict[str, float]]  # the work, the unit, and each contender's figure, ours first
+
+
+def race(
+    contenders: list[Any], work: Callable[[Any, Any], object], items: list[Any], turns: int = SLICES
+) -> dict[str, float]:
+    """Return each contender's items a second."""
+    seconds = dict.fromkeys((contender.name for contender in contenders), 0.0)
+    for turn, part in enumerate(batches(items, max(1, len(items) // turns))):
+        for contender in contenders[:: -1 if turn % 2 else 1]:
+            start = time.perf_counter()
+            work(contender, part)
+            seconds[contender.name] += time.perf_counter() - start
+    return {name: len(items) / spent for name, spent in seconds.items()}
+
+
+def race_whole(contenders: list[Any], method: str, events: int, expected: object) -> dict[str, float]:
+    """Return each contender's events a second over its whole log, having checked its answer."""
+    for contender in contenders:
+        assert getattr(contender, method)() == expected, f"{contender.name} gave a wrong answer to {method}"
+    passes = race(contenders, lambda contender, _: getattr(contender, method)(), [None] * PASSES)
+    return {name: rate * events for name, rate in passes.items()}
+
+
+def append_in_batches(contender: Any, writes: list[Write]) -> None:
+    for batch in batches(writes):
+        contender.append(batch)
+
+
+def append_singly(contender: Any, writes: list[Write]) -> None:
+    for write in writes:
+        contender.append([write])
+
+
+def append_from_threads(contender: Any, writes: list[Write]) -> None:
+    shares = [[write for write in writes if hash(write[0]) % THREADS == thread] for thread in range(THREADS)]
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(partial(append_singly, contender), shares))
+
+
+def put_singly(contender: Any, writes: list[Write]) -> None:
+    for key, data in writes:
+        contender.put(key, data)
+
+
+def prove_all(contender: Any, seqs: list[int]) -> None:
+    for seq in seqs:
+        contender.prove(seq)
+
+
+def process_milliseconds(*command: str) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return 1000 * (time.perf_counter() - start)
+
+
+def proofs(log: Log, root: Path, count: int) -> Iterator[Measurement]:
+    """Both have computed the root. pymerkle keeps the subtrees that its proofs needed, and so speeds up."""
+    seqs = random.Random(0).choices(range(1, count + 1), k=1020)
+    with closing(Pymerkle(root, [event.hash for event in log.store.read()])) as tree:
+        assert log.root() == tree.root()
+        yield "Inclusion proofs, the first 20", "/s", race([log, tree], prove_all, seqs[:20], turns=1)
+        yield "Inclusion proofs, the next 1,000", "/s", race([log, tree], prove_all, seqs[20:])
+
+
+def one_round(root: Path, writes: list[Write]) -> Iterator[Measurement]:
+    """Fill new stores with the workload, then read them and add single commits to them."""
+    count = len(writes)
+    few = writes[: count // 50]
+    keys = [key for key, _ in writes[::2]]
+    with ExitStack() as stack:
+        folders = {kind: root / kind.__name__ for kind in (Log, BareLoop, Eventsourcing, Memories, LangGraph)}
+        for folder in folders.values():
+            folder.mkdir()
+        log, bare, sourcing, memories, langgraph = (
+            stack.enter_context(closing(kind(folder))) for kind, folder in folders.items()
+        )
+        yield "Append, batches of 1,000", "/s", race([log, sourcing, bare], append_in_batches, writes)
+        sizes = {kind.name: sum(map(os.path.getsize, folders[kind].rglob("*"))) / count for kind in (Log, BareLoop)}
+        yield "Disk per event", "bytes", sizes
+        yield "Replay into a dict", "/s", race_whole([log, sourcing], "replay", count, dict(writes))
+        yield "Verify the chain", "/s", race_whole([log, bare], "verify_chain", count, count)
+        yield "Verify, all phases", "/s", race_whole([log, bare], "verify", count, count)
+        yield from proofs(log, root, count)
+        yield "Append, one event a commit", "/s", race([log, bare, sourcing], append_singly, few)
+        yield f"Append, {THREADS} threads", "/s", race([log, sourcing], append_from_threads, writes[: count // 10])
+
+        stores = [memories, langgraph]
+        for store in stores:
+            append_in_batches(store, writes)
+        assert [entry.value for entry in memories.get_all(keys)] == [item.value for item in langgraph.get_all(keys)]
+        yield "Memory.get, now", "/s", race(stores, lambda store, part: store.get_all(part), keys)
+        yield "Memory.get, in the past", "/s", race(stores, lambda store, part: store.get_all_in_the_past(part), keys)
+        yield "Memory.put, one a commit", "/s", race(stores, put_singly, few)
+
+        get = str(Path(sys.executable).with_name("eventstore")), "get", str(folders[Memories]), keys[0], "-n", NAMESPACE
+        imports = sys.executable, "-c", "import blake3, click, lmdb, msgspec"
+        times = [(process_milliseconds(*get), process_milliseconds(*imports)) for _ in range(15)]
+        ours, theirs = map(statistics.median, zip(*times, strict=True))
+        yield "eventstore get, whole process", "ms", {"eventstore": ours, "imports alone": theirs}
+
+
+def first_calls(root: Path, writes: list[Write]) -> Iterator[Measurement]:
+    """Time an agent's first call in a new process, after a long history and after a short one."""
+    histories = {"eventstore": writes, f"after {SHORT_HISTORY:,} events": writes[:SHORT_HISTORY]}
+    for name, history in histories.items():
+        live_through(root / name, history)
+    for call in CALLS:
+        runs = [{name: first_call_milliseconds(root / name, call) for name in histories} for _ in range(5)]
+        yield (
+            f"{call}(), first in a process",
+            "ms",
+            {name: statistics.median(run[name] for run in runs) for name in histories},
+        )
