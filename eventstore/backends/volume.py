@@ -185,7 +185,13 @@ class Volume:
             ) from None
 
     def _identify_files(self) -> list[int | None]:
-        return [_inode(self.data_path), _inode(self._lock_path)]
+        """Ask the folder. After a stat of the data file, Linux stamps its next write exactly, which slows the sync."""
+        try:
+            with os.scandir(self.path) as entries:
+                inodes = {entry.name: entry.stat().st_ino if entry.is_symlink() else entry.inode() for entry in entries}
+        except OSError:  # One that we may only pass through, perhaps.
+            return [_inode(self.data_path), _inode(self._lock_path)]
+        return [inodes.get(DATA_FILE), inodes.get(LOCK_FILE)]
 
     def _explain(self, error: lmdb.Error, action: str) -> Exception:
         if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
