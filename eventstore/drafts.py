@@ -39,7 +39,7 @@ class Draft(msgspec.Struct, frozen=True, gc=False):
 
     def with_idempotency_key(self, key: str) -> "Draft":
         body = msgspec.structs.replace(self.body, idempotency_key=check_name(key, "idempotency key"))
-        return draft_body(body, numbered=self.numbered)
+        return draft_body(body, self.numbered)
 
 
 def numbered_key(prefix: str, seq: int) -> str:
@@ -88,10 +88,10 @@ def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
         None if event.valid_from is None else from_us(start_us(event.valid_from)),
         len(sources),
     )
-    return draft_body(body, numbered=numbered)
+    return draft_body(body, numbered)
 
 
-def draft_body(body: Body, *, numbered: bool = False) -> Draft:
+def draft_body(body: Body, numbered: bool = False) -> Draft:
     encoded = encode_body(body)
     if len(encoded) > MAX_EVENT_BYTES:
         raise InvalidInputError(f"The event takes {len(encoded):,} bytes, {TOO_LARGE}.")

@@ -28,7 +28,6 @@ from typing import Any
 
 import msgspec
 from blake3 import blake3
-from msgspec.structs import astuple, replace
 
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING, BOOKKEEPING_NAMESPACE, ENDS_BATCH, ERASED, KNOWN_FLAGS, LOST, Event, Head
@@ -43,12 +42,12 @@ EMPTY = Head(0, bytes(32))
 LINK_START, LINK_END = 33, 83  # in a record without a seal
 BODY_START = LINK_END + 1 + SALT_BYTES
 UNDECODABLE = (ValueError, OverflowError, RecursionError, msgspec.DecodeError)
+PRESENT, _ERASED = ord("B"), ord("X")
 
+unpack_header = struct.Struct(">x32sx32sQqBB").unpack_from  # hash, prev_hash, seq, time, flags and state
 _pack_key = struct.Struct(">cQ").pack
 _pack_link = struct.Struct(">c32sQqB").pack
-_unpack_header = struct.Struct(">x32sx32sQqB").unpack_from
 _split_salts = struct.Struct(f"{SALT_BYTES}s").iter_unpack
-_ERASED = ord("X")
 
 
 class Withheld(bytes):
@@ -98,7 +97,7 @@ def encode_batch(
     seq, prev_hash = head.seq, head.hash
     last = seq + len(bodies)
     hasher = blake3()  # Resetting one takes half the time of making one.
-    reset, update, digest = hasher.reset, hasher.update, hasher.digest
+    reset, update, digest, join = hasher.reset, hasher.update, hasher.digest, b"".join
     events, rows = [], []
     for body, body_bytes, (salt,) in zip(bodies, encoded, _split_salts(salts), strict=True):
         seq += 1
@@ -106,14 +105,13 @@ def encode_batch(
         if body.namespace == BOOKKEEPING_NAMESPACE:
             flags |= BOOKKEEPING
         link = _pack_link(b"E", prev_hash, seq, time_us, flags)
-        content = b"B" + salt + body_bytes
-        update(content)
+        update(content := join((b"B", salt, body_bytes)))
         commitment = digest()
         reset()
         update(link + commitment)
         event_hash = digest()
         reset()
-        rows.append((_pack_key(TABLE, seq), b"".join((b"\0", event_hash, link, content))))
+        rows.append((_pack_key(TABLE, seq), join((b"\0", event_hash, link, content))))
         events.append(make_event(seq, time_us, event_hash, prev_hash, flags, body))
         prev_hash = event_hash
     return events, rows
@@ -127,7 +125,7 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
     try:
         if record[0]:
             record = record[record[0] :]  # past the seal, but for one byte that stands in for its length
-        event_hash, prev_hash, stored_seq, time_us, flags = _unpack_header(record)
+        event_hash, prev_hash, stored_seq, time_us, flags, state = unpack_header(record)
     except (IndexError, struct.error):
         raise damaged(seq, record.problem if isinstance(record, Withheld) else "is cut short") from None
     if hasher is None:
@@ -144,33 +142,44 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
         raise damaged(seq, f"has unknown flags ({flags:#010b})")
     if not EARLIEST_US <= time_us <= LATEST_US:
         raise damaged(seq, "has an impossible time")
-    if not record.startswith(b"B", LINK_END):
+    if state != PRESENT:
         if not _is_bodiless(record):
             raise damaged(seq, "has an unknown state")
-        kind = ERASED if record[LINK_END] == _ERASED else LOST
-        return make_event(
-            seq, time_us, event_hash, prev_hash, flags, Body(kind, "", None, {"by": int.from_bytes(record[-8:])})
-        )
+        body = Body(ERASED if state == _ERASED else LOST, "", None, {"by": int.from_bytes(record[-8:])})
+        return make_event(seq, time_us, event_hash, prev_hash, flags, body)
     try:
         body = decode_body(record[BODY_START:])
     except UNDECODABLE as error:
         raise damaged(seq, f"has a body that cannot be decoded ({error})") from error
     if not body.namespace:
         raise damaged(seq, "has no namespace")
-    event = Event(seq, time_us, event_hash, prev_hash, flags, *astuple(body))  # make_event, less a call
-    return with_absolute_causes(event) if body.causes else event
+    return make_event(seq, time_us, event_hash, prev_hash, flags, body)
 
 
 def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flags: int, body: Body) -> Event:
-    """An event has its body's fields, in the same order."""
-    event = Event(seq, time_us, event_hash, prev_hash, flags, *astuple(body))
-    return with_absolute_causes(event) if body.causes else event
+    return Event(
+        seq,
+        time_us,
+        event_hash,
+        prev_hash,
+        flags,
+        body.type,
+        body.namespace,
+        body.key,
+        body.data,
+        body.version,
+        body.actor,
+        body.run,
+        body.reason,
+        body.causes and _absolute(body.causes, seq),
+        body.idempotency_key,
+        body.valid_from,
+        body.source_count,
+    )
 
 
-def with_absolute_causes(event: Event) -> Event:
-    if min(event.causes) >= 0:
-        return event
-    return replace(event, causes=tuple(event.seq + cause if cause < 0 else cause for cause in event.causes))
+def _absolute(causes: tuple[int, ...], seq: int) -> tuple[int, ...]:
+    return causes if min(causes) >= 0 else tuple(seq + cause if cause < 0 else cause for cause in causes)
 
 
 def _is_bodiless(record: bytes) -> bool:

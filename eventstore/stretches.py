@@ -10,14 +10,12 @@ from operator import itemgetter
 
 import msgspec
 from blake3 import blake3
-from msgspec.structs import astuple
 
 from eventstore import records
 from eventstore.events import KNOWN_FLAGS, Event
 from eventstore.records import BODY_START, LINK_END, LINK_START
 from eventstore.times import EARLIEST_US, LATEST_US
 
-_unpack_header = struct.Struct(">x32sx32sQqBc").unpack_from
 _body_of = itemgetter(slice(BODY_START, None))
 
 
@@ -36,25 +34,19 @@ class Stretch(msgspec.Struct, frozen=True):
             bodies = list(map(records.decode_body, map(_body_of, self.unsealed)))
         except records.UNDECODABLE:
             return None
-        fields = zip(*map(astuple, bodies), strict=True)
-        events = list(map(Event, self.seqs, self.times_us, self.hashes, self.prev_hashes, self.flags, *fields))
-        for position, event in enumerate(events):
-            if not event.namespace:
-                return None
-            if event.causes:
-                events[position] = records.with_absolute_causes(event)
-        return events
+        columns = self.seqs, self.times_us, self.hashes, self.prev_hashes, self.flags, bodies
+        return list(map(records.make_event, *columns)) if all(body.namespace for body in bodies) else None
 
 
 def check_stretch(first: int, found: Sequence[bytes]) -> Stretch | None:
     """`found` are the records that were stored from number `first` on."""
     try:
         unsealed = [record[record[0] :] for record in found]
-        hashes, prev_hashes, seqs, times_us, flags, states = zip(*map(_unpack_header, unsealed), strict=True)
+        hashes, prev_hashes, seqs, times_us, flags, states = zip(*map(records.unpack_header, unsealed), strict=True)
     except (IndexError, struct.error):
         return None
     is_sound = (
-        states.count(b"B") == len(found)
+        states.count(records.PRESENT) == len(found)
         and seqs == tuple(range(first, first + len(found)))
         and prev_hashes[1:] == hashes[:-1]
         and max(flags) <= KNOWN_FLAGS
