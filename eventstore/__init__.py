@@ -4,9 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from eventstore.copies.backups import Backup
-    from eventstore.copies.repair import Repair
-    from eventstore.erasure import Erasure
     from eventstore.errors import (
         ClosedError,
         ConflictError,
@@ -27,41 +24,31 @@ if TYPE_CHECKING:
     from eventstore.events import Event, Head, NewEvent
     from eventstore.points import Point
     from eventstore.projections.audit.aging import erase_before
-    from eventstore.projections.audit.provenance import Cause, impact, why
-    from eventstore.projections.audit.reverts import Conflict, Reversion, revert
+    from eventstore.projections.audit.provenance import impact, why
+    from eventstore.projections.audit.reverts import revert
     from eventstore.projections.beliefs import Beliefs
-    from eventstore.projections.continuity.comparisons import Comparison, Counts
+    from eventstore.projections.continuity.comparisons import Comparison
     from eventstore.projections.continuity.continuity import Continuity
-    from eventstore.projections.continuity.handovers import Handover, Resumption
     from eventstore.projections.continuity.snapshots import Snapshot
-    from eventstore.projections.doubts import Doubt
-    from eventstore.projections.health.generations import Generation, health_history, record_health
+    from eventstore.projections.health.generations import health_history, record_health
     from eventstore.projections.health.mending import promote, repair
     from eventstore.projections.health.report import HealthReport, check_health
-    from eventstore.projections.memory.awaited import AsyncMemory, AsyncMemoryBatch, AsyncMemoryView
+    from eventstore.projections.memory.awaited import AsyncMemory, AsyncMemoryView
     from eventstore.projections.memory.batch import MemoryBatch
     from eventstore.projections.memory.context import Context
-    from eventstore.projections.memory.conversations import Conversation
-    from eventstore.projections.memory.departures import Departure
     from eventstore.projections.memory.entries import Change, Entry
-    from eventstore.projections.memory.holdings import Score
-    from eventstore.projections.memory.maintenance import Maintenance
     from eventstore.projections.memory.memory import Memory
-    from eventstore.projections.memory.packing import Piece
     from eventstore.projections.memory.settings import Settings
     from eventstore.projections.memory.view import MemoryView
     from eventstore.projections.projection import Projection, project
-    from eventstore.projections.search.hits import Embedder, Hit, Search
-    from eventstore.projections.traces import Step, TraceCheck, Traces
+    from eventstore.projections.search.hits import Embedder, Hit
+    from eventstore.projections.traces import Traces
     from eventstore.proofs.notes import keygen
-    from eventstore.proofs.proofs import Proven, check_proof
+    from eventstore.proofs.proofs import check_proof
     from eventstore.store import EventStore
 
 # Each is loaded when first asked for, so that a process pays at its start only for what it uses.
 _MODULES = {
-    "copies.backups": ("Backup",),
-    "copies.repair": ("Repair",),
-    "erasure": ("Erasure",),
     "errors": (
         "ClosedError",
         "ConflictError",
@@ -82,63 +69,45 @@ _MODULES = {
     "events": ("Event", "Head", "NewEvent"),
     "points": ("Point",),
     "projections.audit.aging": ("erase_before",),
-    "projections.audit.provenance": ("Cause", "impact", "why"),
-    "projections.audit.reverts": ("Conflict", "Reversion", "revert"),
+    "projections.audit.provenance": ("impact", "why"),
+    "projections.audit.reverts": ("revert",),
     "projections.beliefs": ("Beliefs",),
-    "projections.continuity.comparisons": ("Comparison", "Counts"),
+    "projections.continuity.comparisons": ("Comparison",),
     "projections.continuity.continuity": ("Continuity",),
-    "projections.continuity.handovers": ("Handover", "Resumption"),
     "projections.continuity.snapshots": ("Snapshot",),
-    "projections.doubts": ("Doubt",),
-    "projections.health.generations": ("Generation", "health_history", "record_health"),
+    "projections.health.generations": ("health_history", "record_health"),
     "projections.health.mending": ("promote", "repair"),
     "projections.health.report": ("HealthReport", "check_health"),
-    "projections.memory.awaited": ("AsyncMemory", "AsyncMemoryBatch", "AsyncMemoryView"),
+    "projections.memory.awaited": ("AsyncMemory", "AsyncMemoryView"),
     "projections.memory.batch": ("MemoryBatch",),
     "projections.memory.context": ("Context",),
-    "projections.memory.conversations": ("Conversation",),
-    "projections.memory.departures": ("Departure",),
     "projections.memory.entries": ("Change", "Entry"),
-    "projections.memory.holdings": ("Score",),
-    "projections.memory.maintenance": ("Maintenance",),
     "projections.memory.memory": ("Memory",),
-    "projections.memory.packing": ("Piece",),
     "projections.memory.settings": ("Settings",),
     "projections.memory.view": ("MemoryView",),
     "projections.projection": ("Projection", "project"),
-    "projections.search.hits": ("Embedder", "Hit", "Search"),
-    "projections.traces": ("Step", "TraceCheck", "Traces"),
+    "projections.search.hits": ("Embedder", "Hit"),
+    "projections.traces": ("Traces",),
     "proofs.notes": ("keygen",),
-    "proofs.proofs": ("Proven", "check_proof"),
+    "proofs.proofs": ("check_proof",),
     "store": ("EventStore",),
 }
 
 __all__ = [
     "AsyncMemory",
-    "AsyncMemoryBatch",
     "AsyncMemoryView",
-    "Backup",
     "Beliefs",
-    "Cause",
     "Change",
     "ClosedError",
     "Comparison",
-    "Conflict",
     "ConflictError",
     "Context",
     "Continuity",
-    "Conversation",
-    "Counts",
-    "Departure",
-    "Doubt",
     "Embedder",
     "Entry",
-    "Erasure",
     "Event",
     "EventStore",
     "EventStoreError",
-    "Generation",
-    "Handover",
     "Head",
     "HealthReport",
     "Hit",
@@ -146,7 +115,6 @@ __all__ = [
     "IntegrityError",
     "InvalidInputError",
     "LockTimeoutError",
-    "Maintenance",
     "Memory",
     "MemoryBatch",
     "MemoryView",
@@ -156,21 +124,12 @@ __all__ = [
     "NotAStoreError",
     "NotAWriterError",
     "NotFoundError",
-    "Piece",
     "Point",
     "Projection",
-    "Proven",
     "ReadOnlyError",
-    "Repair",
-    "Resumption",
-    "Reversion",
-    "Score",
-    "Search",
     "Settings",
     "Snapshot",
-    "Step",
     "StorageError",
-    "TraceCheck",
     "Traces",
     "UnavailableError",
     "check_health",

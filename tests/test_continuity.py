@@ -4,7 +4,8 @@ import math
 import pytest
 from blake3 import blake3
 
-from eventstore import Continuity, Counts, InvalidInputError, Point
+from eventstore import Continuity, InvalidInputError, Point
+from eventstore.projections.continuity.comparisons import Counts
 from eventstore.tools.cli.sparklines import sparkline
 from support import START, keys
 

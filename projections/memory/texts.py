@@ -1,6 +1,5 @@
 """Entries as text for a model, and what that text costs."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +57,11 @@ def speaker_of(entry: Entry) -> str:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, str):
+        return value
+    import json  # A program that only gets and puts starts faster without it.
+
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def is_media(part: Any) -> bool:

@@ -1,5 +1,6 @@
 """The `eventstore` command. Each command parses, calls the library and prints."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -128,3 +129,11 @@ def main() -> None:
     STORE is a folder, or a URL such as postgresql://host/db?name=agents. It holds a memory for each namespace,
     which -n names. A POINT in its history is a seq, a time (2026-03-01, 2026-03-01T14:30Z) or a tag's name.
     """
+
+
+def run() -> None:
+    """Run the command as a process of its own."""
+    try:
+        main()
+    finally:
+        gc.freeze()  # Else Python searches all that was imported for garbage: a sixth of a short command's time.
