@@ -3,6 +3,7 @@
 It hides at once, in one transaction. LMDB leaves the old bytes in its file, so only a purge removes them.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -90,10 +91,12 @@ class ByName(Selection):
         self._led_to: set[int] = set()
 
     def extend(self, source: Source, after: int, until: int) -> None:
-        named = [event for event in self._query.read(source, after, until) if not event.flags & BOOKKEEPING]
-        self.namespaces |= {event.seq: event.namespace for event in named}
+        for event in self._query.read(source, after, until):
+            if not event.flags & BOOKKEEPING:
+                self.namespaces[event.seq] = sys.intern(event.namespace)
+                if self._takes_derived:
+                    self._led_to.add(event.seq)
         if self._takes_derived:
-            self._led_to.update(event.seq for event in named)
             after = min(after, self._take_derived(source, after, until))
         self.take_copies(source, after, until)
 

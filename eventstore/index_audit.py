@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from eventstore import indexes, lookups, streams
-from eventstore.backends.base import Reader, Source
+from eventstore.backends.base import Reader, Source, last_under
 from eventstore.events import Event
 from eventstore.spans import spans_of
 
@@ -77,22 +77,35 @@ def _find_by_keys(reader: Reader, event: Event) -> list[bool]:
 
 
 def lists_more(source: Source, until: int, listings: int) -> bool:
-    """Say whether the indexes list seqs up to `until` more than `listings` times, out of order, or past the head."""
+    """Say whether the indexes list seqs up to `until` more than `listings` times, out of order, or past the head.
+
+    It says so too of a ceiling that is wrong, missing or spare.
+    """
     highest = 0
     for table in indexes.TABLES:
         for key, value in streams.rows(source, table, bytes([table[0] + 1])):
+            slot, letter, rest = indexes.split_row_key(key) if table == indexes.KEYS else (b"", b"", b"")
+            if letter == indexes.CEILINGS or (letter == indexes.DATED and len(rest) == 8):
+                if not source.read(_has_right_ceiling, slot, rest):
+                    return True
+                if letter == indexes.CEILINGS:
+                    continue
             if table == indexes.NAMESPACES:
                 first, last = indexes.seq_of(key), int.from_bytes(value)
                 if first <= until:
                     listings -= max(1, min(last, until) - first + 1)
-            elif len(value) % 8:
-                return True
             else:
                 seqs = indexes.unpack_list(value or key[-8:]) or (0,)
-                if tuple(sorted(seqs)) != seqs:
+                if len(value) % 8 or tuple(sorted(seqs)) != seqs:
                     return True
                 last = seqs[-1]
                 listings -= len(seqs) if last <= until else sum(seq <= until for seq in seqs)
             if last > highest:
                 highest = last
     return listings < 0 or highest > source.read(lookups.last_seq)
+
+
+def _has_right_ceiling(reader: Reader, slot: bytes, first: bytes) -> bool:
+    seqs, ceiling = (reader.get(slot + letter + first) for letter in (indexes.DATED, indexes.CEILINGS))
+    _, before = last_under(reader, slot + indexes.CEILINGS, first) or (None, b"")
+    return seqs is not None and ceiling == indexes.raised_by(reader, before, seqs)

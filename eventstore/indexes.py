@@ -5,6 +5,7 @@
     slot || "s" || 0xFF                    seqs        the newest 1 to 32 of a key's events with no valid_from
     slot || "s" || first seq               32 seqs     earlier ones
     slot || "t" || ...                                 the same two, for its events that have a valid_from
+    slot || "u" || first seq               time        for each earlier "t" list, the latest valid_from up to its end
     slot || "v" || valid_from || seq       empty       those again, in order of valid time
     "i" || id(namespace, key)              seq         an idempotency key
 
@@ -23,13 +24,15 @@ from functools import lru_cache
 
 from blake3 import blake3
 
+from eventstore import records
 from eventstore.backends.base import Reader, Row, last_under, walk
+from eventstore.errors import IntegrityError
 from eventstore.events import Event
-from eventstore.times import EARLIEST_US, to_us
+from eventstore.times import EARLIEST_US, LATEST_US, to_us
 
 IDEMPOTENCY, KEYS, NAMESPACES = b"i", b"k", b"n"
 TABLES = (IDEMPOTENCY, KEYS, NAMESPACES)
-UNDATED, DATED, BY_VALID_FROM = b"s", b"t", b"v"
+UNDATED, DATED, CEILINGS, BY_VALID_FROM = b"s", b"t", b"u", b"v"
 
 _ID_BYTES = 16
 _KEY_START = len(KEYS) + _ID_BYTES
@@ -135,7 +138,7 @@ def extended_lists(reader: Reader, listings: Sequence[bytes]) -> list[Row]:
         added[row_key] = stored + added[row_key]
     if max(map(len, added.values()), default=0) <= _FULL_LIST_BYTES:
         return list(added.items())
-    return [row for row_key, seqs in added.items() for row in list_rows(row_key[:-1], seqs)]
+    return [row for row_key, seqs in added.items() for row in list_rows(reader, row_key[:-1], seqs)]
 
 
 def newest_rows(events: Iterable[Event]) -> list[bytes]:
@@ -150,12 +153,45 @@ def newest_rows(events: Iterable[Event]) -> list[bytes]:
     return row_keys
 
 
-def list_rows(lane: bytes, seqs: bytes) -> list[Row]:
-    """Return the rows for the packed seqs at a lane's end."""
+def list_rows(reader: Reader, lane: bytes, seqs: bytes) -> list[Row]:
+    """Return the rows for the packed seqs at a lane's end. `reader` has their records, and the lane's earlier rows."""
     if 0 < len(seqs) <= _FULL_LIST_BYTES:
         return [(lane + _NEWEST, seqs)]
     lists = [seqs[start : start + _FULL_LIST_BYTES] for start in range(0, len(seqs), _FULL_LIST_BYTES)]
-    return [(lane + (_NEWEST if each is lists[-1] else each[:8]), each) for each in lists]
+    rows = [(lane + (_NEWEST if each is lists[-1] else each[:8]), each) for each in lists]
+    if lane.endswith(DATED):
+        ceilings = lane[:-1] + CEILINGS
+        _, ceiling = last_under(reader, ceilings, seqs[:8]) or (None, b"")
+        rows += [(ceilings + each[:8], ceiling := raised_by(reader, ceiling, each)) for each in lists[:-1]]
+    return rows
+
+
+def raised_by(reader: Reader, ceiling: bytes, seqs: bytes) -> bytes:
+    """Return a ceiling, or the latest valid_from of these events if that is later. A damaged one may have had any."""
+    try:
+        events = [records.decode_record(seq, reader.get(records.record_key(seq)) or b"") for seq in unpack_list(seqs)]
+    except IntegrityError:
+        return pack(LATEST_US - EARLIEST_US)
+    return max([ceiling, *(pack(to_us(event.valid_from) - EARLIEST_US) for event in events if event.valid_from)])
+
+
+def ceiling_at(reader: Reader, slot: bytes, until: int) -> int:
+    """Return a time after which none of the key's events up to `until` begins to be valid.
+
+    A read in the past starts there, and so need not step over all the versions that were written since.
+    """
+    if (reader.get(slot + DATED + _NEWEST) or b"")[:8] <= pack(until):
+        return LATEST_US
+    if (row := last_under(reader, slot + DATED, pack(until + 1))) is None:
+        return EARLIEST_US - 1
+    ceiling = reader.get(slot + CEILINGS + row[0][-8:])
+    return LATEST_US if ceiling is None else int.from_bytes(ceiling) + EARLIEST_US
+
+
+def split_row_key(row_key: bytes) -> tuple[bytes, bytes, bytes]:
+    """Return the slot of a row in the table of keys, the letter after it, and the rest."""
+    end = row_key.find(b"\xff", _KEY_START) + 1
+    return row_key[:end], row_key[end : end + 1], row_key[end + 1 :]
 
 
 def run_rows(reader: Reader, events: Sequence[Event]) -> list[Row]:
@@ -251,8 +287,7 @@ def next_slot(reader: Reader, low: bytes, high: bytes, previous: bytes | None, r
     rows = reader.scan(low, high, 1, reverse)
     if not rows:
         return None
-    key = rows[0][0]
-    return key[: key.find(b"\xff", _KEY_START) + 1] or key
+    return split_row_key(rows[0][0])[0] or rows[0][0]
 
 
 def next_run(reader: Reader, previous: bytes | None) -> tuple[bytes, int] | None:

@@ -202,10 +202,13 @@ def lost_record(seq: int, time_us: int, prev_hash: bytes, event_hash: bytes, rep
     return b"".join((b"\0", event_hash, link, b"L", repair_seq.to_bytes(8)))
 
 
+def claims_a_body(record: bytes) -> bool:
+    return bool(record) and record.startswith(b"B", record[0] + LINK_END)
+
+
 def is_ordinary(record: bytes) -> bool:
     """Say whether a record claims to be present, and none of the log's own. Unchecked."""
-    start = LINK_END - 1 + (record[0] if record else 0)
-    return record[start : start + 2] in (b"\0B", b"\1B")
+    return claims_a_body(record) and record[record[0] + LINK_END - 1] <= ENDS_BATCH
 
 
 def seal_of(record: bytes) -> bytes:

@@ -1,9 +1,12 @@
 """The checks of a verification that concern each sound record: its links, causes, seal and account."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import msgspec
 
-from eventstore import bookkeeping, lookups, records
-from eventstore.backends.base import BACKUP, LOG_ID_KEY, REPLICA, Source
+from eventstore import bookkeeping, records
+from eventstore.backends.base import BACKUP, LOG_ID_KEY, REPLICA, SCAN_ROWS, Reader, Source
 from eventstore.bookkeeping import Accounts, Pending
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING, ERASED, LOST, Event, Head
@@ -11,7 +14,7 @@ from eventstore.findings import Findings, Phase
 from eventstore.proofs.merkle import Frontier
 from eventstore.proofs.notes import Checkpoint
 from eventstore.seals import Secret, is_sealed
-from eventstore.spans import seqs_in
+from eventstore.spans import Span, seqs_in
 from eventstore.witness import Testimony
 
 
@@ -115,18 +118,17 @@ class Tally:
     def _add_account(self, event: Event) -> None:
         if event.type == bookkeeping.REPAIR:
             self._findings.repairs += 1
-            self._restored.update(seq for seq in seqs_in(event.data["restored"]) if self._has_body(seq))
+            self._restored.update(self._with_bodies(event.data["restored"]))
             self._log_ids.append(event.data.get("former_log_id"))
         elif event.type == bookkeeping.ERASURE:
             self.last_erasure = event.seq
-            for seq in filter(self._has_body, seqs_in(event.data["erased"])):
+            for seq in self._with_bodies(event.data["erased"]):
                 self._fail(self._findings.accounts, seq, f"was erased by event {event.seq}, but its body is back")
 
-    def _has_body(self, seq: int) -> bool:
-        try:
-            return not self._source.read(lookups.event_at, seq).is_placeholder
-        except IntegrityError:
-            return False
+    def _with_bodies(self, spans: list[Span]) -> Iterator[int]:
+        seqs = seqs_in(spans)
+        while some := list(islice(seqs, SCAN_ROWS)):
+            yield from self._source.read(lambda reader: [seq for seq in some if _has_body(reader, seq)])
 
     def _is_sealed(self) -> bool:
         try:
@@ -171,6 +173,14 @@ class Tally:
     @staticmethod
     def _fail(phase: Phase, seq: int, problem: str) -> bool:
         phase.fail(seq, f"Event {seq} {problem}.")
+        return False
+
+
+def _has_body(reader: Reader, seq: int) -> bool:
+    try:
+        record = reader.get(records.record_key(seq)) or b""
+        return records.claims_a_body(record) and not records.decode_record(seq, record).is_placeholder
+    except IntegrityError:
         return False
 
 

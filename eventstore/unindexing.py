@@ -1,9 +1,10 @@
 """Taking events out of the indexes, which leaves the rows that the remaining events alone would have given."""
 
+from array import array
 from collections import defaultdict
 
 from eventstore import indexes
-from eventstore.backends.base import Writer, last_under, walk
+from eventstore.backends.base import Row, Writer, last_under, walk
 from eventstore.events import Event
 from eventstore.spans import Span, add_to
 
@@ -13,7 +14,7 @@ class Unindexing:
 
     def __init__(self) -> None:
         self._runs: dict[bytes, list[Span]] = defaultdict(list)
-        self._lanes: dict[bytes, set[int]] = defaultdict(set)
+        self._lanes: dict[bytes, array[int]] = defaultdict(lambda: array("Q"))
         self._rows: list[bytes] = []
 
     def add(self, event: Event) -> None:
@@ -23,7 +24,7 @@ class Unindexing:
             self._rows.append(indexes.idempotency_row(event.namespace, event.idempotency_key))
         if event.key is not None:
             slot = indexes.slot_of(event.namespace, event.key)
-            self._lanes[slot + (indexes.UNDATED if event.valid_from is None else indexes.DATED)].add(event.seq)
+            self._lanes[slot + (indexes.UNDATED if event.valid_from is None else indexes.DATED)].append(event.seq)
             if event.valid_from is not None:
                 self._rows.append(indexes.valid_from_key(slot, event.valid_from, event.seq))
 
@@ -33,10 +34,15 @@ class Unindexing:
             for span in spans:
                 _cut_run(writer, prefix, *span)
         for lane, seqs in self._lanes.items():
-            rows = list(walk(writer.scan, lane, lane + b"\xff\xff"))
-            kept = (seq for _, packed in rows for seq in indexes.unpack_list(packed) if seq not in seqs)
-            writer.delete([key for key, _ in rows])
-            writer.put(indexes.list_rows(lane, b"".join(map(indexes.pack, kept))))
+            rows, gone = _rows_under(writer, lane), set(seqs)
+            kept = (seq for _, packed in rows for seq in indexes.unpack_list(packed) if seq not in gone)
+            ceilings = _rows_under(writer, lane[:-1] + indexes.CEILINGS) if lane.endswith(indexes.DATED) else []
+            writer.delete([key for key, _ in rows + ceilings])
+            writer.put(indexes.list_rows(writer, lane, b"".join(map(indexes.pack, kept))))
+
+
+def _rows_under(writer: Writer, prefix: bytes) -> list[Row]:
+    return list(walk(writer.scan, prefix, prefix + b"\xff\xff"))
 
 
 def _cut_run(writer: Writer, prefix: bytes, first: int, last: int) -> None:

@@ -11,7 +11,7 @@ from eventstore.unindexing import Unindexing
 
 def has_bodies(reader: Reader, erasures: Iterable[Event]) -> bool:
     seqs = (seq for erasure in erasures for seq in seqs_in(erasure.data["erased"]))
-    return any(records.is_ordinary(reader.get(records.record_key(seq)) or b"") for seq in seqs)
+    return any(records.claims_a_body(reader.get(records.record_key(seq)) or b"") for seq in seqs)
 
 
 def wipe(writer: Writer, erasures: Iterable[Event]) -> None:

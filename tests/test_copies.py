@@ -306,7 +306,7 @@ def test_a_copy_has_the_index_rows_of_its_source_however_long_they_waited(path, 
                 note(
                     namespace=rng.choice(namespaces),
                     key=rng.choice([None, "hot", "hot", f"k{number % 5}"]),
-                    valid_from=rng.choice([None, None, None, "2020-01-01"]),
+                    valid_from=rng.choice([None, f"{rng.randint(2000, 2020)}-01-01"]),
                 )
                 for _ in range(rng.randint(1, 20))
             ]
@@ -334,3 +334,23 @@ def test_a_large_first_backup_that_is_interrupted_stays_empty_and_can_be_run_aga
         assert (check_health(copy).ok, check_health(copy).total) == (True, 0)
         assert store.backup(copy).head == store.head
     assert check_health(copy).healthy == 50
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_backup_applies_a_large_erasure_in_a_fresh_volume(path, copy, monkeypatch, is_interrupted):
+    monkeypatch.setattr(backups, "EVENTS_WORTH_A_FRESH_VOLUME", 10)
+    with EventStore(path) as store:
+        store.append([note(f"secret-{n % 3}", namespace=f"n{n % 3}", key="k") for n in range(45)])
+        store.backup(copy)
+        store.append([note("secret-0", namespace="n0")])
+        store.erase("n0")
+        store.erase("n2")
+        if is_interrupted:
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+                patch.setattr(backups, "extend_table", lambda *_: 1 / 0)
+                store.backup(copy)
+            assert files_holding(copy, "secret-0", "secret-1", "secret-2") == ["secret-1"]
+        assert store.backup(copy).purged != is_interrupted
+    assert files_holding(copy, "secret-0", "secret-1", "secret-2") == ["secret-1"]
+    assert (everything(copy), index_rows(copy)) == (everything(path), index_rows(path))
+    assert check_health(copy).trust_level == "chain"

@@ -26,7 +26,7 @@ def live_variously(store, rng, clock):
                 number,
                 namespace=rng.choice(["a", "a", "a/b", "c/d"]),
                 key=rng.choice([None, "hot", "hot", "x" * 80, f"k{rng.randrange(9)}"]),
-                valid_from=rng.choice([None, None, None, "2020-01-01"]),
+                valid_from=rng.choice([None, None, "2020-01-01"]),
                 causes=[-1] if position and rng.random() < 0.3 else [],
             )
             for position in range(rng.randint(1, 9))

@@ -1,9 +1,13 @@
+import random
 from datetime import timedelta
 
 import pytest
 
-from eventstore import InvalidInputError, Memory, lookups
-from support import START, seqs
+from eventstore import EventStore, InvalidInputError, Memory, check_health, indexes, lookups
+from eventstore.bookkeeping import Asker
+from eventstore.erasure import Selection, erase
+from eventstore.store import log_of
+from support import START, failed, faults_in_process, note, raw_rows, seqs, verify_independently
 
 
 @pytest.fixture
@@ -102,3 +106,45 @@ def test_a_read_at_any_point_is_a_seek_not_a_replay(memory, monkeypatch, dated):
     assert [home(memory), home(memory.at(1500))] == [2999, 1499]
     assert home(memory, first_day + timedelta(days=7)) == (7 if dated else None)
     assert len(loaded) < 25
+
+
+@pytest.mark.parametrize("lateness", [0, 0.1, 1])
+def test_a_key_with_many_dated_versions_reads_right_at_every_point_also_after_an_erasure(store, clock, lateness):
+    rng, memory = random.Random(1), Memory(store)
+    days = [rng.randrange(150) if rng.random() < lateness else day for day in range(150)]
+    for start in range(0, 150, 25):
+        with memory.batch() as batch:
+            for day in days[start : start + 25]:
+                batch.put("home", day, valid_from=START - timedelta(days=200 - day))
+        clock.move(seconds=1)
+    for first in (1, 26):
+        for seq in range(first, 151):
+            latest = max(range(first, seq + 1), key=lambda each: (days[each - 1], each))
+            assert memory.at(seq).get("home").seq == latest
+        if first == 1:
+            selection = Selection()
+            selection.extend = lambda source, *_, chosen=selection: chosen.take(source, next(store.read(24)))
+            erase(log_of(store), selection, Asker(), purging=False, dry_run=False, progress=None)
+    assert memory.at(25).get("home") is None
+
+
+def test_a_read_in_the_past_steps_over_few_of_the_dated_versions_since(store, monkeypatch):
+    with Memory(store).batch() as batch:
+        for day in range(500):
+            batch.put("home", day, valid_from=START - timedelta(days=500 - day))
+    dated, seen = indexes.dated, []
+    monkeypatch.setattr(indexes, "dated", lambda *arguments: (seen.append(row) or row for row in dated(*arguments)))
+    assert home(Memory(store).at(65)) == 64
+    assert len(seen) == 32
+
+
+@pytest.mark.parametrize("edit", ["drop", "lower", "spare"])
+def test_a_wrong_ceiling_is_reported(path, edit):
+    with EventStore(path) as store:
+        store.append([note(key="k", valid_from=f"{1900 + year}-01-01") for year in range(70)])
+        assert faults_in_process(store) == []
+    assert verify_independently(path).returncode == 0
+    key = indexes.slot_of("default", "k") + indexes.CEILINGS + (33).to_bytes(8)
+    with raw_rows(path) as rows:
+        assert rows.delete(key) if edit == "drop" else rows.put(key + b"x" * (edit == "spare"), bytes(8))
+    assert list(failed(check_health(path))) == ["indexes"]

@@ -1,5 +1,7 @@
 """Backups, which keep the log's id and follow it, and forks, which get their own and go their own way."""
 
+from bisect import bisect_right
+from operator import itemgetter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -16,12 +18,13 @@ from eventstore.batches import append_within
 from eventstore.copies.copying import Stored, catch_up, extend_table, resealing, stored
 from eventstore.copies.filling import fill_table
 from eventstore.copies.renewal import purge, renew
+from eventstore.bookkeeping import Pending
 from eventstore.errors import ConflictError, IntegrityError
 from eventstore.events import ERASED, LOST, Head
 from eventstore.log import Log
 from eventstore.progress import Progress
 from eventstore.seals import SealingWriter
-from eventstore.spans import Span, add_to
+from eventstore.spans import Span, add_to, size_of
 from eventstore.wiping import wipe
 
 EVENTS_WORTH_A_FRESH_VOLUME = 200_000
@@ -58,11 +61,12 @@ def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progre
         was_resealed = _was_resealed(log, target, folder)
         if not start.seq and not target.shared and log.seq(None) >= EVENTS_WORTH_A_FRESH_VOLUME:
             _fill_in_one_go(log, target, progress)
+        has_erased = _erase_in_one_go(log, target, start.seq, progress)
         catch_up(log, _AsCopy(target), extend_table, progress)
         while target.last_erasure() < log.last_erasure():  # Some of what was copied may wait for that erasure.
             if not catch_up(log, _AsCopy(target), extend_table, progress):
                 raise IntegrityError("The store's note of its last erasure is damaged. Repair the store.")
-        has_erased = target.read(bookkeeping.holds_erased_bytes)
+        has_erased |= target.read(bookkeeping.holds_erased_bytes)
         if was_resealed or _differs_in_losses(log, target):
             renew(target, progress, partial(_as_in, log, target))
         purged = purge(target, progress) or has_erased
@@ -114,6 +118,28 @@ def _fill_in_one_go(log: Log, target: Log, progress: Progress | None) -> None:
 
     target.backend.renew(fill, target.deadline)
     _AsCopy(target).write(lambda _: None)  # Only a commit moves the head file on.
+
+
+def _erase_in_one_go(log: Log, target: Log, until: int, progress: Progress | None) -> bool:
+    """Carry out large erasures ahead of their events, in a fresh volume. One commit would hold all their pages."""
+    erasures = streams.accounts_of(log, bookkeeping.ERASURE, until, log.seq(None))
+    spans = sorted((first, min(last, until), each.seq) for each in erasures for first, last in each.data["erased"])
+    spans = [span for span in spans if span[0] <= until]
+    if target.shared or size_of(span[:2] for span in spans) < EVENTS_WORTH_A_FRESH_VOLUME:
+        return False
+
+    def erased(found: Stored) -> Stored:
+        event, record = found
+        position = bisect_right(spans, event.seq, key=itemgetter(0)) - 1
+        if event.is_placeholder or position < 0 or spans[position][1] < event.seq:
+            return found
+        return records.decode_record(event.seq, record := records.as_erased(record, spans[position][2])), record
+
+    try:
+        renew(target, progress, erased)
+    except Pending:  # An earlier run was stopped, and has left less to erase than it seems.
+        return False
+    return True
 
 
 def _common_head(log: Log, target: Log, folder: str) -> Head:

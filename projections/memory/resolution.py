@@ -99,7 +99,8 @@ class _Versions:
             if _lasts_past(undated, valid_us):
                 best = undated
                 break
-        for valid_from, seq in indexes.dated(self._reader, self._slot, valid_us):
+        ceiling_us = indexes.ceiling_at(self._reader, self._slot, self._point.seq)
+        for valid_from, seq in indexes.dated(self._reader, self._slot, min(valid_us, ceiling_us)):
             if best and (valid_from, seq) < (best.time_us, best.seq):
                 break
             event = self.event(seq) if deleted_at < seq <= self._point.seq else None
