@@ -1,0 +1,216 @@
+"""What a program can call: Python's names, the commands, the viewer's routes and the MCP tools.
+
+    PYTHONPATH=tests .venv/bin/python -m releases.surface
+
+That rewrites the list of this version, which is right only until it is released.
+"""
+
+import dis
+import inspect
+import json
+import re
+import tempfile
+import tomllib
+from importlib import import_module
+from inspect import Parameter
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+
+from eventstore.tools.cli import main
+from eventstore.tools.viewer.app import _PAGES
+from eventstore.tools.viewer.visit import Place
+from mcp_client import serving
+from support import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+THIS_RELEASE = Path(__file__).with_name(PROJECT["version"])
+
+_PROTOCOLS = {"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__len__"}
+_SCALARS = (type(None), bool, int, float, str)
+
+
+def current():
+    return dict(sorted(dict([*_python(), *_commands(), *_viewer(), *_mcp_tools()]).items()))
+
+
+def as_json(surface):
+    return "{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(shape)}" for name, shape in surface.items()) + "\n}\n"
+
+
+def breaks(old, new, place=""):
+    """Yield each way in which `new` would fail a program that was written for `old`.
+
+    All may grow, except that `positional` grows only at its end, and `required` only shrinks.
+    """
+    if type(old) is dict and type(new) is dict:
+        for name in old:
+            inner = f"{place} {name}".strip()
+            yield from breaks(old[name], new[name], inner) if name in new else [f"{inner} is gone"]
+    elif type(old) is list and type(new) is list:
+        if place.endswith("required"):
+            yield from (f"{place} has gained {name}" for name in new if name not in old)
+        elif place.endswith("positional"):
+            yield from [f"{place} was {old}, and is {new}"] if new[: len(old)] != old else []
+        else:
+            yield from (f"{place} has lost {name}" for name in old if name not in new)
+    elif old != new:
+        yield f"{place} was {old!r}, and is {new!r}"
+
+
+def sources():
+    """Yield each module's name and text."""
+    for package in ("eventstore", "eventstore.projections", "eventstore.tools"):
+        folder = ROOT / package.rpartition(".")[2]
+        for file in sorted(folder.rglob("*.py")):
+            parts = file.relative_to(folder).with_suffix("").parts
+            yield ".".join([package, *parts]).removesuffix(".__init__"), file.read_text(encoding="utf-8")
+
+
+def _python():
+    modules = [import_module(name) for name, text in sources() if re.search(r"(?m)^__all__\b", text)]
+    public = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
+    for name, value in public.items():
+        if not inspect.isclass(value):
+            yield name, signature(value) if callable(value) else {}
+            continue
+        bases = [base.__name__ for base in value.__mro__[1:-1] if base in public.values() or _is_foreign_api(base)]
+        yield name, {"bases": bases, "attributes": _attributes(value)} | _constructor(value)
+        yield from ((f"{name}.{method}", signature(function)) for method, function in _methods(value).items())
+    for result in _results(public.values()) - set(public.values()):
+        yield f"result {result.__name__}", {"attributes": _attributes(result)}
+    yield "extras", sorted(PROJECT["optional-dependencies"].keys() - {"bench", "lint", "peers", "test"})
+
+
+def _is_ours(cls):
+    return cls.__module__.startswith("eventstore.")
+
+
+def _is_foreign_api(base):
+    packages = "builtins", "agents", "anthropic", "eventsourcing", "langgraph"
+    return base.__module__.partition(".")[0] in packages and not base.__name__.startswith("_")
+
+
+def _members(cls):
+    """What a framework's base class adds is that framework's promise."""
+    return {name: member for base in cls.__mro__[::-1] if _is_ours(base) for name, member in vars(base).items()}
+
+
+def _methods(cls):
+    found = {name: getattr(cls, name) for name in _members(cls) if name in _PROTOCOLS or not name.startswith("_")}
+    return {name: member for name, member in found.items() if inspect.isroutine(member)}
+
+
+def _attributes(cls):
+    members = _members(cls)
+    steps = dis.get_instructions(members["__init__"]) if "__init__" in members else ()
+    names = {*members, *(step.argval for step in steps if step.opname == "STORE_ATTR")}
+    return sorted(name for name in names - _methods(cls).keys() if not name.startswith("_"))
+
+
+def _constructor(cls):
+    """A class that takes one of our private types is made by the library alone."""
+    if not (issubclass(cls, msgspec.Struct) or "__init__" in _members(cls)) or getattr(cls, "_is_protocol", False):
+        return {}
+    hints = [parameter.annotation for parameter in inspect.signature(cls).parameters.values()]
+    is_private = any(not hasattr(import_module("eventstore"), each.__name__) for each in _classes_in(hints, deep=False))
+    return {} if is_private else signature(cls)
+
+
+def _results(values):
+    """Return the Structs that calls and attributes lead to, whether or not they can be imported."""
+    found, waiting = set(), list(values)
+    while waiting:
+        value = waiting.pop()
+        hints = [getattr(value, "__annotations__", {}).get("return")]
+        if inspect.isclass(value):
+            waiting += _methods(value).values()
+            hints = [hint for name, hint in inspect.get_annotations(value).items() if not name.startswith("_")]
+        new = {each for each in _classes_in(hints) if issubclass(each, msgspec.Struct)} - found
+        found |= new
+        waiting += new
+    return found
+
+
+def _classes_in(hints, deep=True):
+    for hint in hints:
+        if inspect.isclass(hint) and _is_ours(hint):
+            yield hint
+        elif deep:
+            yield from _classes_in(get_args(hint))
+
+
+def signature(function):
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    named = [each for each in parameters if each.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+    stars = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+    if getattr(function, "__name__", "") in _PROTOCOLS - {"__call__"}:
+        return {}  # Python calls these itself.
+    return {
+        "positional": [each.name for each in named if each.kind != Parameter.KEYWORD_ONLY],
+        "accepts": [stars.get(each.kind, each.name) for each in parameters if each.kind != Parameter.POSITIONAL_ONLY],
+        "required": [each.name for each in named if each.default is Parameter.empty],
+        "defaults": {each.name: each.default for each in named if type(each.default) in _SCALARS},
+        "is_async": inspect.iscoroutinefunction(function),
+    }
+
+
+def _commands():
+    context = click.Context(main)
+    commands = {f"command {name}": main.get_command(context, name) for name in main.list_commands(context)}
+    for name, command in ({"command": main} | commands).items():
+        arguments = [each for each in command.params if isinstance(each, click.Argument)]
+        flags = {flag: each for each in command.params if each not in arguments for flag in each.opts}
+        flags |= {flag: each for each in command.params for flag in each.secondary_opts}
+        yield (
+            name,
+            {
+                "positional": [each.human_readable_name.strip("[].") for each in arguments],
+                "required": [each.human_readable_name.strip("[].") for each in arguments if each.required]
+                + [flag for flag, each in flags.items() if each.required],
+                "repeated": [each.human_readable_name.strip("[].") for each in arguments if each.nargs == -1]
+                + [flag for flag, each in flags.items() if each.multiple],
+                "switches": [flag for flag, each in flags.items() if each.is_flag],
+                "options": [flag for flag, each in flags.items() if not each.is_flag],
+                "defaults": {flag: each.default for flag, each in flags.items() if type(each.default) in (int, str)},
+                "choices": {
+                    each.opts[-1]: list(each.type.choices) for each in command.params if hasattr(each.type, "choices")
+                },
+                "environment": [each.envvar for each in command.params if each.envvar],
+            },
+        )
+
+
+def _viewer():
+    """The routes that are no pages are spelled out here, and a test asks a running viewer for each."""
+    yield "viewer routes", ["POST /check", *(f"GET /{page}" for page in ("", "pulse", "data", *_PAGES))]
+    yield "viewer parameters", list(Place.__struct_encode_fields__)
+
+
+def _mcp_tools():
+    with tempfile.TemporaryDirectory() as folder:
+        for flags in ([], ["--graph"]):
+            with serving(folder, *flags) as client:
+                for name, tool in client.tools.items():
+                    shape = {"takes": _schema(tool.input_schema), "gives": _schema(tool.output_schema, "always")}
+                    yield " ".join(["mcp", *flags, name]), shape
+
+
+def _schema(schema, required="required"):
+    """A result may gain fields that are `always` there, and lose none."""
+    options = schema.get("anyOf", [schema])
+    shape = {"types": [each["type"] for each in options if "type" in each]}
+    shape |= {"default": schema["default"]} if "default" in schema else {}
+    for each in options:
+        if "items" in each:
+            shape["items"] = _schema(each["items"], required)
+        if "properties" in each:
+            shape["fields"] = {name: _schema(field, required) for name, field in each["properties"].items()}
+            shape[required] = each.get("required", [])
+    return shape
+
+
+if __name__ == "__main__":
+    (THIS_RELEASE / "surface.json").write_text(as_json(current()))
