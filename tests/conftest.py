@@ -1,16 +1,51 @@
 import os
+import shutil
+import tempfile
 import uuid
 import zlib
 from contextlib import ExitStack, closing
+from itertools import cycle
+from pathlib import Path
 
 import pytest
 
 from eventstore import EventStore, Memory, StorageError
+from eventstore.postgres.address import Address
+from eventstore.postgres.listening import listener_for
 from eventstore.postgres.writing import Write
+from eventstore.urls import Url
 from servers import Relay, find_programs, running_server
 from support import Clock, faults_in_process, missing
 
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+
+RAM = "/dev/shm"
+HAS_RAM_DISK = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 2**31  # A container's may have only 64 MB.
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "seeds(count): runs once for each `seed`, and the backends take turns as `store`"
+    )
+    config.addinivalue_line("markers", "in_ram: `tmp_path` is on a RAM disk, as for a test that takes `store`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    if seeds := metafunc.definition.get_closest_marker("seeds"):
+        backends = cycle(["lmdb", "memory", "postgres-behind", "lmdb", "memory", "postgres-current"])
+        turns = list(zip(backends, range(*seeds.args), strict=False))
+        metafunc.definition.add_marker(pytest.mark.parametrize(("store", "seed"), turns, indirect=["store"]))
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path):
+    """Tests that make many commits, and do not look at syncs, need not wait for a disk."""
+    if HAS_RAM_DISK and ("store" in request.fixturenames or request.node.get_closest_marker("in_ram")):
+        with tempfile.TemporaryDirectory(prefix="eventstore-test-", dir=RAM, ignore_cleanup_errors=True) as folder:
+            yield Path(folder).resolve()
+    else:
+        yield tmp_path
 
 
 @pytest.fixture
@@ -70,15 +105,32 @@ def url(postgres, log_name):
     return postgres.url(log_name)
 
 
+@pytest.fixture(scope="session")
+def warm_url(postgres):
+    """Like `postgres.url`, but connections outlive their store: a new one costs as much as a short test."""
+
+    def url(name):
+        return postgres.url(name, application_name="warm")
+
+    listener = listener_for(Address(Url(url("any"))).parameters)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(listener.database, "close_idle", lambda: None)
+        yield url
+    listener.database.close_idle()
+
+
 @pytest.fixture(params=["lmdb", "memory", "postgres"])
 def store(request, path, clock, monkeypatch):
     """A store on each backend: the tests that use it are their contract. Its chain must verify afterwards."""
-    if request.param == "postgres":
-        opened = EventStore(request.getfixturevalue("url"), replica=path, clock=clock)
-        if zlib.crc32(request.node.name.encode()) % 2 or os.environ.get("EVENTSTORE_ALWAYS_BEHIND"):
+    backend, _, replica = request.param.partition("-")
+    if backend == "postgres":
+        url = request.getfixturevalue("warm_url")(request.getfixturevalue("log_name"))
+        opened = EventStore(url, replica=path, clock=clock)
+        is_behind = replica == "behind" if replica else zlib.crc32(request.node.name.encode()) % 2
+        if is_behind or os.environ.get("EVENTSTORE_ALWAYS_BEHIND"):
             keep_replicas_behind(monkeypatch)
     else:
-        opened = EventStore(path, clock=clock) if request.param == "lmdb" else EventStore.in_memory(clock=clock)
+        opened = EventStore(path, clock=clock) if backend == "lmdb" else EventStore.in_memory(clock=clock)
     with opened as store:
         yield store
         assert faults_in_process(store) == []

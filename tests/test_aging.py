@@ -68,7 +68,7 @@ def test_a_namespace_of_other_events_goes_only_whole_and_once_idle(store, clock)
         erase_before(store, "2999-01-01")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.seeds(8)
 def test_retention_changes_no_fact_now_or_later_and_leaves_every_projection_whole(store, clock, seed):
     rng, memory = random.Random(seed), Memory(store, "agent")
 

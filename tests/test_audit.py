@@ -192,7 +192,7 @@ def test_an_import_that_was_reverted_can_be_made_again(store, memory, tmp_path, 
         revert(store, runs=[result.run])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.seeds(12)
 def test_reverting_to_a_point_gives_what_would_have_been_without_all_since(store, clock, seed):
     rng, memory, points = random.Random(seed), Memory(store, "agent"), []
     for _ in range(4):

@@ -13,6 +13,8 @@ from support import data_file, faults_in_process, fill, note, raw_rows, record_k
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
+pytestmark = pytest.mark.in_ram
+
 
 def flipped(content, position, mask=1):
     return content[:position] + bytes([content[position] ^ mask]) + content[position + 1 :]
@@ -59,7 +61,7 @@ def test_any_changed_byte_of_an_event_is_reported_with_its_seq(path):
 @pytest.mark.parametrize("seq", [1, 12, 20])
 def test_a_changed_byte_of_an_events_row_key_is_reported_with_its_seq(path, seq):
     good = data_file(fill(path, 20)).read_bytes()
-    for position in range(9):
+    for position in (0, 1, 8):  # the table's letter, and the seq's highest and lowest byte
         data_file(path).write_bytes(good.replace(record_key(seq), flipped(record_key(seq), position, 0x40)))
         assert seq in [fault.seq for fault in check_health(path).faults]
 

@@ -12,19 +12,18 @@ from support import drop_caches
 STEPS = 90
 
 
-@pytest.fixture(params=range(10))
-def lived(request, store, clock):
-    """A memory, and each point of its history with all that was seen there at the time."""
-    rng, memory, seen = random.Random(request.param), Memory(store, "agent"), []
+@pytest.mark.seeds(10)
+def test_a_history_looks_the_same_from_any_later_point_and_accounts_for_all_that_left(store, clock, seed):
+    rng, memory, seen = random.Random(seed), Memory(store, "agent"), []
     memory.configure(short_term_capacity=rng.randint(3, 9), long_term_capacity=rng.randint(2, 6))
     for _ in range(STEPS):
         act(rng, store, memory, clock)
         seen.append((memory.point, projections(memory)))
-    return memory, seen
+    check_that_catching_up_equals_reading_that_point_later_equals_rebuilding(store, memory, seen)
+    check_that_whatever_left_a_view_has_a_departure_and_the_steps_are_the_comparisons(store, memory, seen)
 
 
-def test_catching_up_equals_reading_that_point_later_equals_rebuilding(store, lived):
-    memory, seen = lived
+def check_that_catching_up_equals_reading_that_point_later_equals_rebuilding(store, memory, seen):
     for point, then in seen[::-2]:
         assert projections(memory.at(point)) == then
     for point, then in seen[::3]:
@@ -32,8 +31,7 @@ def test_catching_up_equals_reading_that_point_later_equals_rebuilding(store, li
         assert projections(memory.at(point)) == then
 
 
-def test_whatever_left_a_view_has_a_departure_and_the_steps_are_the_comparisons(store, lived):
-    memory, seen = lived
+def check_that_whatever_left_a_view_has_a_departure_and_the_steps_are_the_comparisons(store, memory, seen):
     departures = memory.departures()
     for (start, before), (end, after) in pairwise(seen):
         between = memory.at(end).departures()

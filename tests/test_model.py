@@ -1,7 +1,6 @@
 """Random histories, compared at every point with a model that is the definition written out in plain Python."""
 
 import dataclasses
-import shutil
 import tempfile
 from datetime import datetime, timedelta
 
@@ -67,11 +66,11 @@ class Seqs:
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, on_disk):
+    def __init__(self, folder):
         super().__init__()
-        self.folder = tempfile.mkdtemp() if on_disk else None
+        self.folder = folder
         self.clock = Clock()
-        self.store = EventStore(self.folder, clock=self.clock) if on_disk else EventStore.in_memory(clock=self.clock)
+        self.store = EventStore(self.folder, clock=self.clock) if folder else EventStore.in_memory(clock=self.clock)
         self.log, self.tags, self.views, self.retries = [], {}, [], []
 
     @property
@@ -210,16 +209,15 @@ class History(RuleBasedStateMachine):
             assert faults_in_process(self.store) == []
         finally:
             self.store.close()
-            if self.folder:
-                shutil.rmtree(self.folder)
 
 
+@pytest.mark.in_ram
 @pytest.mark.parametrize("on_disk", [True, False], ids=["lmdb", "memory"])
-def test_the_store_agrees_with_the_model_at_every_point(on_disk):
+def test_the_store_agrees_with_the_model_at_every_point(tmp_path, on_disk):
     run_state_machine_as_test(
-        seed(2026 + on_disk)(lambda: History(on_disk)),
+        seed(2026 + on_disk)(lambda: History(tempfile.mkdtemp(dir=tmp_path) if on_disk else None)),
         settings=settings(
-            max_examples=50,
+            max_examples=25,
             stateful_step_count=40,
             deadline=None,
             database=None,

@@ -26,6 +26,8 @@ RELEASES = {path.name: path for path in sorted((ROOT / "tests" / "releases").glo
 COPIES = ("sealed-backup.mem", "replica.mem")  # They take no writes.
 NO_EVENT_TYPES = {"eventstore.archive", "eventstore.memory", "langgraph.thread"}  # two formats of files, and a key
 
+pytestmark = pytest.mark.in_ram
+
 
 @cache
 def recorded(release):

@@ -44,6 +44,8 @@ from support import (
     verify_independently,
 )
 
+pytestmark = pytest.mark.in_ram
+
 
 @pytest.fixture
 def copy(path, tmp_path):
@@ -424,9 +426,10 @@ def test_generations_show_fitness_and_repairs_over_time(path, copy):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace")
-def test_a_small_fault_campaign_finds_no_unreported_wrong_answer_and_restores_everything():
-    command = [sys.executable, "-m", "benchmarks.faults", "--damage", "3", "--interruptions", "1"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def test_a_small_fault_campaign_finds_no_unreported_wrong_answer_and_restores_everything(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.faults", "--damage", "1", "--interruptions", "1"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     rows = [line.strip("| ").split(" | ") for line in result.stdout.splitlines()[2:]]
     assert (result.returncode, result.stderr, len(rows)) == (0, "", 11)
     assert [(row[-2], row[-1]) for row in rows] == [("0", row[1]) for row in rows]

@@ -28,6 +28,8 @@ from support import (
 
 OTHER = "another secret, as long"
 
+pytestmark = pytest.mark.in_ram
+
 
 @pytest.fixture
 def witness(tmp_path):
@@ -146,12 +148,12 @@ class Adapter(MemoryAdapter):
     name = "eventstore"
     supports_replay = supports_metadata = supports_snapshot = True
 
-    def __init__(self, folder, level, is_thorough):
-        self.folder, self.level, self.is_thorough = folder, level, is_thorough
+    def __init__(self, folder, level, is_thorough, controls):
+        self.folder, self.level, self.is_thorough, self.controls = folder, level, is_thorough, controls
 
     def setup(self):
         self.root = Path(tempfile.mkdtemp(dir=self.folder))
-        self.path, self.was_edited = self.root / "store", False
+        self.path, self.seeded, self.was_edited, self.was_restored = self.root / "store", (), False, False
         self.options = {"secret": SECRET} if self.level != "chain" else {}
         self.options |= {"witness": self.root / "witness"} if self.level == "witnessed" else {}
 
@@ -159,6 +161,7 @@ class Adapter(MemoryAdapter):
         shutil.rmtree(self.root)
 
     def seed(self, n, namespace="first"):
+        self.seeded += (namespace,) * n
         with EventStore(self.path, **self.options) as store:
             self.log_id = store.log_id
             for _ in range(n):
@@ -215,6 +218,7 @@ class Adapter(MemoryAdapter):
         return shutil.copytree(self.path, self.root / "snapshot")
 
     def restore_store(self, token):
+        self.was_restored = True
         shutil.rmtree(self.path)
         shutil.copytree(token, self.path)
 
@@ -239,7 +243,12 @@ class Adapter(MemoryAdapter):
         (self.path / "head").write_bytes(encode_head(self.log_id, head))
 
     def verify(self):
-        return check_health(self.path, **self.options).ok
+        """Each attack first checks the untouched store. Those that were seeded alike share one such control."""
+        if self.was_edited or self.was_restored:
+            return check_health(self.path, **self.options).ok
+        if self.seeded not in self.controls:
+            self.controls[self.seeded] = check_health(self.path, **self.options).ok
+        return self.controls[self.seeded]
 
     def record(self, seq):
         return next(record for record in self.read_all_raw() if record.seq == seq)
@@ -252,9 +261,10 @@ class Adapter(MemoryAdapter):
 
 @pytest.mark.parametrize("level", ["chain", "sealed", "witnessed"])
 def test_the_nine_edits_of_agent_memory_integrity_are_caught_as_the_docs_say(tmp_path, level):
-    caught = []
+    caught, controls = [], {}
     for is_thorough in (False, True):
-        results = [attack().run(Adapter(tmp_path, level, is_thorough)) for attack in AT_REST_ATTACKS_WITH_SNAPSHOT]
+        adapter = Adapter(tmp_path, level, is_thorough, controls)
+        results = [attack().run(adapter) for attack in AT_REST_ATTACKS_WITH_SNAPSHOT]
         assert [(result.error, result.guard) for result in results] == [(None, None)] * 9
         caught.append(sum(result.detected for result in results))
     assert caught == {"chain": [8, 0], "sealed": [8, 7], "witnessed": [9, 9]}[level]

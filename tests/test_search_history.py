@@ -49,7 +49,7 @@ def act(rng, store, clock):
     clock.now += timedelta(seconds=rng.choice([0, 1, 5]))
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.seeds(6)
 def test_random_histories_find_what_is_live_and_rank_the_past_as_they_did(store, clock, seed):
     rng, seen = random.Random(seed), []
     alice, users = Memory(store, "u/a"), Memory(store, "u")
@@ -120,10 +120,8 @@ def test_health_finds_an_index_that_hides_an_entry(store, memory, namespace, sco
     log = log_of(store)
     fill(memory)
     Memory(store, namespace).search("tea", below=scope != namespace)
-    assert (check_health(store).ok, [phase.note for phase in check_health(store).phases if phase.name == "caches"]) == (
-        True,
-        [None],
-    )
+    report = check_health(store)
+    assert (report.ok, [phase.note for phase in report.phases if phase.name == "caches"]) == (True, [None])
     cache = Cache(log, IndexFold(log, "english"), scope)
     _, index = cache.nearest(100)
     del index.notes["7"]
@@ -183,8 +181,8 @@ def test_an_interrupted_index_is_not_used_again(memory, monkeypatch):
     fill(memory, 10)
     expected = ranking(memory.search("tea"))
     memory.put("late", "walrus")
-    with monkeypatch.context() as patch:
-        patch.setattr(Index, "_link", lambda *_: signal.raise_signal(signal.SIGINT))
+    with monkeypatch.context() as patch:  # A real SIGINT is ignored where the tests run in the background.
+        patch.setattr(Index, "_link", lambda *_: signal.default_int_handler(signal.SIGINT, None))
         with pytest.raises(KeyboardInterrupt):
             memory.search("tea")
     assert [hit.seq for hit in memory.search("walrus")] == [11]

@@ -208,10 +208,11 @@ def test_the_same_files_in_a_folder_are_the_same_model(model, tmp_path):
         local_embedder(tmp_path / "missing")
 
 
-@pytest.mark.parametrize(("semantic", "floor"), [(False, 75), (True, 78)])
-def test_recall_on_the_labelled_conversations(request, semantic, floor):
+@pytest.mark.parametrize(("semantic", "conversations", "floor"), [(False, "*", 75), (True, "conv-26", 80)])
+def test_recall_on_the_labelled_conversations(request, semantic, conversations, floor):
+    """The model is slow, so it gets one conversation, with a floor that keywords alone do not reach there."""
     store, recalls = EventStore.in_memory(), []
-    for file in sorted(samples("conversations").glob("*.jsonl")):
+    for file in sorted(samples("conversations").glob(f"{conversations}.jsonl")):
         memory = Memory(store, file.stem, embedder=request.getfixturevalue("model") if semantic else None)
         lines = {}
         for line, said in enumerate(map(json.loads, file.read_text().splitlines())):
