@@ -246,6 +246,7 @@ def _mcp(path):
         client.call("create_relations", relations=[{"from": "Zoe", "to": "A/da", "relationType": "knows"}])
         client.call("add_observations", observations=[{"entityName": "Zoe", "contents": ["Likes tea"]}])
         client.call("delete_entities", entityNames=["Eve"])
+        client.call("create_entities", entities=[{"name": "long " * 250, "entityType": "name", "observations": []}])
         client.call("read_graph")
 
 
@@ -280,6 +281,7 @@ async def _openai_agents(store):
     await session.add_items([{"role": "user", "content": text} for text in ("kept", "popped")])
     await session.pop_item()
     await session.get_items()
+    await AgentsSession("long " * 50, store, "openai").add_items([{"role": "user", "content": "cut and hashed"}])
 
 
 def _anthropic(store):
