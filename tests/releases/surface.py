@@ -14,14 +14,15 @@ import tomllib
 from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
-from typing import get_args
 
 import click
 import msgspec
 
+from eventstore.findings import Fault, Phase
 from eventstore.tools.cli import main
 from eventstore.tools.viewer.app import _PAGES
 from eventstore.tools.viewer.visit import Place
+from eventstore.usage import Info, Usage
 from mcp_client import serving
 from support import ROOT
 
@@ -29,6 +30,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 THIS_RELEASE = Path(__file__).with_name(PROJECT["version"])
 
 _PROTOCOLS = {"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__len__"}
+_MADE_BY_THE_LIBRARY = {"AsyncMemoryBatch", "AsyncMemoryView", "MemoryBatch", "MemoryView"}  # from private parts
 _SCALARS = (type(None), bool, int, float, str)
 
 
@@ -79,7 +81,7 @@ def _python():
         bases = [base.__name__ for base in value.__mro__[1:-1] if base in public.values() or _is_foreign_api(base)]
         yield name, {"bases": bases, "attributes": _attributes(value)} | _constructor(value)
         yield from ((f"{name}.{method}", signature(function)) for method, function in _methods(value).items())
-    for result in _results(public.values()) - set(public.values()):
+    for result in (Fault, Info, Phase, Usage):  # Public calls return these, though no `__all__` lists them.
         yield f"result {result.__name__}", {"attributes": _attributes(result)}
     yield "extras", sorted(PROJECT["optional-dependencies"].keys() - {"bench", "lint", "peers", "test"})
 
@@ -111,35 +113,9 @@ def _attributes(cls):
 
 
 def _constructor(cls):
-    """A class that takes one of our private types is made by the library alone."""
     if not (issubclass(cls, msgspec.Struct) or "__init__" in _members(cls)) or getattr(cls, "_is_protocol", False):
         return {}
-    hints = [parameter.annotation for parameter in inspect.signature(cls).parameters.values()]
-    is_private = any(not hasattr(import_module("eventstore"), each.__name__) for each in _classes_in(hints, deep=False))
-    return {} if is_private else signature(cls)
-
-
-def _results(values):
-    """Return the Structs that calls and attributes lead to, whether or not they can be imported."""
-    found, waiting = set(), list(values)
-    while waiting:
-        value = waiting.pop()
-        hints = [getattr(value, "__annotations__", {}).get("return")]
-        if inspect.isclass(value):
-            waiting += _methods(value).values()
-            hints = [hint for name, hint in inspect.get_annotations(value).items() if not name.startswith("_")]
-        new = {each for each in _classes_in(hints) if issubclass(each, msgspec.Struct)} - found
-        found |= new
-        waiting += new
-    return found
-
-
-def _classes_in(hints, deep=True):
-    for hint in hints:
-        if inspect.isclass(hint) and _is_ours(hint):
-            yield hint
-        elif deep:
-            yield from _classes_in(get_args(hint))
+    return {} if cls.__name__ in _MADE_BY_THE_LIBRARY else signature(cls)
 
 
 def signature(function):
@@ -161,26 +137,23 @@ def _commands():
     context = click.Context(main)
     commands = {f"command {name}": main.get_command(context, name) for name in main.list_commands(context)}
     for name, command in ({"command": main} | commands).items():
-        arguments = [each for each in command.params if isinstance(each, click.Argument)]
-        flags = {flag: each for each in command.params if each not in arguments for flag in each.opts}
-        flags |= {flag: each for each in command.params for flag in each.secondary_opts}
-        yield (
-            name,
-            {
-                "positional": [each.human_readable_name.strip("[].") for each in arguments],
-                "required": [each.human_readable_name.strip("[].") for each in arguments if each.required]
-                + [flag for flag, each in flags.items() if each.required],
-                "repeated": [each.human_readable_name.strip("[].") for each in arguments if each.nargs == -1]
-                + [flag for flag, each in flags.items() if each.multiple],
-                "switches": [flag for flag, each in flags.items() if each.is_flag],
-                "options": [flag for flag, each in flags.items() if not each.is_flag],
-                "defaults": {flag: each.default for flag, each in flags.items() if type(each.default) in (int, str)},
-                "choices": {
-                    each.opts[-1]: list(each.type.choices) for each in command.params if hasattr(each.type, "choices")
-                },
-                "environment": [each.envvar for each in command.params if each.envvar],
-            },
-        )
+        placed = [each for each in command.params if isinstance(each, click.Argument)]
+        arguments = {f"argument {number}": each for number, each in enumerate(placed, 1)}  # Help may rename them.
+        flags = {
+            flag: each for each in command.params if each not in placed for flag in each.opts + each.secondary_opts
+        }
+        both = arguments | flags
+        shape = {
+            "arguments": list(arguments),
+            "switches": [flag for flag, each in flags.items() if each.is_flag],
+            "options": [flag for flag, each in flags.items() if not each.is_flag],
+            "required": [word for word, each in both.items() if each.required],
+            "repeated": [word for word, each in both.items() if each.multiple or each.nargs == -1],
+            "defaults": {word: each.default for word, each in both.items() if type(each.default) in (int, str)},
+            "choices": {word: list(each.type.choices) for word, each in both.items() if hasattr(each.type, "choices")},
+            "environment": [each.envvar for each in command.params if each.envvar],
+        }
+        yield name, shape
 
 
 def _viewer():
