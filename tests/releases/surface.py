@@ -18,11 +18,9 @@ from pathlib import Path
 import click
 import msgspec
 
-from eventstore.findings import Fault, Phase
 from eventstore.tools.cli import main
 from eventstore.tools.viewer.app import _PAGES
 from eventstore.tools.viewer.visit import Place
-from eventstore.usage import Info, Usage
 from mcp_client import serving
 from support import ROOT
 
@@ -81,8 +79,10 @@ def _python():
         bases = [base.__name__ for base in value.__mro__[1:-1] if base in public.values() or _is_foreign_api(base)]
         yield name, {"bases": bases, "attributes": _attributes(value)} | _constructor(value)
         yield from ((f"{name}.{method}", signature(function)) for method, function in _methods(value).items())
-    for result in (Fault, Info, Phase, Usage):  # Public calls return these, though no `__all__` lists them.
-        yield f"result {result.__name__}", {"attributes": _attributes(result)}
+    for result in _results(public.values()) - set(public.values()):
+        name = f"result {result.__name__}"
+        yield name, {"attributes": _attributes(result)}
+        yield from ((f"{name}.{method}", signature(function)) for method, function in _methods(result).items())
     yield "extras", sorted(PROJECT["optional-dependencies"].keys() - {"bench", "lint", "peers", "test"})
 
 
@@ -116,6 +116,33 @@ def _constructor(cls):
     if not (issubclass(cls, msgspec.Struct) or "__init__" in _members(cls)) or getattr(cls, "_is_protocol", False):
         return {}
     return {} if cls.__name__ in _MADE_BY_THE_LIBRARY else signature(cls)
+
+
+def _results(values):
+    """Return our classes that calls and attributes lead to, whether or not an `__all__` lists them."""
+    found, waiting = set(), list(values)
+    while waiting:
+        if inspect.isclass(value := waiting.pop()):
+            members = {name: member for name, member in _members(value).items() if not name.startswith("_")}
+            waiting += [*_methods(value).values(), *(each.fget for each in members.values() if type(each) is property)]
+            hints = [hint for name, hint in inspect.get_annotations(value).items() if not name.startswith("_")]
+        else:
+            hints = [getattr(value := inspect.unwrap(value), "__annotations__", {}).get("return")]
+        new = set(_classes_in(str(hints), value)) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def _classes_in(hints, owner):
+    """A hint names its class in full, or else one that its module has, or imports only for type checkers."""
+    module = inspect.getmodule(owner)
+    for place, name in re.findall(r"(?<![\w.])(eventstore[\w.]*\.)?([A-Z]\w*)", hints):
+        if not place and not hasattr(module, name):
+            place = "".join(re.findall(rf"from (eventstore\S*) import .*\b{name}\b", inspect.getsource(module))[:1])
+        found = getattr(import_module(place.rstrip(".")) if place else module, name, None)
+        if inspect.isclass(found) and _is_ours(found):
+            yield found
 
 
 def signature(function):
