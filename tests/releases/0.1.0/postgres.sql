@@ -1,0 +1,54 @@
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE SCHEMA eventstore;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE eventstore.logs (
+    number integer NOT NULL,
+    name text NOT NULL,
+    log_id uuid NOT NULL,
+    format integer NOT NULL,
+    role text NOT NULL,
+    head bigint DEFAULT 0 NOT NULL,
+    last_erasure bigint DEFAULT 0 NOT NULL,
+    purged_erasure bigint DEFAULT 0 NOT NULL
+)
+WITH (fillfactor='10');
+ALTER TABLE eventstore.logs ALTER COLUMN number ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME eventstore.logs_number_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE TABLE eventstore.records_1 (
+    seq bigint NOT NULL,
+    record bytea NOT NULL
+);
+ALTER TABLE ONLY eventstore.records_1 ALTER COLUMN record SET STATISTICS 0;
+CREATE TABLE eventstore.version (
+    version integer NOT NULL
+);
+INSERT INTO eventstore.logs OVERRIDING SYSTEM VALUE VALUES (1, 'frozen', '47f56c86-68da-40d6-beb3-625015c267d9', 1, 'primary', 5, 4, 4);
+INSERT INTO eventstore.records_1 VALUES (1, '\x00301aa9b5f85fe5b255861f5187731bddea8f862506e47a9c2c854649a5dae6d0450000000000000000000000000000000000000000000000000000000000000000000000000000000100064bf535af100001421fe05b2f235bd46190b019372de6a62c9caa6d656d6f72792e707574a764656661756c74a4686f6d6581a576616c7565a5506172697301c0c0c090a6686f6d652d31c000');
+INSERT INTO eventstore.records_1 VALUES (2, '\x00dee98b23e76ea5a1b7eecbaf30fb456164d886353013e6f14903983d6e786d9945301aa9b5f85fe5b255861f5187731bddea8f862506e47a9c2c854649a5dae6d0000000000000000200064bf535af1000015866ac66bb24b0d6a56e438b868659a6090a6e3a743a2cdc693d667e59582449fd0000000000000004');
+INSERT INTO eventstore.records_1 VALUES (3, '\x00868d481d1db1046c26b294d455718658133397c441510e88852bbb72450a406645dee98b23e76ea5a1b7eecbaf30fb456164d886353013e6f14903983d6e786d99000000000000000300064bf535af10000042cce65434c35e7bcacb23e934f1a8981c9cb26576656e7473746f72652e72657175657374a92e7265717565737473c081a6616374696f6ea5657261736501c0c0c090c0c000');
+INSERT INTO eventstore.records_1 VALUES (4, '\x00d7e4659a6889987d1b5eb0e5978503f35d94c68d2efa68866fdeec11655cc50e45868d481d1db1046c26b294d455718658133397c441510e88852bbb72450a4066000000000000000400064bf535af10000342e8b6d58a3e201de87feadd9f2b0cfaf19cb26576656e7473746f72652e65726173757265a42e6c6f67c081a66572617365649192020201c0c0c090c0c000');
+INSERT INTO eventstore.records_1 VALUES (5, '\x0065d99ca4b94bb1a470af74333f3569346083a0d64e9bd6caa11917421d11229545d7e4659a6889987d1b5eb0e5978503f35d94c68d2efa68866fdeec11655cc50e000000000000000500064bf535af1000014253e1bbac4aa053c5ce658044e76c0e389caa6d656d6f72792e707574a764656661756c74a4686f6d6581a576616c7565a44f736c6f01c0c0c090c0c000');
+INSERT INTO eventstore.version VALUES (1);
+SELECT pg_catalog.setval('eventstore.logs_number_seq', 1, true);
+ALTER TABLE ONLY eventstore.logs
+    ADD CONSTRAINT logs_name_key UNIQUE (name);
+ALTER TABLE ONLY eventstore.logs
+    ADD CONSTRAINT logs_pkey PRIMARY KEY (number);
+ALTER TABLE ONLY eventstore.records_1
+    ADD CONSTRAINT records_1_seq PRIMARY KEY (seq);
