@@ -67,7 +67,7 @@ def name_id(name):
 
 
 def index_rows(bodies):
-    rows, runs, lanes = {}, defaultdict(list), defaultdict(list)
+    rows, runs, lanes, starts = {}, defaultdict(list), defaultdict(list), defaultdict(list)
     for seq, body in enumerate(bodies, 1):
         if body is None:
             continue
@@ -87,11 +87,14 @@ def index_rows(bodies):
             if valid_from is not None:
                 since_year_1 = valid_from.to_unix_nano() // 1000 + MICROSECONDS_FROM_YEAR_1_TO_1970
                 rows[slot + b"v" + u64(since_year_1) + u64(seq)] = b""
+                starts[slot].append(since_year_1)
     for name, spans in runs.items():
         rows |= {b"n" + name_id(name) + u64(first): u64(last) for first, last in spans}
     for lane, seqs in lanes.items():
         *earlier, last = (b"".join(seqs[start : start + 32]) for start in range(0, len(seqs), 32))
         rows |= {lane + joined[:8]: joined for joined in earlier} | {lane + b"\xff": last}
+        for number, joined in enumerate(earlier if lane.endswith(b"t") else (), 1):
+            rows[lane[:-1] + b"u" + joined[:8]] = u64(max(starts[lane[:-1]][: 32 * number]))
     return rows
 
 

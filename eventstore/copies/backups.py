@@ -1,10 +1,10 @@
 """Backups, which keep the log's id and follow it, and forks, which get their own and go their own way."""
 
 from bisect import bisect_right
-from operator import itemgetter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from operator import itemgetter
 
 import msgspec
 
@@ -15,10 +15,10 @@ from eventstore.backends.folder import open_folder
 from eventstore.backends.headfile import stated_head
 from eventstore.backends.manifest import new_log_id
 from eventstore.batches import append_within
+from eventstore.bookkeeping import Pending
 from eventstore.copies.copying import Stored, catch_up, extend_table, resealing, stored
 from eventstore.copies.filling import fill_table
 from eventstore.copies.renewal import purge, renew
-from eventstore.bookkeeping import Pending
 from eventstore.errors import ConflictError, IntegrityError
 from eventstore.events import ERASED, LOST, Head
 from eventstore.log import Log

@@ -28,12 +28,17 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 THIS_RELEASE = Path(__file__).with_name(PROJECT["version"])
 
 _PROTOCOLS = {"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__len__"}
-_MADE_BY_THE_LIBRARY = {"AsyncMemoryBatch", "AsyncMemoryView", "MemoryBatch", "MemoryView"}  # from private parts
+_MADE_BY_THE_LIBRARY = {
+    *("AsyncMemoryView", "MemoryBatch", "MemoryView"),
+    *("Change", "Comparison", "Context", "Entry", "Event", "HealthReport", "Hit", "Snapshot"),
+}
+_FOR_THE_VERIFIER = {"result Phase.fail", "result Phase.skip"}
 _SCALARS = (type(None), bool, int, float, str)
 
 
 def current():
-    return dict(sorted(dict([*_python(), *_commands(), *_viewer(), *_mcp_tools()]).items()))
+    found = dict([*_python(), *_commands(), *_viewer(), *_mcp_tools()])
+    return {name: found[name] for name in sorted(found.keys() - _FOR_THE_VERIFIER)}
 
 
 def as_json(surface):
