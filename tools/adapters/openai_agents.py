@@ -15,7 +15,7 @@ from eventstore.extras import needing
 from eventstore.log import Log
 from eventstore.names import check_namespace
 from eventstore.points import Point
-from eventstore.projections.memory.committing import commit, decide, still
+from eventstore.projections.memory.committing import commit, still
 from eventstore.projections.memory.entries import (
     MESSAGE,
     MESSAGE_PREFIX,
@@ -32,6 +32,7 @@ from eventstore.projections.memory.writes import Write, Writer, compose_message
 from eventstore.projections.projection import fold
 from eventstore.store import EventStore
 from eventstore.tools.adapters.naming import segment
+from eventstore.tools.planning import carry_out
 from eventstore.waiting import in_thread
 
 with needing("openai-agents", "AgentsSession"):
@@ -147,32 +148,31 @@ class AgentsSession(SessionABC):
     def _delete(self, reason: str, limit: int | None) -> list[TResponseInputItem]:
         """Delete the last items, and return them. What others add meanwhile stays."""
         log, writer = self._writer(reason)
-        gone: list[Entry] = []
 
-        def plan(reading: Reading) -> list[Write]:
-            gone[:] = _newest_first(reading, limit)
-            return _deletes(writer, gone, None)
+        def plan(reading: Reading) -> tuple[list[Write], list[Entry]]:
+            gone = _newest_first(reading, limit)
+            return _deletes(writer, gone, None), gone
 
-        decide(log, writer, plan, None, bool)
-        return _items_of(gone)
+        return _items_of(carry_out(log, writer, plan))
 
     def _compact(self, last: list[Entry] | None, items: Sequence[TResponseInputItem]) -> bool:
         """Put `items` in the place of all, or of `last` if those are still the last. Return whether that was done."""
         log, writer = self._writer("compaction")
         added = _checked(items)
 
-        def plan(reading: Reading) -> list[Write]:
+        def plan(reading: Reading) -> tuple[list[Write], bool]:
             def is_unchanged(reader: Reader, _: Point) -> bool:
                 return lookups.last_seq_of(reader, reading.namespace, None) <= reading.point.seq
 
             gone = _newest_first(reading, None if last is None else len(last))[::-1]
             writes = _merge(writer, gone, added)
             if last is None:
-                return writes
-            is_same = [each.seq for each in gone] == [each.seq for each in last]
-            return [writes[0].only_if(is_unchanged), *writes[1:]] if is_same else []
+                return writes, True
+            if [each.seq for each in gone] != [each.seq for each in last]:
+                return [], False
+            return [writes[0].only_if(is_unchanged), *writes[1:]], True
 
-        return bool(decide(log, writer, plan, None, bool))
+        return carry_out(log, writer, plan)
 
     def _writer(self, reason: str | None) -> tuple[Log, Writer]:
         log, writer = writer_of(self.memory, reason, ())

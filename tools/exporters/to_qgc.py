@@ -5,12 +5,12 @@ from collections import Counter
 import msgspec
 
 from eventstore.errors import NotFoundError
-from eventstore.projections.memory import marks
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.texts import as_text
 from eventstore.projections.traces import STAGES, Step, steps_of, trace_names
 from eventstore.times import to_us
 from eventstore.tools.formats import QGC, qgc
+from eventstore.tools.formats.headers import last_header
 from eventstore.tools.formats.qgc_checks import check_chain
 from eventstore.tools.wording import count
 
@@ -42,11 +42,9 @@ def to_qgc(reading: Reading, trace: str | None) -> tuple[bytes, int, list[str]]:
     provenance = provenance or _last_of_each_node(quarks)
     for chain in (provenance, quarks):
         qgc.link(chain)
-    headers = (event.data for event in reading.marks(marks.HEADER, reverse=True) if event.data["format"] == QGC)
-    header = next((each for each in headers if each["trace"] == name and not own), None)
-    file = qgc.Chain(
-        header["version"] if header else qgc.LAST_VERSION, header["header"] if header else {}, provenance, quarks
-    )
+    header = None if own else last_header(reading, QGC, trace=name)
+    version, fields = (header.data["version"], header.data["header"]) if header else (qgc.LAST_VERSION, {})
+    file = qgc.Chain(version, fields, provenance, quarks)
     report = check_chain(file)
     if header is None:
         file.header.update(chain_verified=1, quark_chain_verified=int(all(report.phases.values())))

@@ -11,6 +11,7 @@ The graph's order is that in which its keys were created, which a later version 
 entries have no `origin`, so a context shows their keys. A relation may name an entity that does not exist.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -33,6 +34,15 @@ class Entity(msgspec.Struct, frozen=True, rename="camel"):
     @property
     def key(self) -> str:
         return entity_key(self.name)
+
+    def lacking(self, observations: Iterable[str]) -> list[str]:
+        known = set(self.observations)
+        return [text for text in observations if text not in known]
+
+    def joined(self, observations: Iterable[str]) -> "Entity":
+        """One key holds one entity. So where a name is given twice, the first gets the observations of the others."""
+        others = dict.fromkeys(self.lacking(observations))
+        return msgspec.structs.replace(self, observations=[*self.observations, *others])
 
 
 class Relation(msgspec.Struct, frozen=True, rename={"source": "from", "target": "to", "relation_type": "relationType"}):

@@ -7,8 +7,10 @@ from eventstore.projections.memory import marks
 from eventstore.projections.memory.reading import Reading
 
 
-def last_header(reading: Reading, format: str) -> Event | None:
-    return next((event for event in reading.marks(marks.HEADER, reverse=True) if event.data["format"] == format), None)
+def last_header(reading: Reading, format: str, **fields: object) -> Event | None:
+    """Return the last of a format that has these fields too."""
+    wanted = {"format": format, **fields}.items()
+    return next((event for event in reading.marks(marks.HEADER, reverse=True) if wanted <= event.data.items()), None)
 
 
 def has_header(reading: Reading, header: dict[str, Any]) -> bool:

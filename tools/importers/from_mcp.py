@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import msgspec
-
 from eventstore.errors import InvalidInputError
 from eventstore.tools.formats import MCP, graph
 from eventstore.tools.importers.batching import Step
@@ -34,9 +32,8 @@ class McpSource(KeyedSource):
         """The server lets one call create a name twice. Here that is one entity, with the observations of both."""
         first, *repeats = versions
         if repeats and "observations" in first.value:
-            known = first.value["observations"]
-            others = dict.fromkeys(text for each in repeats for text in each.value["observations"] if text not in known)
-            first = msgspec.structs.replace(first, value=first.value | {"observations": [*known, *others]})
+            others = (text for each in repeats for text in each.value["observations"])
+            first = Version(first.key, graph.value_of(shaped(first.value, graph.Entity).joined(others)))
         yield from super().steps_for(target, [first], 1)
         yield Step([_REPEAT] * len(repeats))
 

@@ -14,11 +14,12 @@ from eventstore.backends.base import Reader
 from eventstore.indexes import slot_of
 from eventstore.log import Log
 from eventstore.projections.memory import marks
-from eventstore.projections.memory.committing import decide, no_new
+from eventstore.projections.memory.committing import no_new
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.resolution import retracted
 from eventstore.projections.memory.writes import Write, Writer
 from eventstore.tools.formats.headers import has_header
+from eventstore.tools.planning import carry_out
 from eventstore.tools.wording import entries
 from eventstore.usage import Progress
 from eventstore.values import canonical
@@ -51,20 +52,17 @@ class WholeSource(ABC):
     def plan(self, reading: Reading, writer: Writer) -> Plan: ...
 
     def add(self, log: Log, writer: Writer, dry_run: bool, progress: Progress | None) -> tuple[int, int, list[str]]:
-        plans = []
-
-        def writes(reading: Reading) -> list[Write]:
-            plans.append(plan := self.plan(reading, writer))
-            if not plan.items and not plan.preamble and has_header(reading, plan.header):
-                return []
+        def planned(reading: Reading) -> tuple[list[Write], Plan]:
+            plan = self.plan(reading, writer)
+            is_known = not plan.items and not plan.preamble and has_header(reading, plan.header)
             header = writer.mark(marks.HEADER, plan.header).only_if(no_new(marks.HEADER, reading))
-            return [header, *plan.preamble, *plan.items]
+            return [] if is_known else [header, *plan.preamble, *plan.items], plan
 
         if dry_run:
-            writes(Reading(log, writer.namespace, log.point(None)))
+            _, plan = planned(Reading(log, writer.namespace, log.point(None)))
         else:
-            decide(log, writer, writes, None, lambda _: False)
-        return len(plans[-1].items), plans[-1].already_present, plans[-1].notes
+            plan = carry_out(log, writer, planned)
+        return len(plan.items), plan.already_present, plan.notes
 
 
 def names_for(contents: Iterable[Any]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import msgspec
 from eventstore import Entry, Event, InvalidInputError, Memory, Point, streams
 from eventstore.backends.base import Reader, Within
 from eventstore.log import Log
-from eventstore.projections.memory.committing import decide, still
+from eventstore.projections.memory.committing import still
 from eventstore.projections.memory.entries import PUT, entry_of, is_memory_event, is_retraction
 from eventstore.projections.memory.memory import writer_of
 from eventstore.projections.memory.reading import Reading, can_expire
@@ -17,6 +17,7 @@ from eventstore.projections.memory.traits import STATED, Traits
 from eventstore.projections.memory.writes import Write, Writer, traits_of
 from eventstore.projections.projection import fold
 from eventstore.tools.formats.graph import ENTITY_PREFIX, RELATION_PREFIX, Entity, Relation, value_of
+from eventstore.tools.planning import carry_out
 
 Item = TypeVar("Item", Entity, Relation)
 T = TypeVar("T")
@@ -147,15 +148,13 @@ class Edit:
 def change(memory: Memory, work: Callable[[Edit], T]) -> T:
     """Do the work as one batch, and again from the start if another writer came between."""
     log, writer = writer_of(memory, None, ())
-    results = []
 
-    def plan(reading: Reading) -> list[Write]:
+    def plan(reading: Reading) -> tuple[list[Write], T]:
         edit = Edit(reading)
-        results.append(work(edit))
-        return edit.writes(writer)
+        result = work(edit)
+        return edit.writes(writer), result
 
-    decide(log, writer, plan, None, lambda _: False)
-    return results[-1]
+    return carry_out(log, writer, plan)
 
 
 def _note(places: _Places, entry: Entry) -> None:

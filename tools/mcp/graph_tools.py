@@ -86,9 +86,8 @@ def create_entities(memory: Memory, arguments: Entities) -> Entities:
     def work(edit: Edit) -> Entities:
         new: dict[str, Entity] = {}
         for entity in arguments.entities:
-            if first := new.get(entity.name):  # One key holds one entity, so a repeat is merged, as by an import.
-                others = dict.fromkeys(_unknown(entity.observations, first))
-                entity = replace(first, observations=[*first.observations, *others])
+            if first := new.get(entity.name):
+                entity = first.joined(entity.observations)
             elif edit.get(entity.key, Entity):
                 continue
             new[entity.name] = entity
@@ -121,7 +120,7 @@ def add_observations(memory: Memory, arguments: Additions) -> Results:
         entity = edit.get(entity_key(addition.entity_name), Entity)
         if entity is None:
             raise NotFoundError(f"Entity with name {addition.entity_name} not found")
-        if added := _unknown(addition.contents, entity):
+        if added := entity.lacking(addition.contents):
             edit.put(replace(entity, observations=[*entity.observations, *added]))
         return Added(entity.name, added)
 
@@ -193,11 +192,6 @@ def open_nodes(memory: Memory, arguments: Names) -> Graph:
     """
     graph, names = graph_of(reading_of(memory)), set(arguments.names)
     return graph.around([entity for entity in graph.entities if entity.name in names])
-
-
-def _unknown(observations: list[str], entity: Entity) -> list[str]:
-    known = set(entity.observations)
-    return [text for text in observations if text not in known]
 
 
 def _show(result: dict[str, Any]) -> str:

@@ -35,6 +35,10 @@ def run_apart(job: Callable[..., None], *, descriptors: Sequence[int] = (), **ar
         yield update
 
 
+def damage_shown_by(crash: Crashed) -> str:
+    return f"Its data file is damaged: reading it ended a process with {crash}."
+
+
 def tell(update: Update) -> None:
     with _sending:
         send(_encode(update))

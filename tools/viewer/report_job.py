@@ -5,7 +5,7 @@ import msgspec
 from eventstore import HealthReport, IntegrityError
 from eventstore.tools.file_output import check_target
 from eventstore.tools.ranges import start_of
-from eventstore.tools.viewer.apart import Crashed, Update, run_apart, tell, tell_progress
+from eventstore.tools.viewer.apart import Crashed, Update, damage_shown_by, run_apart, tell, tell_progress
 from eventstore.tools.viewer.opening import Opening, Progress
 from eventstore.tools.viewer.report import write_health_alone, write_report
 
@@ -28,8 +28,8 @@ def report_on(opening: Opening, order: Order, progress: Progress) -> tuple[Healt
             health, problem = update.health or health, update.warning or problem
             if update.progress:
                 progress(*update.progress)
-    except Crashed as signal:
-        problem = f"Its data file is damaged: reading it ended a process with {signal}."
+    except Crashed as crash:
+        problem = damage_shown_by(crash)
     if health is None:
         health = opening.check(progress)
         write_health_alone(order.output, opening.path, health, str(problem))

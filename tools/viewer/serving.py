@@ -12,7 +12,7 @@ import uvicorn
 from starlette.concurrency import run_in_threadpool
 
 from eventstore import StorageError
-from eventstore.tools.viewer.apart import Crashed, Update, run_apart, tell
+from eventstore.tools.viewer.apart import Crashed, Update, damage_shown_by, run_apart, tell
 from eventstore.tools.viewer.app import make_app
 from eventstore.tools.viewer.opening import Opening
 from eventstore.tools.viewer.site import Site
@@ -37,8 +37,8 @@ def serve(opening: Opening, port: int, when_ready: Callable[[str, str], None], w
                     if update.warning:
                         warn(update.warning)
                 return
-            except Crashed as signal:
-                problem = f"Its data file is damaged: reading it ended a process with {signal}."
+            except Crashed as crash:
+                problem = damage_shown_by(crash)
                 warn(f"{problem} The viewer goes on with the store's health alone.")
     raise StorageError("The store's data file keeps ending the viewer. Run `eventstore health` on it.")
 

@@ -15,7 +15,6 @@ from anthropic.types.beta import BetaMemoryTool20250818StrReplaceCommand as StrR
 from anthropic.types.beta import BetaMemoryTool20250818ViewCommand as View
 
 from eventstore.errors import InvalidInputError
-from eventstore.projections.memory.committing import decide
 from eventstore.projections.memory.memory import Memory, writer_of
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.view import reading_of
@@ -24,6 +23,7 @@ from eventstore.store import EventStore
 from eventstore.tools.adapters.anthropic import commands
 from eventstore.tools.adapters.anthropic.paths import MemoryPath
 from eventstore.tools.adapters.anthropic.tree import Tree
+from eventstore.tools.planning import carry_out
 from eventstore.waiting import in_thread
 
 
@@ -73,19 +73,16 @@ class MemoryTool(BetaAbstractMemoryTool):
     def _change(self, command: Callable[..., str], *arguments: object) -> str:
         """Run a command, and again if another writer changed what it read. Its name is the reason of its events."""
         log, writer = writer_of(self._memory, command.__name__, ())
-        answer = ""
 
-        def plan(reading: Reading) -> list[Write]:
-            nonlocal answer
+        def plan(reading: Reading) -> tuple[list[Write], str]:
             tree = Tree(reading, writer)
             answer = command(tree, *arguments)
-            return tree.writes()
+            return tree.writes(), answer
 
         try:
-            decide(log, writer, plan, None, bool)
+            return carry_out(log, writer, plan)
         except InvalidInputError as error:  # a text or a path that is too long, or is not Unicode
             raise ToolError(f"memory: {error}") from error
-        return answer
 
 
 class AsyncMemoryTool(BetaAsyncAbstractMemoryTool):
