@@ -9,7 +9,7 @@ import pytest
 
 from eventstore import MissingExtraError
 from eventstore.extras import needing
-from support import ROOT
+from support import ROOT, run_python
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
@@ -59,3 +59,23 @@ def test_an_environment_of_uv_has_no_pip(installed_by, monkeypatch):
 def test_source_that_was_never_installed_gets_advice_too(monkeypatch):
     monkeypatch.setattr(metadata.Distribution, "discover", lambda **_: iter(()))
     assert advised("mcp") == ["pip", "install", ".[mcp]"]
+
+
+@pytest.mark.parametrize(
+    ("adapter", "module"),
+    [
+        ("anthropic", "anthropic"),
+        ("eventsourcing", "eventsourcing.persistence"),
+        ("langgraph", "langgraph.checkpoint.base"),
+        ("openai_agents", "agents"),
+    ],
+)
+def test_a_framework_that_is_too_old_gets_the_same_advice(adapter, module, path):
+    code = f"""
+        sys.modules["{module}"] = type(sys)("{module}")
+        try:
+            import eventstore.tools.adapters.{adapter}
+        except MissingExtraError as error:
+            print(error)
+    """
+    assert f"eventstore-memory[{adapter.replace('_', '-')}]" in run_python(code, path)

@@ -12,8 +12,8 @@ from agents.memory import OpenAIResponsesCompactionSession, Session
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from eventstore import EventStore, InvalidInputError, check_health, erase_before, records, revert, why
-from eventstore.tools.adapters import openai_agents
 from eventstore.tools.adapters.openai_agents import AgentsSession
+from eventstore.tools.adapters.openai_agents import session as session_module
 from support import PATIENCE_SECONDS, cli, drop_caches, files_holding, python_command, running, writer_lock_held
 
 run = asyncio.run
@@ -225,8 +225,8 @@ def test_a_compaction_drops_no_item_that_was_added_meanwhile(store, session):
 
 
 def test_a_compaction_yields_to_an_item_that_comes_just_before_its_commit(session, monkeypatch):
-    merge = openai_agents._merge
-    monkeypatch.setattr(openai_agents, "_merge", lambda *each: session.memory.add_message("late") and merge(*each))
+    merge = session_module._merge
+    monkeypatch.setattr(session_module, "_merge", lambda *each: session.memory.add_message("late") and merge(*each))
     ask(compacting(session), "Cold?")
     assert [item.get("role") for item in run(session.get_items())] == ["user", "assistant", "user"]
 

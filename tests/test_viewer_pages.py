@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventstore import Continuity, EventStore, Memory, NewEvent, repair, revert
-from eventstore.tools.viewer import words
+from eventstore.tools.viewer import highlights
 from eventstore.tools.viewer.chores import Chores, Unfinished
 from eventstore.tools.viewer.reading import Gap, readable
 from eventstore.tools.viewer.tree import Tree
@@ -229,18 +229,20 @@ def test_reading_past_damage_leaves_out_nothing_else(path, secret, reverse):
 )
 def test_differences_are_whole_words(old, new, shown):
     forms = {"same": "%s", "old": "[%s]", "new": "{%s}"}
-    assert "".join(forms[kind] % text for kind, text in words.compare(old, new)) == shown
+    assert "".join(forms[kind] % text for kind, text in highlights.compare(old, new)) == shown
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.text("ab \n.北", max_size=30), st.text("ab \n.北", max_size=30))
 def test_a_difference_holds_both_texts(old, new):
-    runs = words.compare(old, new)
+    runs = highlights.compare(old, new)
     assert ["".join(text for kind, text in runs if kind != other) for other in ("new", "old")] == [old, new]
 
 
 def test_a_small_change_in_a_long_text_is_not_lost_in_it():
-    runs = words.compare("word " * 100_000 + "yes" + " word" * 100_000, "word " * 100_000 + "no" + " word" * 100_000)
+    runs = highlights.compare(
+        "word " * 100_000 + "yes" + " word" * 100_000, "word " * 100_000 + "no" + " word" * 100_000
+    )
     assert [run for run in runs if run[0] in ("old", "new")] == [("old", "yes"), ("new", "no")]
     assert sum(len(text) for _, text in runs) < 1000
 

@@ -34,7 +34,7 @@ class Record(msgspec.Struct):
             yield Record(f"{f'Line {lines[index]}' if lines else self.place}, {noun} {index + 1}", item)
 
 
-def as_text(file: IO[bytes]) -> TextIO:
+def decoded(file: IO[bytes]) -> TextIO:
     """Bytes that are no UTF-8 pass, so that `require_utf8` can refuse them with their line."""
     return TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
 

@@ -13,7 +13,7 @@ import msgspec
 from eventstore.errors import InvalidInputError
 from eventstore.tools.importers.checking import listed
 from eventstore.tools.json_input import read_json
-from eventstore.tools.text_input import Record, as_text
+from eventstore.tools.text_input import Record, decoded
 from eventstore.usage import Progress
 
 MAX_UNPACKED_BYTES = 4 * 1024**3
@@ -84,7 +84,7 @@ def _read(files: list[_File], progress: Progress | None) -> Iterator[Record]:
         raise InvalidInputError(f"It has exports in several folders: {listed(folders)}. Import each by itself.")
     done, total = 0, sum(file.size for file in files)
     for file in sorted(files, key=lambda file: (len(file.path.name), file.path.name)):
-        with file.open() as content, as_text(content) as text:
+        with file.open() as content, decoded(content) as text:
             for record in _named(read_json(text), f"{file.path}: "):
                 yield record
                 if progress:

@@ -40,7 +40,7 @@ from eventstore.tools.importers.from_trmm import TrmmSource
 from eventstore.tools.importers.scratch import scratch
 from eventstore.tools.importers.sources import Source
 from eventstore.tools.json_input import read_json
-from eventstore.tools.text_input import BYTE_ORDER_MARK, Record, as_text, is_utf8, peek
+from eventstore.tools.text_input import BYTE_ORDER_MARK, Record, decoded, is_utf8, peek
 from eventstore.usage import Progress
 
 _OPENING_BYTES = 64
@@ -89,7 +89,7 @@ class Opener:
             return QgcSource(qgc.decode(_read_whole(file, qgc.MAX_FILE_BYTES)))
         if chatgpt_files.is_zip(opening):
             return self._export(chatgpt_files.read_zip(file, self._progress), "zip")
-        text = self._stack.enter_context(as_text(file))
+        text = self._stack.enter_context(decoded(file))
         if header := _table_header(text, format):
             rows = self._reported(csv_input.read_csv(text, header), file)
             return from_facts.FactsSource(rows, self.bad, self._stack.enter_context(scratch()), header.notes())

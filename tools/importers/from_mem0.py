@@ -15,9 +15,10 @@ from eventstore.times import EARLIEST_US, end_us, from_us
 from eventstore.tools.formats import MEM0
 from eventstore.tools.importers.batching import Step
 from eventstore.tools.importers.checking import BadRecords, listed, shaped, time_of, what_it_has
-from eventstore.tools.importers.keyed import KeyedSource, Target, Version
+from eventstore.tools.importers.keyed import KeyedSource, Version
 from eventstore.tools.importers.mem0_merging import Merge, user_of
 from eventstore.tools.importers.scratch import Scratch
+from eventstore.tools.importers.targets import Target
 from eventstore.tools.text_input import Record
 from eventstore.tools.wording import count
 from eventstore.values import check_value

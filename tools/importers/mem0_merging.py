@@ -18,7 +18,8 @@ from eventstore.projections.memory.writes import Write
 from eventstore.times import format_us, to_us
 from eventstore.tools.formats import MEM0
 from eventstore.tools.importers.batching import ADDED, PRESENT, Step
-from eventstore.tools.importers.keyed import OVERTAKEN, Target, Version, is_imported, name_for
+from eventstore.tools.importers.keyed import OVERTAKEN, Version
+from eventstore.tools.importers.targets import Target, is_imported, name_for
 
 _INSTANT = timedelta(microseconds=1)
 

@@ -1,16 +1,11 @@
-"""Reading events for a page: past damage, which is shown in its place, and a page's worth at a time."""
+"""Reading events past damage, which is shown in its place."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from eventstore import Event, EventStore, IntegrityError
 
-T = TypeVar("T")
-Row = TypeVar("Row", bound="Event | Gap")
-
-PAGE_SIZE = 50
 WRITES = ("memory.put", "memory.message", "memory.delete", "memory.retraction")  # the types of a key's versions
 
 
@@ -21,26 +16,6 @@ class Gap(msgspec.Struct, frozen=True):
     seq: int
     last_seq: int
     by: int | None = None
-
-
-class Stretch(msgspec.Struct, Generic[T]):
-    """What a walk back through the log found. The next goes on `before` a seq, unless this one reached the end."""
-
-    items: list[T]
-    before: int | None = None
-
-
-class Page(msgspec.Struct, Generic[T]):
-    items: Sequence[T]
-    number: int
-    pages: int
-    total: int
-
-
-def page_of(items: Sequence[T], number: int, size: int = PAGE_SIZE) -> Page[T]:
-    pages = max(1, -(-len(items) // size))
-    number = min(number, pages)
-    return Page(items[(number - 1) * size : number * size], number, pages, len(items))
 
 
 def last_seq(store: EventStore) -> int:
@@ -101,13 +76,3 @@ def add_row(rows: list[Event | Gap], row: Event | Gap) -> None:
         rows[-1] = Gap(last.fate, min(last.seq, row.seq), max(last.last_seq, row.seq), last.by)
     else:
         rows.append(row)
-
-
-def walk(newest_first: Iterable[Row], gather: Callable[[list[T], Row], None], budget: int) -> Stretch[T]:
-    """Gather a page, but from no more than `budget` events."""
-    items: list[T] = []
-    for passed, event in enumerate(newest_first):
-        if len(items) >= PAGE_SIZE or passed >= budget:
-            return Stretch(items, event.seq + 1)
-        gather(items, event)
-    return Stretch(items)

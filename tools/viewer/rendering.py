@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eventstore.tools import health_wording
 from eventstore.tools.json_values import ACTIVE_CHARACTERS
-from eventstore.tools.viewer import words
+from eventstore.tools.viewer import highlights, words
 from eventstore.tools.viewer.reading import WRITES, Gap
 from eventstore.tools.wording import count, entries
 
@@ -42,7 +42,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(health_wording=health_wording, difference=words.difference, WRITES=WRITES)
+_TEMPLATES.globals.update(health_wording=health_wording, difference=highlights.difference, WRITES=WRITES)
 _TEMPLATES.tests.update(gap=lambda row: isinstance(row, Gap))
 _TEMPLATES.filters.update(
     number=lambda number: f"{number:,}",
@@ -54,5 +54,5 @@ _TEMPLATES.filters.update(
     said=words.said,
     gist=words.gist,
     cut=words.cut,
-    marked=words.marked,
+    marked=highlights.marked,
 )

@@ -1,13 +1,11 @@
 """The report: a range of the log as one HTML file, with no script and no request."""
 
 import os
-import re
 from base64 import b64encode
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -25,6 +23,7 @@ from eventstore import (
 from eventstore.tools.file_output import check_store_target, write_file
 from eventstore.tools.ranges import At
 from eventstore.tools.viewer.changes import Explained, explain, facts_first
+from eventstore.tools.viewer.discretion import health_without_folders, without_folders, without_names
 from eventstore.tools.viewer.opening import Progress, name_of
 from eventstore.tools.viewer.reading import Gap, add_row, last_seq, readable, sound
 from eventstore.tools.viewer.rendering import render
@@ -77,24 +76,14 @@ def write_report(
     if namespace is not None:
         contents.unplaced = bodiless(accounts, start.seq, end.seq)
         accounts = [replace(account, request=None) for account in accounts]  # A reason may speak of someone else.
-        shown = replace(health, phases=[_without_names(phase) for phase in health.phases])
+        shown = without_names(health)
     _write(path, store.url or store.path, shown, accounts, contents, stated, None)
     return health
 
 
 def write_health_alone(path: str, store: str, health: HealthReport, problem: str) -> None:
     """For a store that is too damaged to read."""
-    _write(
-        path, store, replace(health, phases=[_without_names(phase) for phase in health.phases]), [], None, None, problem
-    )
-
-
-def _without_names(phase: Any) -> Any:
-    """The log's own phases speak of seqs alone, and these two of namespaces and traces."""
-    if phase.name not in ("caches", "traces") or not phase.faults:
-        return phase
-    faults = [replace(fault, message="A fault, which `eventstore health` describes.") for fault in phase.faults]
-    return replace(phase, faults=faults)
+    _write(path, store, without_names(health), [], None, None, problem)
 
 
 def _last_sound(store: EventStore) -> Point:
@@ -142,28 +131,18 @@ def _write(
     checkpoint: str | None,
     problem: str | None,
 ) -> None:
-    def discreet(message: str | None) -> str | None:
-        """A report is passed on, so its messages keep only the last part of a path."""
-        parent = os.path.dirname(os.path.realpath(store or "")).rstrip("/")  # It may hold a space.
-        return message and re.sub(r"(?<!\S)/(?:[^/\s]+/)+", "", message.replace(f" {parent}/", " "))
-
     style = files(str(__package__)).joinpath("static/viewer.css").read_text("utf-8")
-    phases = [
-        replace(
-            phase, note=discreet(phase.note), faults=[replace(f, message=discreet(f.message)) for f in phase.faults]
-        )
-        for phase in health.phases
-    ]
+    obstacles = contents.obstacles if contents else {}
     page = render(
         "report",
         name=name_of(store),
-        report=replace(health, phases=phases, warnings=list(map(discreet, health.warnings))),
+        report=health_without_folders(health, store),
         accounts=accounts[::-1],
         strip=strip_of(health, accounts, 0),
         contents=contents,
-        obstacles={name: discreet(obstacle) for name, obstacle in (contents.obstacles if contents else {}).items()},
+        obstacles={name: without_folders(obstacle, store) for name, obstacle in obstacles.items()},
         checkpoint=checkpoint,
-        problem=discreet(problem),
+        problem=problem and without_folders(problem, store),
         written=datetime.now(UTC),
         style=style,
         style_hash=b64encode(sha256(style.encode()).digest()).decode(),

@@ -3,8 +3,6 @@
 from eventstore.extras import needing
 
 with needing("anthropic", "The memory tool"):
-    import anthropic  # noqa: F401
-
-from eventstore.tools.adapters.anthropic.tools import AsyncMemoryTool, MemoryTool
+    from eventstore.tools.adapters.anthropic.tools import AsyncMemoryTool, MemoryTool
 
 __all__ = ["AsyncMemoryTool", "MemoryTool"]

@@ -3,15 +3,13 @@
 from eventstore.extras import needing
 
 with needing("eventsourcing", "The eventsourcing adapter"):
-    import eventsourcing.persistence  # noqa: F401
-
-from eventstore.tools.adapters.eventsourcing.factory import EventStoreFactory
-from eventstore.tools.adapters.eventsourcing.recorders import (
-    EventStoreAggregateRecorder,
-    EventStoreApplicationRecorder,
-    EventStoreProcessRecorder,
-    EventStoreTrackingRecorder,
-)
+    from eventstore.tools.adapters.eventsourcing.factory import EventStoreFactory
+    from eventstore.tools.adapters.eventsourcing.recorders import (
+        EventStoreAggregateRecorder,
+        EventStoreApplicationRecorder,
+        EventStoreProcessRecorder,
+        EventStoreTrackingRecorder,
+    )
 
 __all__ = [
     "EventStoreAggregateRecorder",

@@ -3,9 +3,7 @@
 from eventstore.extras import needing
 
 with needing("langgraph", "The LangGraph adapter"):
-    import langgraph.checkpoint.base  # noqa: F401
-
-from eventstore.tools.adapters.langgraph.saver import LangGraphSaver
-from eventstore.tools.adapters.langgraph.store import LangGraphStore
+    from eventstore.tools.adapters.langgraph.saver import LangGraphSaver
+    from eventstore.tools.adapters.langgraph.store import LangGraphStore
 
 __all__ = ["LangGraphSaver", "LangGraphStore"]

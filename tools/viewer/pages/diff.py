@@ -6,7 +6,8 @@ from typing import Any
 
 from eventstore import Change, Event, Memory, Point
 from eventstore.tools.viewer.changes import explain, facts_first
-from eventstore.tools.viewer.reading import WRITES, Stretch, page_of, walk
+from eventstore.tools.viewer.paging import Stretch, page_of, walk
+from eventstore.tools.viewer.reading import WRITES
 from eventstore.tools.viewer.visit import Visit
 
 _MOST_EVENTS = 2000  # in a namespace that is compared whole unasked, and to pass for one page of a larger one

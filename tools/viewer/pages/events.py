@@ -5,7 +5,8 @@ from typing import Any
 from eventstore import Event, NotFoundError
 from eventstore.tools.json_values import dump_json
 from eventstore.tools.viewer.graph import graph_of
-from eventstore.tools.viewer.reading import Gap, Stretch, add_row, event_at, readable, sound, walk
+from eventstore.tools.viewer.paging import Stretch, walk
+from eventstore.tools.viewer.reading import Gap, add_row, event_at, readable, sound
 from eventstore.tools.viewer.strip import bodiless
 from eventstore.tools.viewer.visit import Visit
 

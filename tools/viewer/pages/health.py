@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from eventstore import EventStoreError
-from eventstore.tools.viewer.reading import page_of
+from eventstore.tools.viewer.paging import page_of
 from eventstore.tools.viewer.strip import Account, strip_of
 from eventstore.tools.viewer.visit import Visit
 

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event
-from eventstore.tools.viewer.reading import WRITES, Page, page_of, readable, sound, walk
+from eventstore.tools.viewer.paging import Page, page_of, walk
+from eventstore.tools.viewer.reading import WRITES, readable, sound
 from eventstore.tools.viewer.visit import Visit
 
 _TITLES = {

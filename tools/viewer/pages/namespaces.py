@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eventstore.tools.viewer.reading import page_of
+from eventstore.tools.viewer.paging import page_of
 from eventstore.tools.viewer.visit import Visit
 
 

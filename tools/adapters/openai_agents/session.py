@@ -1,51 +1,37 @@
-"""A session of the OpenAI Agents SDK, kept as the messages of one `Memory`."""
+"""`AgentsSession`: the SDK's calls, and its compaction, each as one batch."""
 
-from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
 import msgspec
+from agents import TResponseInputItem, get_current_trace
+from agents.memory import (
+    SessionABC,
+    SessionSettings,
+    await_session_mutation,
+    coerce_session_settings,
+    resolve_session_limit,
+)
 
-from eventstore import indexes, lookups, streams
+from eventstore import lookups
 from eventstore.backends.base import Reader
-from eventstore.drafts import numbered_key
 from eventstore.errors import InvalidInputError
-from eventstore.events import Event
-from eventstore.extras import needing
 from eventstore.log import Log
 from eventstore.names import check_namespace
 from eventstore.points import Point
 from eventstore.projections.memory.committing import commit, still
 from eventstore.projections.memory.entries import (
-    MESSAGE,
-    MESSAGE_PREFIX,
     Entry,
-    entry_of,
-    is_memory_event,
-    is_message_key,
-    is_retraction,
 )
 from eventstore.projections.memory.memory import Memory, writer_of
-from eventstore.projections.memory.reading import Reading, current_entry
+from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.view import reading_of
 from eventstore.projections.memory.writes import Write, Writer, compose_message
-from eventstore.projections.projection import fold
 from eventstore.store import EventStore
 from eventstore.tools.adapters.naming import segment
+from eventstore.tools.adapters.openai_agents.live_messages import newest_first
 from eventstore.tools.planning import carry_out
 from eventstore.waiting import in_thread
-
-with needing("openai-agents", "AgentsSession"):
-    from agents import TResponseInputItem, get_current_trace
-    from agents.memory import (
-        SessionABC,
-        SessionSettings,
-        await_session_mutation,
-        coerce_session_settings,
-        resolve_session_limit,
-    )
-
-__all__ = ["AgentsSession"]
 
 _NO_TRACE = "no-op"  # the id of every trace while tracing is off
 
@@ -139,7 +125,7 @@ class AgentsSession(SessionABC):
         return _Suffix(_items_of(shown), len(found) <= limit, replace_suffix)
 
     def _last(self, limit: int | None) -> list[Entry]:
-        return _newest_first(reading_of(self.memory), limit)[::-1]
+        return newest_first(reading_of(self.memory), limit)[::-1]
 
     def _add(self, items: Sequence[TResponseInputItem]) -> None:
         log, writer = self._writer(None)
@@ -150,7 +136,7 @@ class AgentsSession(SessionABC):
         log, writer = self._writer(reason)
 
         def plan(reading: Reading) -> tuple[list[Write], list[Entry]]:
-            gone = _newest_first(reading, limit)
+            gone = newest_first(reading, limit)
             return _deletes(writer, gone, None), gone
 
         return _items_of(carry_out(log, writer, plan))
@@ -164,7 +150,7 @@ class AgentsSession(SessionABC):
             def is_unchanged(reader: Reader, _: Point) -> bool:
                 return lookups.last_seq_of(reader, reading.namespace, None) <= reading.point.seq
 
-            gone = _newest_first(reading, None if last is None else len(last))[::-1]
+            gone = newest_first(reading, None if last is None else len(last))[::-1]
             writes = _merge(writer, gone, added)
             if last is None:
                 return writes, True
@@ -215,57 +201,3 @@ def _merge(writer: Writer, gone: list[Entry], added: list[dict[str, Any]]) -> li
 
 def _items_of(entries: list[Entry]) -> list[TResponseInputItem]:
     return cast(list[TResponseInputItem], [entry.message for entry in entries])
-
-
-def _newest_first(reading: Reading, limit: int | None) -> list[Entry]:
-    """Return what `Memory.messages` would, without stepping over each message that was deleted.
-
-    All that came after the last delete or revert is live, and is read straight from the log. So a session that has
-    only grown needs no cache, and in any other the fold has work to do only after another delete.
-    """
-    log, namespace = reading.log, reading.namespace
-    found: list[Entry] = []
-    for event in streams.in_namespace(log, namespace, 0, reading.point.seq, below=False, reverse=True):
-        if len(found) == limit:
-            break
-        if _adds_message(event):
-            found.append(entry_of(event))
-        elif _changes_message(event):
-            seqs = fold(log, _LiveMessages(log), namespace, event.seq, below=False)[::-1]
-            keys = [numbered_key(MESSAGE_PREFIX, seq) for seq in seqs[: limit and limit - len(found)]]
-            return [*found, *filter(None, reading.get_many(keys))]
-    return found
-
-
-class _LiveMessages:
-    """The seqs of a namespace's live messages, ascending."""
-
-    name = "agents.messages"
-    version = 1
-
-    def __init__(self, log: Log) -> None:
-        self._log = log
-
-    def initial(self) -> list[int]:
-        return []
-
-    def apply(self, seqs: list[int], event: Event) -> None:
-        if _adds_message(event):
-            seqs.append(event.seq)
-        elif _changes_message(event):
-            seq = int(str(event.key).removeprefix(MESSAGE_PREFIX))
-            start, end = bisect_left(seqs, seq), bisect_left(seqs, seq + 1)
-            seqs[start:end] = [seq] if is_retraction(event) and self._is_live_after(event) else []
-
-    def _is_live_after(self, retraction: Event) -> bool:
-        """A revert may take back a message, its delete, or an earlier revert."""
-        slot = indexes.slot_of(retraction.namespace, str(retraction.key))
-        return self._log.read(current_entry, slot, Point(retraction.seq, retraction.time_us)) is not None
-
-
-def _adds_message(event: Event) -> bool:
-    return event.type == MESSAGE and is_memory_event(event)
-
-
-def _changes_message(event: Event) -> bool:
-    return (is_memory_event(event) or is_retraction(event)) and is_message_key(event.key or "")
