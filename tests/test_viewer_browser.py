@@ -7,11 +7,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from eventstore import EventStore, Memory, repair
+from eventstore.tools.viewer import write_report
+from eventstore.tools.viewer.opening import Opening
 from support import PATIENCE_SECONDS, cli, destroy, missing
-from viewing import HOSTILE, hostile_store, travel_agent, viewing
+from viewing import HOSTILE, hostile_store, showing, travel_agent, viewing
 
 ALICE = "users/alice"
 NO_SUCH_TAG = "There is no tag named 'yesterday'. A point is a seq, a time such as 2026-03-01, or a tag's name."
+HURRY = "{ const later = setTimeout; setTimeout = (work, ms) => later(work, ms / 5); }"  # The page polls once a second.
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +30,7 @@ def browser():
 def page(browser):
     """It must end with no error, no breach of the policy, and no request to another host."""
     page = browser.new_page(viewport={"width": 1300, "height": 900})
+    page.add_init_script(HURRY)
     page.problems, requests = [], []
     page.on("pageerror", lambda error: page.problems.append(str(error)))
     page.on("dialog", lambda dialog: page.problems.append(dialog.message))
@@ -79,7 +83,7 @@ def test_the_keys_step_through_a_namespaces_own_events(page, path):
         for number in range(1, 31):
             Memory(store, "a").put("count", f"is {number}.")
             Memory(store, "a/b").put("other", number)
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         page.goto(viewer.address(n="a"))
         for keys, number in (
             (["ArrowLeft"], 29),
@@ -154,7 +158,7 @@ def test_tags_snapshots_the_tree_and_the_plots_lead_somewhere(page, agent):
 
 
 def test_an_empty_store_comes_to_life_and_the_filtered_list_follows_it(page, path):
-    with EventStore(path) as store, viewing(path) as viewer:
+    with EventStore(path) as store, showing(path) as viewer:
         page.goto(viewer.url)
         expect(page.locator("main")).to_contain_text("This store has no events yet")
         Memory(store, "a", actor="ann").put("first", "a secret")
@@ -211,7 +215,7 @@ def assert_inert(page, scripts):
 
 def test_markup_in_a_memory_stays_text_on_every_page(page, path):
     namespace = hostile_store(path)
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         viewer.health()
         asked = {"n": namespace, "key": HOSTILE, "q": HOSTILE, "seq": 5, "from": HOSTILE, "actor": HOSTILE}
         for name in ("", "entries", "entry", "diff", "search", "events", "event", "continuity", "health"):
@@ -243,9 +247,7 @@ def test_markup_in_a_memory_stays_text_in_the_report_which_needs_nothing_else(pa
 
 
 @pytest.mark.parametrize("where", ["page", "report"])
-def test_the_policy_would_stop_markup_that_got_through(page, agent, path, tmp_path, where):
-    EventStore(path).close()
-    cli("report", path, "-o", tmp_path / "audit.html")
+def test_the_policy_would_stop_markup_that_got_through(page, agent, tmp_path, where):
     smuggled = "<main><script>window.pwned = 1</script>"
     if where == "page":
         answer = agent.get(n=ALICE)
@@ -254,6 +256,7 @@ def test_the_policy_would_stop_markup_that_got_through(page, agent, path, tmp_pa
             agent.url, lambda route: route.fulfill(body=answer.html.replace("<main>", smuggled), headers=headers)
         )
     else:
+        write_report(EventStore.in_memory(), tmp_path / "audit.html")
         (tmp_path / "audit.html").write_text((tmp_path / "audit.html").read_text().replace("<main>", smuggled))
     page.goto(agent.url if where == "page" else (tmp_path / "audit.html").as_uri())
     assert page.evaluate("window.pwned") is None
@@ -272,7 +275,7 @@ def test_it_follows_the_systems_theme_until_one_is_chosen(page, agent):
 
 
 def test_a_paused_page_says_so_and_still_drops_what_is_erased(page, path):
-    with EventStore(path) as store, viewing(path) as viewer:
+    with EventStore(path) as store, showing(path) as viewer:
         Memory(store).put("pin", "a secret")
         Memory(store).put("stays", "word")
         page.goto(viewer.address("diff", whole=1))
@@ -282,11 +285,16 @@ def test_a_paused_page_says_so_and_still_drops_what_is_erased(page, path):
         expect(page.locator("#changes ins")).to_have_text(["word"])
 
 
-def test_a_live_page_drops_what_expires(page, path):
-    with EventStore(path) as store, viewing(path) as viewer:
-        Memory(store).put("visitor", "badge 7", ttl=4)
-        viewer.health()
+def test_a_live_page_drops_what_expires(page, path, clock, monkeypatch):
+    with EventStore(path, clock=clock) as store:
+        Memory(store).put("visitor", "badge 7", ttl=60)
+    monkeypatch.setattr(Opening, "open", lambda _: EventStore(path, readonly=True, clock=clock))
+    page.clock.install()
+    with showing(path) as viewer:
         page.goto(viewer.address("entries"))
+        expect(page.locator("main")).to_contain_text("badge 7")
+        clock.move(seconds=61)
+        page.clock.fast_forward(page.evaluate("LONGEST_STILL_MS"))
         expect(page.locator("main")).to_contain_text("No live entry")
 
 
@@ -302,7 +310,7 @@ def test_a_mistyped_point_is_explained_and_changes_nothing(page, agent):
 
 
 def test_a_busy_list_keeps_the_focus_on_its_row_and_loses_no_click(page, path):
-    with EventStore(path) as store, viewing(path) as viewer:
+    with EventStore(path) as store, showing(path) as viewer:
         memory = Memory(store, actor="ann")
         memory.put("first", 1)
         page.goto(viewer.address("events"))
@@ -313,6 +321,6 @@ def test_a_busy_list_keeps_the_focus_on_its_row_and_loses_no_click(page, path):
         page.hover("a.key >> text=first")
         page.mouse.down()
         memory.put("third", 3)
-        page.wait_for_timeout(1500)  # A poll falls into the press.
+        page.evaluate("new Promise((done) => setTimeout(done, 2 * POLL_MS))")  # A poll falls into the press.
         page.mouse.up()
         expect(page.locator("h1")).to_contain_text("first")

@@ -2,9 +2,9 @@
 
 import random
 import re
+import shutil
 import threading
 from datetime import UTC, datetime
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from hypothesis import given, settings
@@ -16,7 +16,7 @@ from eventstore.tools.viewer.chores import Chores, Unfinished
 from eventstore.tools.viewer.reading import Gap, readable
 from eventstore.tools.viewer.tree import Tree
 from support import PATIENCE_SECONDS, SECRET, destroy, edit_record, fill, flip_last_bit, note
-from viewing import travel_agent, viewing
+from viewing import showing, travel_agent
 
 VIEWS = ("", "entries", "entry", "diff", "search", "events", "event", "continuity", "health", "namespaces")
 
@@ -36,7 +36,7 @@ def wander(viewer, steps):
     for _ in range(steps):
         for url in set(answer.links()) - seen:
             seen.add(url)
-            kinds.setdefault((urlsplit(url).path, *sorted(parse_qs(urlsplit(url).query))), []).append(url)
+            kinds.setdefault((url.partition("?")[0], *sorted(re.findall(r"[?&](\w+)=", url))), []).append(url)
         urls = sorted(kinds[kind := chance.choice(sorted(kind for kind in kinds if kinds[kind]))])
         kinds[kind].remove(url := chance.choice(urls))
         answer = viewer.open(url)
@@ -44,16 +44,21 @@ def wander(viewer, steps):
     return {kind[0] for kind in kinds}
 
 
-def test_every_link_leads_to_a_page(path):
-    with viewing(travel_agent(path)) as viewer:
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory):
+    return travel_agent(tmp_path_factory.mktemp("viewer") / "agent.mem")
+
+
+def test_every_link_leads_to_a_page(agent):
+    with showing(agent) as viewer:
         viewer.health()
         assert wander(viewer, 200) >= {f"/{view}" for view in VIEWS} - {"/namespaces"}
 
 
 @pytest.mark.parametrize("doomed", [(1,), (9, 162, 163, 481), (602,)])
-def test_every_view_of_a_damaged_store_is_a_page(path, doomed):
-    destroy(travel_agent(path), *doomed)
-    with viewing(path) as viewer:
+def test_every_view_of_a_damaged_store_is_a_page(agent, path, doomed):
+    destroy(shutil.copytree(agent, path), *doomed)
+    with showing(path) as viewer:
         assert f"Event {doomed[0]} " in viewer.health().text
         for view in VIEWS:
             for place in ({}, {"at": doomed[-1]}, {"step": -1}, {"position": 0.5}, {"at": doomed[0], "step": 1}):
@@ -61,8 +66,8 @@ def test_every_view_of_a_damaged_store_is_a_page(path, doomed):
         wander(viewer, 40)
 
 
-def test_the_windows_are_the_librarys_at_each_point(path):
-    with EventStore(travel_agent(path), readonly=True) as store, viewing(path) as viewer:
+def test_the_windows_are_the_librarys_at_each_point(agent):
+    with EventStore(agent, readonly=True) as store, showing(agent) as viewer:
         for at in ("9", "before-sync", "2026-03-20", "2026-03-29T12:00Z", "500"):
             view, answer = Memory(store, "users/alice").at(at), viewer.get(n="users/alice", at=at)
             short, _, long = answer.html.partition('id="short-term"')[2].partition('id="long-term"')
@@ -86,7 +91,7 @@ def large(tmp_path_factory):
         Memory(store, "big").delete("key-5")
         Memory(store, "big/under").put("key-6", "other")
         store.append([note(namespace=f"users/u{number:03}") for number in range(300)])
-        with viewing(path) as viewer:
+        with showing(path) as viewer:
             yield store, viewer
 
 
@@ -137,7 +142,7 @@ def test_versions_are_paged_and_say_which_were_reverted(path):
             Memory(store, run=f"run-{number}").put("count", f"now {number}")
         revert(store, runs=["run-3"])
         Memory(store).delete("count", reason="enough")
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         pages = list(viewer.pages(viewer.get("entry", key="count"), "Older"))
     added = [new for page in pages for new in re.findall(r"<ins>(.*?)</ins>", page.html)]
     assert (len(pages), added) == (3, [*map(str, range(45, 1, -1)), "now 1"])
@@ -150,7 +155,7 @@ def test_far_effects_are_sought_when_asked_for(path):
         first = Memory(store).put("home", "Paris")
         store.append([note(namespace="noise")] * 20_000)
         Memory(store, "other").put("airport", "Orly", causes=[first])
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         near = viewer.get("entry", n="default", key="home")
         assert "Orly" not in near.text
         assert "Orly" in viewer.open(near.links("Read the rest of the log too")[0]).text
@@ -174,7 +179,7 @@ def test_odd_keys_and_values_can_be_reached_and_hide_nothing(path):
         store.append([NewEvent(type="own", namespace="a b/ü?&", key="eventstore.snapshot", data=[1])])
         Continuity(memory).snapshot(trace_g=-1.7e308)
         Continuity(memory).snapshot(trace_g=1.7e308)
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         first = viewer.get()
         entries = [viewer.open(url) for url in first.links() if url.startswith("/entry?")]
         assert {entry.parameters["key"] for entry in entries if "At this point" in entry.text} > set(values)
@@ -192,7 +197,7 @@ def test_the_strip_shows_erasure_loss_and_what_was_found_again(path, tmp_path):
         store.backup(tmp_path / "late.mem")
     destroy(path, 10, 12)
     repair(path, accept_loss=True)
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         health = viewer.health()
         assert re.search("Damaged 0 Lost 1 event lost: seq 10 .* seq 12 2 Erased .* 6 Repaired 0", health.text)
         assert "by operator asked to" in health.text
@@ -274,6 +279,6 @@ def test_an_entry_shows_nothing_but_its_own_versions_up_to_the_point(path):
         Memory(store).put("home", "Paris")
         store.append([NewEvent(type="order.paid", key="home")])
         Memory(store).put("home", "Oslo")
-    with viewing(path) as viewer:
+    with showing(path) as viewer:
         text = viewer.get("entry", key="home", at=1, seq=3).text
     assert ("next written at seq 3" in text, "Causes and effects of #1" in text) == (True, True)

@@ -11,8 +11,19 @@ from urllib.parse import urlsplit
 import pytest
 
 from eventstore import EventStore, Memory, repair
-from support import COMMAND, SECRET, cli, data_file, destroy, fill, run_command, run_python, wait_until
-from viewing import Viewer, viewing
+from support import (
+    COMMAND,
+    PATIENCE_SECONDS,
+    SECRET,
+    cli,
+    data_file,
+    destroy,
+    fill,
+    run_command,
+    run_python,
+    wait_until,
+)
+from viewing import Command, showing, viewing
 
 ROUTES = ("", "events", "entry", "health", "data", "pulse", "check", "static/viewer.js", "no-such-page")
 
@@ -87,13 +98,21 @@ def test_it_changes_no_file(path):
     assert files() == before
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored, and a command would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_server_ends_with_the_command(path, stop):
-    with viewing(fill(path, 1)) as viewer:
-        assert viewer.get().status == 200
-        viewer.process.send_signal(stop)
-        assert viewer.process.wait() == (0 if stop == signal.SIGINT else -stop)
-        wait_until(lambda: not is_listening(viewer))
+def test_the_server_has_a_token_of_its_own_and_ends_with_the_command(viewer, path, stop, interruptible):
+    with viewing(fill(path, 1)) as other:
+        assert (other.get().status, other.get(token=viewer.token).status) == (200, 403)
+        other.process.send_signal(stop)
+        assert other.process.wait(PATIENCE_SECONDS) == (0 if stop == signal.SIGINT else -stop)
+        wait_until(lambda: not is_listening(other))
 
 
 def test_a_browser_is_started_with_an_address_that_works_once(path, tmp_path):
@@ -110,7 +129,7 @@ def test_a_browser_is_started_with_an_address_that_works_once(path, tmp_path):
     ):
         try:
             process.stdout = terminal
-            viewer = Viewer(process)
+            viewer = Command(process)
             wait_until((tmp_path / "url").exists)
             url = (tmp_path / "url").read_text().strip()
             assert viewer.token not in url
@@ -149,13 +168,14 @@ def test_the_trust_level_counts_a_secret_and_a_checkpoint(path, tmp_path, monkey
     with EventStore(path, secret=SECRET) as store:
         Memory(store).put("home", "Paris")
         (tmp_path / "head.txt").write_text(store.checkpoint())
-    for flags, level in ((), "sealed"), (("--checkpoint", tmp_path / "head.txt"), "witnessed"):
-        monkeypatch.setenv("EVENTSTORE_SECRET", SECRET)
-        with viewing(path, *flags) as viewer:
+    monkeypatch.setenv("EVENTSTORE_SECRET", SECRET)
+    with_both = viewing(path, "--checkpoint", tmp_path / "head.txt")
+    for opening, level in (showing(path, secret=SECRET), "sealed"), (with_both, "witnessed"):
+        with opening as viewer:
             assert f'<li aria-current="true">{level}<' in viewer.health().html
+            assert "It catches forged appends" in viewer.health().text
             assert "Paris" in viewer.get().text
-    monkeypatch.setenv("EVENTSTORE_SECRET", f"not {SECRET}")
-    with viewing(path) as viewer:
+    with showing(path, secret=f"not {SECRET}") as viewer:
         assert "Is it the right one" in viewer.health().text
         assert not [page for page in ("", "events", "entries") if "Paris" in viewer.get(page).html]
 
@@ -190,15 +210,15 @@ def test_damage_that_a_page_meets_ends_the_last_checks_verdict(path):
         assert "Degraded" in viewer.health().text
 
 
-def test_a_store_that_is_moved_away_is_missed_and_found_again(path, tmp_path, viewer):
-    with viewing(fill(path, 20)) as other:
-        assert ("Healthy" in other.health().text, other.token == viewer.token) == (True, False)
+def test_a_store_that_is_moved_away_is_missed_and_found_again(path, tmp_path):
+    with showing(fill(path, 20)) as viewer:
+        assert "Healthy" in viewer.health().text
         path.rename(tmp_path / "away.mem")
-        assert "was moved or deleted" in other.get("events").text
-        assert "Verified" not in other.health().html
+        assert "was moved or deleted" in viewer.get("events").text
+        assert "Verified" not in viewer.health().html
         fill(path, 7)
-        assert "7 events verified" in other.check_again().text
-        assert "#7" in other.get("events").text
+        assert "7 events verified" in viewer.check_again().text
+        assert "#7" in viewer.get("events").text
 
 
 def test_an_idle_viewer_lets_go_of_a_purged_file(path):

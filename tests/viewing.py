@@ -1,19 +1,29 @@
-"""A real `eventstore view`, and its pages as text."""
+"""A real viewer, as the command or in a thread, and its pages as text."""
 
 import html
 import re
 import signal
+import socket
 import subprocess
 import sys
+import threading
+import time
 from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.parse import parse_qs, urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
+import uvicorn
+
 from eventstore import Continuity, EventStore, Memory, NewEvent
+from eventstore.tools.viewer.app import make_app
+from eventstore.tools.viewer.opening import Opening
+from eventstore.tools.viewer.site import Site
 from support import COMMAND, PATIENCE_SECONDS, ROOT, running, wait_until
 
 HOSTILE = """<script>window.pwned = 1</script><img src=x onerror="window.pwned = 1">"'></title></style></a>{{7*7}}"""
+
+_OPENER = build_opener(ProxyHandler({}))
 
 
 class Answer:
@@ -30,14 +40,12 @@ class Answer:
 
     def links(self, label=None):
         found = re.findall(r'<a [^>]*?href="(/[^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
-        return [html.unescape(url) for url, inner in found if label in (None, text_of(inner))]
+        return [html.unescape(url) for url, inner in found if label is None or label == text_of(inner)]
 
 
 class Viewer:
-    def __init__(self, process):
-        self.process = process
-        self.url = process.stdout.readline().strip()
-        assert self.url, process.stderr.read()
+    def __init__(self, url):
+        self.url = url
         self.root, _, self.token = self.url.partition("/?token=")
 
     def address(self, page="", **parameters):
@@ -49,13 +57,13 @@ class Viewer:
     def open(self, url, **options):
         request = Request(self.root + url if url.startswith("/") else url, **options)
         try:
-            answer = Answer(build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS))
+            answer = Answer(_OPENER.open(request, timeout=PATIENCE_SECONDS))
         except HTTPError as refusal:
             return Answer(refusal)
         return self.open(url) if 'data-pulse="unfinished"' in answer.html else answer  # as the page's script does
 
     def health(self):
-        wait_until(lambda: self.get("pulse").html.split()[1] == "None")
+        wait_until(self._is_checked)
         return self.get("health")
 
     def check_again(self):
@@ -70,12 +78,64 @@ class Viewer:
             yield (first := self.open(links[0]))
 
 
+class Command(Viewer):
+    def __init__(self, process):
+        super().__init__(process.stdout.readline().strip())
+        assert self.url, process.stderr.read()
+        self.process = process
+
+    def _is_checked(self):
+        time.sleep(0.03)  # The check has a low priority, and a stream of requests would starve it.
+        return self.get("pulse").html.split()[1] == "None"
+
+
+class Threaded(Viewer):
+    """Its first check, which takes two processes, waits until a test asks for the store's health."""
+
+    def __init__(self, url, checks):
+        super().__init__(url)
+        self._checks, self._start_first = checks, checks.start_first
+        checks.start_first = lambda: None
+
+    def _is_checked(self):
+        self._start_first()
+        return self._checks.last.percent is None
+
+
 @contextmanager
 def viewing(path, *flags):
     with running([COMMAND, "view", path, *flags]) as process:
-        yield Viewer(process)
+        yield Command(process)
         process.send_signal(signal.SIGTERM)
         assert "Traceback" not in process.stderr.read()
+
+
+@contextmanager
+def showing(path, **trust):
+    """The same pages as the command's, without the second that its processes take to start."""
+    site, failures = Site(Opening(str(path), **trust), None), []
+    app = make_app(site, "token", None)
+
+    async def watched(scope, receive, send):
+        try:
+            await app(scope, receive, send)
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    server = uvicorn.Server(uvicorn.Config(watched, log_config=None, ws="none", lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        viewer = Threaded(f"http://127.0.0.1:{listener.getsockname()[1]}/?token=token", site.checks)
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            yield viewer
+        finally:
+            server.should_exit = True
+            thread.join()
+            if site.outline:
+                site.outline.store.close()
+    assert failures == []
 
 
 def text_of(markup):
