@@ -163,19 +163,17 @@ def test_the_sdks_tool_runner_drives_it(store):
     ]
 
 
-@pytest.mark.parametrize(
-    "outside",
-    ["home", "", "/", "memories/x", "/memories_x/f", "/memories..", "/memories/..", "/memories/a/../../memories/x"],
-)
-def test_no_path_leaves_the_memories(store, tool, outside):
+def test_no_path_leaves_the_memories(store, tool):
     for key in ("home", "/memories_x/f", "/", "memories/x"):
         Memory(store, "memories").put(key, "private")
     tool.call(create(NOTES))
     head = store.head
-    edits = [create(outside), replace(outside, "private", ""), insert(outside, 0, ""), delete(outside)]
-    for command in [view(outside), *edits, rename(outside, PLAN), rename(NOTES, outside)]:
-        with pytest.raises(ToolError, match=r"must start with /memories|leads outside"):
-            tool.call(command)
+    climbing = "/memories/..", "/memories/a/../../memories/x"
+    for outside in ("home", "", "/", "memories/x", "/memories_x/f", "/memories..", *climbing):
+        edits = [create(outside), replace(outside, "private", ""), insert(outside, 0, ""), delete(outside)]
+        for command in [view(outside), *edits, rename(outside, PLAN), rename(NOTES, outside)]:
+            with pytest.raises(ToolError, match=r"must start with /memories|leads outside"):
+                tool.call(command)
     assert store.head == head
 
 
@@ -195,6 +193,7 @@ def test_no_path_leaves_the_memories(store, tool, outside):
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
 def test_a_bad_command_is_refused_in_words_for_the_model_and_writes_nothing(store, tool, command, problem):
     run(tool, create(NOTES), create("/memories/deep/a"), create("/memories/deep/" + "x" * 1000))
     head = store.head

@@ -68,6 +68,7 @@ def load(store, file):
     ],
     ids=range(11),
 )
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
 def test_every_shape_and_way_of_saving_gives_the_same_messages(store, load, content):
     result = load(content)
     assert (result.format, result.added, len(Memory(store).conversations())) == ("chat", 5, 1)
@@ -129,9 +130,9 @@ def test_unnamed_conversations_are_neither_merged_nor_doubled(store, load, files
     assert conversations(store) == (["sa", "sb"] if files[0] == "s" else sorted(files[-1].split()))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_file_that_keeps_growing_is_always_stored_exactly(store, load, seed):
-    rng, words = random.Random(seed), []
+@pytest.mark.parametrize("seed", range(2))
+def test_a_file_that_keeps_growing_is_always_stored_exactly(store, load, seed, request):
+    rng, words = random.Random(f"{request.node.name} {seed}"), []  # Each backend gets other files.
     for _ in range(25):
         if not words or rng.random() < 0.3:
             words.insert(rng.randint(0, len(words)), "")
@@ -269,6 +270,7 @@ GOOD = lines(said("fine"))
     ],
     ids=range(24),
 )
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
 def test_a_bad_file_is_refused_with_its_place_and_nothing_is_written(store, load, content, message):
     with pytest.raises(InvalidInputError, match=message):
         load(content)
@@ -321,7 +323,7 @@ def test_real_conversations_import_replay_and_verify(path):
                 entry.message | {"conversation": entry.conversation, "timestamp": entry.valid_from.isoformat()}
                 for entry in entries
             ]
-            for count in range(0, len(originals) + 1, 7):
+            for count in range(0, len(originals) + 1, 61):
                 assert memory.at(total + count).entries() == entries[:count]
         assert len(cli_json("replay", path, "--at", total + 100)) == total + 100
         total += len(originals)

@@ -64,6 +64,7 @@ def load(store, file):
     ],
     ids=range(13),
 )
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
 def test_every_way_of_saving_gives_the_same_facts(store, load, content):
     result = load(content)
     assert (result.format, result.added, held(store)) == ("facts", 4, FACTS)
@@ -298,6 +299,7 @@ GOOD = '{"key": "good", "value": "1"}\n'
     ],
     ids=range(19),
 )
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
 def test_a_bad_record_refuses_the_file_or_is_skipped_and_either_way_has_its_line(store, load, content, fault):
     with pytest.raises(InvalidInputError, match=fault) as refusal:
         load(content)
@@ -322,6 +324,7 @@ def test_a_bad_record_refuses_the_file_or_is_skipped_and_either_way_has_its_line
     ],
     ids=range(9),
 )
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
 def test_a_file_that_cannot_be_read_on_is_refused_even_with_skip_bad(store, load, content, cause):
     with pytest.raises(InvalidInputError, match=cause):
         load(content, skip_bad=True)

@@ -57,15 +57,25 @@ def saver(store):
     return LangGraphSaver(store)
 
 
-@pytest.mark.parametrize("root", ["langgraph", lambda config: f"by-id/{config['configurable']['thread_id'][0]}"])
-def test_all_81_conformance_tests_pass(store, root):
+def test_all_81_conformance_tests_pass(store):
+    assert conformance(store, "langgraph") == ([], 81, 0)
+
+
+def test_they_pass_with_a_function_as_the_root_too():
+    with EventStore.in_memory() as store:
+        assert conformance(store, lambda config: f"by-id/{config['configurable']['thread_id'][0]}") == ([], 81, 0)
+
+
+def conformance(store, root):
+    """Return the failures, and how many tests passed and were skipped."""
+
     @checkpointer_test(name="LangGraphSaver")
     async def registered():
         yield LangGraphSaver(store, root)
 
     results = asyncio.run(validate(registered)).results.values()
-    assert [failure for result in results for failure in result.failures] == []
-    assert (sum(each.tests_passed for each in results), sum(each.tests_skipped for each in results)) == (81, 0)
+    failures = [failure for result in results for failure in result.failures]
+    return failures, sum(each.tests_passed for each in results), sum(each.tests_skipped for each in results)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -335,5 +335,5 @@ def test_without_the_extra_help_works_and_the_command_names_what_to_install(path
         """,
         path,
     )
-    assert re.search(r"mcp +Serve one memory.*Install eventstore-memory\[mcp\]", output, re.DOTALL), output
+    assert re.search(r"mcp +Serve one memory.*eventstore-memory\[mcp\].* pip install .mcp", output, re.DOTALL), output
     assert not path.exists()

@@ -44,9 +44,8 @@ def random_item(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_random_operations_give_what_sqlite_session_gives(store, seed):
-    rng = random.Random(seed)
+def test_random_operations_give_what_sqlite_session_gives(store, request):
+    rng = random.Random(request.node.name)  # Each backend gets other operations.
     settings = {"a": None, "a/b": SessionSettings(limit=3), "a%2Fb": {"limit": 0}, "": {"limit": -1}}
     pairs = [
         (AgentsSession(name, store, session_settings=each), SQLiteSession(name, session_settings=each))
