@@ -18,34 +18,38 @@ HURRY = "{ const later = setTimeout; setTimeout = (work, ms) => later(work, ms /
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all tests, since a new one takes most of a second."""
     if not (program := shutil.which("chromium")):
         missing("chromium is not installed")
     expect.set_options(timeout=1000 * PATIENCE_SECONDS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+        tab = browser.new_page(viewport={"width": 1300, "height": 900})
+        tab.add_init_script(HURRY)
+        tab.problems, tab.urls = [], []
+        tab.on("pageerror", lambda error: tab.problems.append(str(error)))
+        tab.on("dialog", lambda dialog: tab.problems.append(dialog.message))
+        tab.on("console", lambda line: "Failed to load" in line.text or tab.problems.append(line.text))
+        tab.on("request", lambda request: tab.urls.append(request.url))
+        yield tab
 
 
 @pytest.fixture
-def page(browser):
+def page(tab):
     """It must end with no error, no breach of the policy, and no request to another host."""
-    page = browser.new_page(viewport={"width": 1300, "height": 900})
-    page.add_init_script(HURRY)
-    page.problems, requests = [], []
-    page.on("pageerror", lambda error: page.problems.append(str(error)))
-    page.on("dialog", lambda dialog: page.problems.append(dialog.message))
-    page.on("console", lambda line: "Failed to load" in line.text or page.problems.append(line.text))
-    page.on("request", lambda request: requests.append(request.url))
-    yield page
-    page.close()
-    assert page.problems == []
-    assert [url for url in requests if not url.startswith(("http://127.0.0.1:", "file:"))] == []
+    tab.problems, tab.urls = [], []
+    yield tab
+    tab.unroute_all()
+    tab.emulate_media(color_scheme="light")
+    tab.goto("about:blank")
+    assert tab.problems == []
+    assert [url for url in tab.urls if not url.startswith(("http://127.0.0.1:", "file:"))] == []
 
 
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    with viewing(travel_agent(tmp_path_factory.mktemp("viewer") / "agent.mem")) as viewer:
-        viewer.health()
+    with showing(travel_agent(tmp_path_factory.mktemp("viewer") / "agent.mem")) as viewer:
         yield viewer
 
 
@@ -237,13 +241,11 @@ def test_markup_in_a_memory_stays_text_on_every_page(page, path):
 def test_markup_in_a_memory_stays_text_in_the_report_which_needs_nothing_else(page, path, tmp_path):
     hostile_store(path)
     cli("report", path, "-o", tmp_path / "audit.html")
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "audit.html").as_uri())
     assert_inert(page, scripts=0)
     expect(page.locator("#changes ins").first).to_have_text(HOSTILE)
     expect(page.locator("#state")).to_have_css("border-radius", "10px")  # The policy lets its own style through.
-    assert requests == [page.url]
+    assert page.urls == [page.url]
 
 
 @pytest.mark.parametrize("where", ["page", "report"])
@@ -289,12 +291,11 @@ def test_a_live_page_drops_what_expires(page, path, clock, monkeypatch):
     with EventStore(path, clock=clock) as store:
         Memory(store).put("visitor", "badge 7", ttl=60)
     monkeypatch.setattr(Opening, "open", lambda _: EventStore(path, readonly=True, clock=clock))
-    page.clock.install()
     with showing(path) as viewer:
         page.goto(viewer.address("entries"))
         expect(page.locator("main")).to_contain_text("badge 7")
         clock.move(seconds=61)
-        page.clock.fast_forward(page.evaluate("LONGEST_STILL_MS"))
+        page.evaluate("loadedAt -= LONGEST_STILL_MS")
         expect(page.locator("main")).to_contain_text("No live entry")
 
 

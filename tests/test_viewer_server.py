@@ -94,7 +94,7 @@ def test_it_changes_no_file(path):
     with viewing(path) as viewer:
         assert "Paris" in viewer.get().text
         assert "Paris" in viewer.get("search", q="paris").text
-        assert "Healthy" in viewer.check_again().text
+        assert "Healthy" in viewer.health().text
     assert files() == before
 
 
