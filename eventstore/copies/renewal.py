@@ -3,12 +3,13 @@
 from eventstore import bookkeeping
 from eventstore.backends.base import Table
 from eventstore.bookkeeping import Asker
-from eventstore.copies.copying import Amend, catch_up
+from eventstore.copies.copying import Amend, catch_up, resealing
+from eventstore.copies.filling import fill_table
 from eventstore.errors import IntegrityError, ReadOnlyError
-from eventstore.inspection import inspect_log
+from eventstore.inspection import Against, inspect_log
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.seals import Secret, is_sealed
-from eventstore.usage import Progress
 
 _FEW_EVENTS = 2000  # Copying so many takes some hundredths of a second, for which writers can wait.
 _MOST_ROUNDS = 20
@@ -30,10 +31,9 @@ def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> N
     request = asker.request("seal")
     if log.refresh(at_once=True).secret is None and log.read(is_sealed):
         raise ReadOnlyError("The store is sealed already. To change its secret, give the present one and a new one.")
-    if faults := inspect_log(log, None, progress).faults:
+    if faults := inspect_log(log, Against(log.secret, log.witness), progress).faults:
         raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)
-    log_id = bytes.fromhex(log.backend.log_id)
-    renew(log, progress, lambda found: (found[0], secret.seal(log_id, found[1])))
+    renew(log, progress, resealing(secret, log.backend.log_id))
     log.secret = secret
     log.append([request])
 
@@ -41,7 +41,7 @@ def seal(log: Log, secret: Secret, asker: Asker, progress: Progress | None) -> N
 def renew(log: Log, progress: Progress | None, amend: Amend | None = None) -> None:
     def fill(fresh: Table, is_last: bool) -> None:
         for _ in range(1 if is_last else _MOST_ROUNDS):
-            if catch_up(log, fresh, None if is_last else progress, amend) <= _FEW_EVENTS:
+            if catch_up(log, fresh, fill_table, None if is_last else progress, amend) <= _FEW_EVENTS:
                 break
 
     if amend and log.shared:

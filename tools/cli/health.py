@@ -4,14 +4,18 @@ from typing import Any
 
 import click
 
-from eventstore import HealthReport, Repair, check_health, health_history, record_health
+from eventstore import check_health, health_history, record_health
 from eventstore import repair as repair_store
+from eventstore.copies.repair import Repair
+from eventstore.projections.health.report import HealthReport
 from eventstore.spans import show_spans, size_of
 from eventstore.tools.cli import options
 from eventstore.tools.cli.opening import open_store
-from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.cli.output import failure, print_json, say, show_time
+from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.cli.sparklines import sparkline
-from eventstore.tools.cli.trust import given, read_text
+from eventstore.tools.cli.trust import secret_and_witness
+from eventstore.tools.cli.values import read_if_given
 from eventstore.tools.health_wording import PHASES, advice, what_it_proves
 from eventstore.tools.wording import count
 from eventstore.urls import is_url
@@ -19,19 +23,20 @@ from eventstore.urls import is_url
 _FAULTS_SHOWN = 20
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.against_checkpoint
+@click.option("--chain-only", is_flag=True, help="Faster: only hashes, links and seals, and no pages or indexes.")
 @options.as_json
-def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: bool) -> None:
+def verify(path: str, checkpoint: str | None, public_key: str | None, chain_only: bool, as_json: bool) -> None:
     """Check the whole store, and say in short what that proves.
 
     Exits with 1 if it is degraded. Others may go on writing meanwhile.
 
     \b
+      eventstore verify agent.mem
       eventstore verify agent.mem --checkpoint head.txt
     """
-    report = _check(path, checkpoint, public_key)
+    report = _check(path, checkpoint, public_key, chain_only=chain_only)
     if as_json:
         print_json(report)
     else:
@@ -40,8 +45,7 @@ def verify(path: str, checkpoint: str | None, public_key: str | None, as_json: b
     raise click.exceptions.Exit(0 if report.ok else 1)
 
 
-@click.command()
-@options.store
+@options.store_command()
 @options.against_checkpoint
 @click.option("--record", is_flag=True, help="Append the report as a generation.")
 @click.option("--history", is_flag=True, help="Check nothing, and show the recorded generations.")
@@ -52,13 +56,15 @@ def health(
 ) -> None:
     """Check the whole store, and report on each phase.
 
-    Exits with 1 if it is degraded.
+    It is the check of verify, told in full. Exits with 1 if the store is degraded.
 
     \b
       eventstore health agent.mem --record
+      eventstore health agent.mem --history
     """
     if history and (record or checkpoint):
         raise click.UsageError("--history checks nothing, so it goes with neither --record nor --checkpoint.")
+    options.check_recording(record)
     if history:
         _print_history(path, as_json)
         return
@@ -66,18 +72,17 @@ def health(
     print_json(report) if as_json else _print_health(report)
     if record:
         if any(phase.verdict == "failed" and phase.name == "structure" for phase in report.phases):
-            raise click.ClickException(
-                "The report was not recorded, since writing to damaged pages could do more harm."
-            )
+            raise failure("The report was not recorded, since writing to damaged pages could do more harm.")
         with open_store(path, create=False) as store:
             generation = record_health(store, report, **who)
-        click.echo(f"Recorded as generation {generation.number}, at seq {generation.seq}.", err=as_json)
+        say(f"Recorded as generation {generation.number}, at seq {generation.seq}.", err=as_json)
     raise click.exceptions.Exit(0 if report.ok else 1)
 
 
-@click.command()
-@options.store
-@click.option("--from", "backup", metavar="BACKUP", help="A backup to restore damaged events from.")
+@options.store_command()
+@click.option(
+    "--from", "backup", metavar="BACKUP", type=options.FOLDER, help="A backup to restore damaged events from."
+)
 @click.option("--accept-loss", is_flag=True, help="Record the events of which there is no good copy as lost.")
 @click.option("--discard-damaged", is_flag=True, help="Delete the damaged files, also those of earlier repairs.")
 @options.dry_run
@@ -91,8 +96,8 @@ def repair(path: str, as_json: bool, **flags: Any) -> None:
     \b
       eventstore repair agent.mem --from copy.mem
     """
-    with options.progress_bar("Repairing") as progress:
-        done = repair_store(path, progress=progress, **flags, **given())
+    with progress_bar("Repairing") as progress:
+        done = repair_store(path, progress=progress, **flags, **secret_and_witness())
     if as_json:
         print_json(done)
     elif done.was_sound:
@@ -119,10 +124,11 @@ def print_repair(done: Repair, source: str = "the backup") -> None:
         say(f"The damaged files are in {done.kept}, until repair --discard-damaged.")
 
 
-def _check(path: str, checkpoint: str | None, public_key: str | None) -> HealthReport:
-    note, key = (None if file is None else read_text(file) for file in (checkpoint, public_key))
-    with options.progress_bar("Verifying") as progress:
-        return check_health(path, checkpoint=note, public_key=key, progress=progress, **given())
+def _check(path: str, checkpoint: str | None, public_key: str | None, *, chain_only: bool = False) -> HealthReport:
+    note, key = read_if_given(checkpoint), read_if_given(public_key)
+    with progress_bar("Verifying") as progress:
+        trusted = secret_and_witness() | {"checkpoint": note, "public_key": key}
+        return check_health(path, chain_only=chain_only, progress=progress, **trusted)
 
 
 def _print_health(report: HealthReport) -> None:
@@ -152,13 +158,12 @@ def _print_phases(report: HealthReport, *, only_failed: bool) -> None:
 def _print_verdict(report: HealthReport) -> None:
     for warning in report.warnings:
         say(f"Warning: {warning}")
+    sound = count(report.total - report.broken, "event")
     if report.faults:
-        sound = count(report.total - report.broken, "event")
         say(f"FAILED. Found sound: {sound} of {report.total:,}.")
         say(advice(report))
         return
-    verified = count(report.total - report.broken, "event")
-    say(f"{'OK' if report.ok else 'DEGRADED'}: {verified} verified. Head: {report.head.hash.hex()}")
+    say(f"{'OK' if report.ok else 'DEGRADED'}: {sound} verified. Head: {report.head.hash.hex()}")
     first, *others = what_it_proves(report)
     say(f"Trust level: {report.trust_level}. {first}")
     for sentence in others:
