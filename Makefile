@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/has-base
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
 
+# The tests start hundreds of processes, and each would compile the source anew if it could not keep its bytecode.
 test: .venv/has-test
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

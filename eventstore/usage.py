@@ -11,7 +11,7 @@ from eventstore import indexes, records, streams
 from eventstore.backends.manifest import FORMAT_VERSION
 from eventstore.events import Head
 from eventstore.log import Log
-from eventstore.progress import Progress as Progress
+from eventstore.progress import Progress
 
 
 class Usage(msgspec.Struct):

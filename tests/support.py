@@ -16,11 +16,11 @@ import pytest
 from click.testing import CliRunner
 
 from eventstore import EventStore, NewEvent
-from eventstore.findings import Findings
+from eventstore.checks.findings import Findings
+from eventstore.checks.tally import Expected
+from eventstore.checks.verification import verify_rows
 from eventstore.store import log_of
-from eventstore.tally import Expected
 from eventstore.tools.cli import main
-from eventstore.verification import verify_rows
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("eventstore"))

@@ -5,14 +5,15 @@ import random
 
 import pytest
 
-from eventstore import EventStore, Head, Memory, check_health, indexes, records, screening
+from eventstore import EventStore, Head, Memory, check_health, indexes, records
 from eventstore.backends.workers import in_workers
-from eventstore.findings import Findings
-from eventstore.inspector import BYTES_WORTH_WORKERS
+from eventstore.checks import screening
+from eventstore.checks.findings import Findings
+from eventstore.checks.inspector import BYTES_WORTH_WORKERS
+from eventstore.checks.tally import Expected
+from eventstore.checks.verification import verify_rows
 from eventstore.proofs.notes import read_note
 from eventstore.store import log_of
-from eventstore.tally import Expected
-from eventstore.verification import verify_rows
 from eventstore.witness import Witness
 from support import SECRET, data_file, edit_record, failed, fill, flip_last_bit, note, raw_rows, record_key
 

@@ -3,10 +3,10 @@
 from eventstore import bookkeeping
 from eventstore.backends.base import Table
 from eventstore.bookkeeping import Asker
+from eventstore.checks.inspection import Against, inspect_log
 from eventstore.copies.copying import Amend, catch_up, resealing
 from eventstore.copies.filling import fill_table
 from eventstore.errors import IntegrityError, ReadOnlyError
-from eventstore.inspection import Against, inspect_log
 from eventstore.log import Log
 from eventstore.progress import Progress
 from eventstore.seals import Secret, is_sealed

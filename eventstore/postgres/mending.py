@@ -12,12 +12,12 @@ from eventstore.backends import volumes
 from eventstore.backends.base import PRIMARY, REPLICA, Source
 from eventstore.backends.wreck import Wreck
 from eventstore.bookkeeping import Asker
+from eventstore.checks.findings import Findings, Phase
+from eventstore.checks.inspection import Against, inspect_folder
 from eventstore.copies.copying import chunks_of
 from eventstore.copies.repair import Repair, with_writer_lock
 from eventstore.errors import ConflictError, IntegrityError, ReadOnlyError
 from eventstore.events import LOST, Event
-from eventstore.findings import Findings, Phase
-from eventstore.inspection import Against, inspect_folder
 from eventstore.log import Log
 from eventstore.postgres import replica
 from eventstore.postgres.address import Address

@@ -12,9 +12,9 @@ from eventstore.backends.base import PRIMARY
 from eventstore.backends.files import refusals
 from eventstore.backends.wreck import require_store
 from eventstore.bookkeeping import Asker
+from eventstore.checks.findings import Findings
 from eventstore.copies.repair import Order, Repair, mend, with_writer_lock
 from eventstore.errors import ConflictError, IntegrityError, InvalidInputError
-from eventstore.findings import Findings
 from eventstore.progress import Progress
 from eventstore.projections.health.report import StorePath, examine
 from eventstore.store import EventStore, address_of, check_outside, check_path, secret_of, witness_of
@@ -88,6 +88,7 @@ def promote(
     """Check a backup, and turn it into the live store. The old one must never be written again.
 
     If the `witness` saw later events, they are lost, which you must accept; what they erased is erased here too.
+    A backup that needs no such mending keeps its head, and so no event records `actor`, `run` and `reason`.
     """
     if address := address_of(path):
         return _promote_shared(str(path), address, dry_run, secret, witness, progress)

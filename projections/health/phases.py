@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from eventstore import streams
-from eventstore.findings import Phase
+from eventstore.checks.findings import Phase
 from eventstore.log import Log
 from eventstore.points import Point
 from eventstore.projections.caches import Cache, group_of

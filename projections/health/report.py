@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 from blake3 import blake3
 
+from eventstore.checks.findings import NOT_ASKED_FOR, Fault, Findings, Phase
+from eventstore.checks.inspection import Against, inspect_folder, inspect_log
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.events import Head
-from eventstore.findings import NOT_ASKED_FOR, Fault, Findings, Phase
-from eventstore.inspection import Against, inspect_folder, inspect_log
 from eventstore.log import Log
 from eventstore.progress import Progress
 from eventstore.projections.health.phases import check_caches, check_traces

@@ -71,6 +71,7 @@ def write_all(url):
     frameworks()
     sealed()
     lossy()
+    prices()
     shared(url)
 
 
@@ -351,6 +352,13 @@ def lossy():
     repair("lossy.mem", accept_loss=True, clock=clock)
     with EventStore("lossy.mem", clock=clock) as store, store.fork("fork.mem", at=5) as fork:
         Memory(fork).put("b", "forked")
+
+
+def prices():
+    """More dated versions of a key than two lists of the index hold."""
+    with EventStore("prices.mem", clock=Clock()) as store, Memory(store).batch() as batch:
+        for year in (*range(1900, 1969), 1850):
+            batch.put("bread", year, valid_from=f"{year}-01-01")
 
 
 def shared(url):

@@ -14,8 +14,9 @@ from eventstore.tools.cli.events import show_event
 from eventstore.tools.cli.opening import open_store
 from eventstore.tools.cli.output import failure, print_json, say
 from eventstore.tools.cli.progress import progress_bar
-from eventstore.tools.cli.trust import read_secret, secret_and_witness
-from eventstore.tools.cli.values import read_if_given, read_text
+from eventstore.tools.cli.trust import secret_and_witness
+from eventstore.tools.cli.values import read_if_given
+from eventstore.tools.small_files import read_secret, read_text
 from eventstore.tools.wording import count
 
 

@@ -5,22 +5,13 @@ from typing import Any
 
 import click
 
-from eventstore.errors import InvalidInputError
-from eventstore.tools.cli.values import read_text
-
-SECRET_VARIABLE = "EVENTSTORE_SECRET"
+from eventstore.tools.small_files import SECRET_VARIABLE, read_secret
 
 
 def secret_and_witness() -> dict[str, Any]:
     kept = click.get_current_context().meta
     secret = read_secret(kept["secret_file"]) if kept["secret_file"] else os.environ.get(SECRET_VARIABLE, "").strip()
     return {"secret": secret or None, "witness": kept["witness"]}
-
-
-def read_secret(path: str) -> str:
-    if not (secret := read_text(path).strip()):
-        raise InvalidInputError(f"The secret's file {path} is empty.")
-    return secret
 
 
 def keep(context: click.Context, parameter: click.Parameter, value: str | None) -> None:

@@ -13,10 +13,10 @@ import msgspec
 
 from eventstore.errors import ConflictError
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.projections.memory.committing import commit
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.writes import Write, Writer
-from eventstore.usage import Progress
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 4 * 1024 * 1024

@@ -8,6 +8,7 @@ import msgspec
 
 from eventstore.errors import InvalidInputError
 from eventstore.names import check_name
+from eventstore.progress import Progress
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.writes import Writer
 from eventstore.tools.importers.batching import ADDED, PRESENT, BatchedSource, Step
@@ -16,7 +17,6 @@ from eventstore.tools.importers.chat_pieces import Pieces, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage
 from eventstore.tools.importers.scratch import Scratch, scratch
 from eventstore.tools.importers.sources import imported_as
-from eventstore.usage import Progress
 
 _decode = msgspec.msgpack.Decoder(ChatMessage).decode
 

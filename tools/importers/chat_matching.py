@@ -17,6 +17,7 @@ from blake3 import blake3
 from eventstore import streams
 from eventstore.events import Event
 from eventstore.indexes import slot_of
+from eventstore.progress import Progress
 from eventstore.projections.memory.entries import MESSAGE, is_memory_event, is_message_key, is_retraction
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.resolution import retracted
@@ -24,7 +25,6 @@ from eventstore.tools.importers.batching import BATCH_RECORDS
 from eventstore.tools.importers.chat_pieces import Piece, Pieces, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage
 from eventstore.tools.importers.scratch import Scratch
-from eventstore.usage import Progress
 
 _IMPORT_KEY = re.compile(r"import:([0-9a-f]{16}):([0-9]{1,18})(?::([0-9a-f]{16}))?(?::[0-9]{1,15})?")
 _SHORTEST_SHARED_OPENING = 2  # One message in common may be a greeting that opens a later part as well.

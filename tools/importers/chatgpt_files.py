@@ -11,10 +11,10 @@ from typing import IO
 import msgspec
 
 from eventstore.errors import InvalidInputError
+from eventstore.progress import Progress
 from eventstore.tools.importers.checking import listed
 from eventstore.tools.json_input import read_json
 from eventstore.tools.text_input import Record, decoded
-from eventstore.usage import Progress
 
 MAX_UNPACKED_BYTES = 4 * 1024**3
 MAX_COMPRESSION = 200  # Only filler shrinks so much.

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TextIO
 import msgspec
 
 from eventstore.errors import InvalidInputError
+from eventstore.progress import Progress
 from eventstore.tools import csv_input
 from eventstore.tools.formats import (
     ARCHIVE,
@@ -41,7 +42,6 @@ from eventstore.tools.importers.scratch import scratch
 from eventstore.tools.importers.sources import Source
 from eventstore.tools.json_input import read_json
 from eventstore.tools.text_input import BYTE_ORDER_MARK, Record, decoded, is_utf8, peek
-from eventstore.usage import Progress
 
 _OPENING_BYTES = 64
 _OPENING_CHARACTERS = 256 * 1024

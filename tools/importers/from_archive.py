@@ -9,20 +9,20 @@ from typing import Any, NoReturn
 from eventstore import EventStore, promote
 from eventstore.backends.base import LOG_ID_KEY, PRIMARY, Table
 from eventstore.backends.creation import create_filled
+from eventstore.checks.findings import Findings
+from eventstore.checks.tally import Expected
+from eventstore.checks.verification import verify_rows
 from eventstore.copies.filling import fill_table
 from eventstore.errors import InvalidInputError
 from eventstore.events import Head
-from eventstore.findings import Findings
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.projections.memory.writes import Writer
 from eventstore.seals import Secret
 from eventstore.store import address_of, check_path
-from eventstore.tally import Expected
 from eventstore.tools.formats import ARCHIVE, archive
 from eventstore.tools.importers.scratch import ScratchTable, scratch
 from eventstore.tools.text_input import Record
-from eventstore.usage import Progress
-from eventstore.verification import verify_rows
 
 
 class ArchiveSource:

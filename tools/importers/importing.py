@@ -15,6 +15,7 @@ from eventstore.errors import InvalidInputError
 from eventstore.events import Head
 from eventstore.log import Log
 from eventstore.names import DEFAULT_NAMESPACE
+from eventstore.progress import Progress
 from eventstore.projections.memory.committing import require_writer
 from eventstore.projections.memory.traits import check_choice
 from eventstore.projections.memory.writes import Writer, make_writer
@@ -24,7 +25,6 @@ from eventstore.tools.importers.checking import BadRecords
 from eventstore.tools.importers.detection import Choices, Opener
 from eventstore.tools.importers.from_archive import ArchiveSource
 from eventstore.tools.importers.sources import Source
-from eventstore.usage import Progress
 
 
 class ImportResult(msgspec.Struct, frozen=True):

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from eventstore.progress import Progress
 from eventstore.projections.memory.entries import Entry, entry_of
 from eventstore.projections.memory.reading import Reading
 from eventstore.projections.memory.traits import Traits
@@ -22,7 +23,6 @@ from eventstore.tools.importers.scratch import Scratch
 from eventstore.tools.importers.sources import overtaken_notes
 from eventstore.tools.importers.targets import Target, is_imported, name_for
 from eventstore.tools.wording import count
-from eventstore.usage import Progress
 from eventstore.values import canonical
 
 OVERTAKEN = "overtaken"

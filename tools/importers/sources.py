@@ -13,6 +13,7 @@ from eventstore import lookups
 from eventstore.backends.base import Reader
 from eventstore.indexes import slot_of
 from eventstore.log import Log
+from eventstore.progress import Progress
 from eventstore.projections.memory import marks
 from eventstore.projections.memory.committing import no_new
 from eventstore.projections.memory.reading import Reading
@@ -21,7 +22,6 @@ from eventstore.projections.memory.writes import Write, Writer
 from eventstore.tools.formats.headers import has_header
 from eventstore.tools.planning import carry_out
 from eventstore.tools.wording import entries
-from eventstore.usage import Progress
 from eventstore.values import canonical
 
 

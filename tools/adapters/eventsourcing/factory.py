@@ -20,7 +20,7 @@ from eventstore.tools.adapters.eventsourcing.recorders import (
     EventStoreProcessRecorder,
     EventStoreTrackingRecorder,
 )
-from eventstore.tools.cli.trust import SECRET_VARIABLE, read_secret
+from eventstore.tools.small_files import SECRET_VARIABLE, read_secret
 
 Recorder = TypeVar("Recorder")
 

@@ -8,9 +8,9 @@ import msgspec
 from eventstore import bookkeeping, records
 from eventstore.backends.base import BACKUP, LOG_ID_KEY, REPLICA, SCAN_ROWS, Reader, Source
 from eventstore.bookkeeping import Accounts, Pending
+from eventstore.checks.findings import Findings, Phase
 from eventstore.errors import IntegrityError
 from eventstore.events import BOOKKEEPING, ERASED, LOST, Event, Head
-from eventstore.findings import Findings, Phase
 from eventstore.proofs.merkle import Frontier
 from eventstore.proofs.notes import Checkpoint
 from eventstore.seals import Secret, is_sealed

@@ -10,13 +10,14 @@ from operator import ne
 
 import msgspec
 
-from eventstore import index_audit, lookups, records
+from eventstore import lookups, records
 from eventstore.backends.base import LOG_ID_KEY, SCAN_ROWS, Reader, Source
+from eventstore.checks import index_audit
+from eventstore.checks.stretches import Stretch, check_stretch
+from eventstore.checks.tally import Cleared, Expected, follows_its_causes
 from eventstore.errors import IntegrityError
 from eventstore.events import ENDS_BATCH
 from eventstore.seals import Secret
-from eventstore.stretches import Stretch, check_stretch
-from eventstore.tally import Cleared, Expected, follows_its_causes
 
 PART_EVENTS = SCAN_ROWS
 

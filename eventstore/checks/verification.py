@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from blake3 import blake3
 
-from eventstore import bookkeeping, index_audit, indexes, lookups, records
+from eventstore import bookkeeping, indexes, lookups, records
 from eventstore.backends.base import SCAN_ROWS, Reader, Row, Source
+from eventstore.checks import index_audit
+from eventstore.checks.findings import NOT_ASKED_FOR, Findings, Phase
+from eventstore.checks.screening import Screen
+from eventstore.checks.tally import Cleared, Expected, Tally
 from eventstore.errors import IntegrityError
 from eventstore.events import Event
-from eventstore.findings import NOT_ASKED_FOR, Findings, Phase
 from eventstore.progress import Progress
-from eventstore.screening import Screen
-from eventstore.tally import Cleared, Expected, Tally
 
 _PAST_ALL_KEYS = b"\xff" * 16
 

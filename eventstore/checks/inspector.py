@@ -16,12 +16,12 @@ from eventstore.backends.isolation import send
 from eventstore.backends.structure import structure_problems
 from eventstore.backends.volume import Volume
 from eventstore.backends.workers import in_workers
+from eventstore.checks.findings import NOT_ASKED_FOR, Findings, Phase
+from eventstore.checks.screening import Screen
+from eventstore.checks.tally import Cleared, Expected
+from eventstore.checks.verification import verify_rows
 from eventstore.errors import IntegrityError, StorageError
-from eventstore.findings import NOT_ASKED_FOR, Findings, Phase
 from eventstore.progress import Progress
-from eventstore.screening import Screen
-from eventstore.tally import Cleared, Expected
-from eventstore.verification import verify_rows
 
 BYTES_WORTH_WORKERS = 2 << 20
 

@@ -13,15 +13,15 @@ from eventstore.backends.isolation import Crashed, run_isolated
 from eventstore.backends.salvage import SalvagedRecords
 from eventstore.backends.volume import DATA_FILE, find_structure_problems
 from eventstore.backends.wreck import Wreck, require_store
+from eventstore.checks.findings import Findings, Phase
+from eventstore.checks.inspector import Update, cut_off, inspect, report_pages
+from eventstore.checks.tally import Expected
+from eventstore.checks.verification import verify_rows
 from eventstore.errors import IntegrityError, StorageError
-from eventstore.findings import Findings, Phase
-from eventstore.inspector import Update, cut_off, inspect, report_pages
 from eventstore.log import Log
 from eventstore.progress import Progress
 from eventstore.proofs.notes import Checkpoint
 from eventstore.seals import Secret
-from eventstore.tally import Expected
-from eventstore.verification import verify_rows
 from eventstore.witness import Testimony, Witness
 
 _MOST_ATTEMPTS = 5
