@@ -22,11 +22,14 @@ Expectations = Mapping[tuple[str, str | None], int]
 
 SEQ_DIGITS = 12
 
+_FLAT_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
+_MOST_FLAT_FIELDS = 16  # They are encoded before their size is known.
+
 
 class Draft(msgspec.Struct, frozen=True, gc=False):
     """An event that lacks only its place in the log.
 
-    `body` is decoded from `encoded`, so it is what readers will get, whatever the caller does to its objects.
+    `body` is what readers will get from `encoded`, whatever the caller does to its objects.
     A `numbered` draft gets its own seq added to its key, which makes keys unique and sorts them in log order.
     """
 
@@ -58,8 +61,7 @@ def draft_events(events: Iterable[NewEvent]) -> list[Draft]:
                 raise InvalidInputError(f"append takes a list of NewEvent, and got a {type(event).__name__}.")
             if not allowed or event.type is not allowed[0] or event.namespace is not allowed[1]:
                 allowed = check_writable_type(event.type), check_writable_namespace(event.namespace)
-            check_value(event.data, "data")
-            drafts.append(draft_event(event))
+            drafts.append(_draft_if_flat(event) or _draft_checked(event))
         except InvalidInputError as error:
             if not drafts:
                 raise
@@ -67,18 +69,46 @@ def draft_events(events: Iterable[NewEvent]) -> list[Draft]:
     return drafts
 
 
+def _draft_checked(event: NewEvent) -> Draft:
+    check_value(event.data, "data")
+    return draft_event(event)
+
+
+def _draft_if_flat(event: NewEvent) -> Draft | None:
+    """Most data is a small dict of text and numbers. A copy of that is what readers will get, and spares decoding.
+
+    All else, and all that is to be refused, goes the long way.
+    """
+    if type(event.data) is not dict or len(event.data) > _MOST_FLAT_FIELDS:
+        return None
+    data = event.data.copy()
+    for name, value in data.items():
+        if type(name) is not str or type(value) not in _FLAT_TYPES:
+            return None
+    body = _body_of(event, data)
+    try:
+        encoded = encode_body(body)
+    except (OverflowError, UnicodeEncodeError):
+        return None
+    return Draft(body, encoded) if len(encoded) <= MAX_EVENT_BYTES else None
+
+
 def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
     """Draft an event whose type, namespace and data the caller has checked."""
+    return draft_body(_body_of(event, event.data), numbered)
+
+
+def _body_of(event: NewEvent, data: Any) -> Body:
     version = event.version
     if type(version) is not int or not 0 < version < 2**32:
         raise InvalidInputError(f"The version must be a whole number from 1, not {version!r:.40}.")
     causes = () if event.causes == () else check_causes(event.causes)
     sources = () if event.sources == () else tuple(dict.fromkeys(check_causes(event.sources)))
-    body = Body(
+    return Body(
         event.type,
         event.namespace,
         None if event.key is None else check_name(event.key, "key"),
-        event.data,
+        data,
         version,
         None if event.actor is None else check_name(event.actor, "actor"),
         None if event.run is None else check_name(event.run, "run"),
@@ -88,7 +118,6 @@ def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
         None if event.valid_from is None else from_us(start_us(event.valid_from)),
         len(sources),
     )
-    return draft_body(body, numbered)
 
 
 def draft_body(body: Body, numbered: bool = False) -> Draft:

@@ -18,9 +18,10 @@ and names do not. UTF-8 never holds 0xFE or 0xFF, so no key's rows mix with thos
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
+from operator import itemgetter
 
 from blake3 import blake3
 
@@ -40,6 +41,7 @@ _LONGEST_PLAIN_KEY = 64
 _FULL_LIST_BYTES = 32 * 8
 _NEWEST = b"\xff"
 _NEWEST_UNDATED = b"\xff" + UNDATED + _NEWEST  # what follows the key
+_NEWEST_DATED = b"\xff" + DATED + _NEWEST
 
 
 def pack(number: int) -> bytes:
@@ -108,49 +110,41 @@ def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
     An erased or lost event has no namespace and no key, and so gets no row.
     """
     rows, listings = key_rows(events)
-    listings.sort()  # Neighbours share their pages.
+    listings.sort(key=itemgetter(0))
     return run_rows(reader, events) + rows + extended_lists(reader, listings)
 
 
-def key_rows(events: Sequence[Event]) -> tuple[list[Row], list[bytes]]:
+def key_rows(events: Sequence[Event]) -> tuple[list[Row], list[Row]]:
     """Return the rows that need no look at the table, and the listings: each a newest list's row key and a seq."""
     rows, listings = [], []
-    for event, row_key in zip(events, newest_rows(events), strict=True):
+    namespace, slots = None, b""
+    for event in events:
         if event.idempotency_key is not None:
             rows.append((idempotency_row(event.namespace, event.idempotency_key), pack(event.seq)))
         if event.key is None:
             continue
-        if event.valid_from is not None:
-            slot = slot_of(event.namespace, event.key)
-            row_key = slot + DATED + _NEWEST
-            rows.append((valid_from_key(slot, event.valid_from, event.seq), b""))
-        listings.append(row_key + event.seq.to_bytes(8))
+        if event.namespace != namespace:
+            namespace, slots = event.namespace, slots_in(event.namespace)
+        if len(key := event.key.encode()) > _LONGEST_PLAIN_KEY:
+            key = _shorten(key)
+        if event.valid_from is None:
+            listings.append((slots + key + _NEWEST_UNDATED, event.seq.to_bytes(8)))
+        else:
+            listings.append((slots + key + _NEWEST_DATED, pack(event.seq)))
+            rows.append((valid_from_key(slots + key + b"\xff", event.valid_from, event.seq), b""))
     return rows, listings
 
 
-def extended_lists(reader: Reader, listings: Sequence[bytes]) -> list[Row]:
-    """Return the rows that add these sorted listings to the table's lists."""
+def extended_lists(reader: Reader, listings: Sequence[Row]) -> list[Row]:
+    """Return the rows that add these listings to the table's lists."""
     added: dict[bytes, bytes] = {}
-    for listing in listings:
-        row_key = listing[:-8]
-        added[row_key] = added[row_key] + listing[-8:] if row_key in added else listing[-8:]
+    for row_key, seq in listings:
+        added[row_key] = added[row_key] + seq if row_key in added else seq
     for row_key, stored in reader.get_many(added):
         added[row_key] = stored + added[row_key]
     if max(map(len, added.values()), default=0) <= _FULL_LIST_BYTES:
         return list(added.items())
     return [row for row_key, seqs in added.items() for row in list_rows(reader, row_key[:-1], seqs)]
-
-
-def newest_rows(events: Iterable[Event]) -> list[bytes]:
-    """Return, for each event, the row of its key's newest undated events. An event with no key gets one of no key."""
-    row_keys = []
-    namespace, slots = None, b""
-    for event in events:
-        if event.namespace != namespace:
-            namespace, slots = event.namespace, slots_in(event.namespace)
-        key = (event.key or "").encode()
-        row_keys.append(slots + (key if len(key) <= _LONGEST_PLAIN_KEY else _shorten(key)) + _NEWEST_UNDATED)
-    return row_keys
 
 
 def list_rows(reader: Reader, lane: bytes, seqs: bytes) -> list[Row]:

@@ -290,6 +290,7 @@ def test_get_loads_nothing_of_the_tools_that_it_does_not_use(story):
     value, *loaded = run_python(code, story).split()
     needed = {
         "tools.cli",
+        "tools.small_files",
         *(f"tools.cli.{name}" for name in ["memory", "opening", "options", "output", "trust", "values"]),
     }
     assert (value, set(loaded)) == ("Oslo", needed)

@@ -365,7 +365,7 @@ def test_memory_does_not_grow_with_the_records(path, file, monkeypatch, record):
     monkeypatch.setattr(batching, "BATCH_RECORDS", 20)
     monkeypatch.setattr(json_input, "WINDOW_CHARACTERS", 1000)
     monkeypatch.setattr("eventstore.tools.importers.detection._OPENING_CHARACTERS", 1000)
-    monkeypatch.setattr("eventstore.streams.SCAN_ROWS", 16)
+    monkeypatch.setattr("eventstore.streams._ROWS_A_FETCH", 16)
     peaks = []
     with EventStore(path) as store:
         for count in (200, 2200):

@@ -124,3 +124,28 @@ def test_an_event_ends_at_16_mib(store):
         with pytest.raises(InvalidInputError, match="16 MiB"):
             store.append([note(value)])
     assert store.head.seq == 1
+
+
+@pytest.mark.parametrize("fields", [1, 20])
+def test_an_appended_event_keeps_its_data_when_the_caller_changes_theirs(store, fields):
+    data = {f"n{number}": number for number in range(fields)}
+    [event] = store.append([note(data, valid_from="2020-01-01T01:00+01:00")])
+    data["n0"] = "changed"
+    assert event.data["n0"] == 0
+    assert repr(event) == repr(next(store.read()))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"n": 2**64}, r"data\['n'\]: it is an integer beyond 64 bits"),
+        ({"n": "\ud800"}, r"data\['n'\]: it has text with a lone surrogate"),
+        ({"\ud800": 1}, "lone surrogate"),
+        ({1: 1}, "a key of type int"),
+        ({"n": b"x" * (16 << 20)}, "16 MiB"),
+    ],
+    ids=range(5),
+)
+def test_a_small_flat_dict_is_refused_as_any_other_value(store, data, message):
+    with pytest.raises(InvalidInputError, match=message):
+        store.append([note(data)])

@@ -52,15 +52,13 @@ def _not_among_the_newest(reader: Reader, events: list[Event]) -> list[Event]:
 
     A lookup finds what stands in that list if the list ascends, which `lists_more` sees to.
     """
-    row_keys = indexes.newest_rows(events)
-    lists = dict(reader.get_many(row_keys))
-    return [
-        event
-        for event, row_key in zip(events, row_keys, strict=True)
-        if event.valid_from
-        or event.idempotency_key is not None
-        or lists.get(row_key, b"").find(event.seq.to_bytes(8)) % 8
-    ]
+    plain = [event for event in events if event.valid_from is None and event.idempotency_key is None]
+    _, listings = indexes.key_rows(plain)
+    lists = dict(reader.get_many(row_key for row_key, _ in listings))
+    found = {
+        event.seq for event, (key, seq) in zip(plain, listings, strict=True) if not lists.get(key, b"").find(seq) % 8
+    }
+    return [event for event in events if event.seq not in found]
 
 
 def _find_by_keys(reader: Reader, event: Event) -> list[bool]:

@@ -49,7 +49,7 @@ class _Waiting:
     def add(self, run_rows: list[Row], events: list[Event]) -> None:
         rows, listings = indexes.key_rows(events)
         self._rows += run_rows + rows
-        self._listings += listings
+        self._listings += map(b"".join, listings)
         if len(self._listings) + 2 * len(self._rows) >= MOST_WAITING:
             self.flush()
 
@@ -64,7 +64,7 @@ class _Waiting:
 
 
 def _put(rows: Sequence[Row], listings: Sequence[bytes], writer: Writer) -> None:
-    writer.put([*rows, *indexes.extended_lists(writer, listings)])
+    writer.put([*rows, *indexes.extended_lists(writer, [(each[:-8], each[-8:]) for each in listings])])
 
 
 def _sliced(items: list[T]) -> Iterator[list[T]]:
