@@ -1,13 +1,15 @@
-"""How long a purge takes, and how long it holds up a writer in another process."""
+"""How long erasures and a purge take, and how long they hold up a writer in another process."""
 
 import multiprocessing
 import tempfile
 import time
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Event
+from pathlib import Path
 
 import click
 
+from benchmarks.scale import ERASE_ALL, job
 from benchmarks.workload import NAMESPACE, batches, make_writes
 from eventstore import EventStore, NewEvent
 
@@ -43,9 +45,11 @@ def main(events: int) -> None:
         stop.set()
         seconds = waits.get()
         writer.join()
+        all_seconds, heap = job(Path(path), ERASE_ALL)
     erasing, purging = times[1] - times[0], times[2] - times[1]
     click.echo(f"Erasing {erased:,} of {events:,} events took {erasing:.1f} s, and the purge {purging:.1f} s.")
     click.echo(f"The longest of the other writer's {len(seconds):,} appends took {1000 * max(seconds):.0f} ms.")
+    click.echo(f"Erasing the other {events - erased:,} at once took {all_seconds:.1f} s, and {heap:.0f} MB of heap.")
 
 
 if __name__ == "__main__":

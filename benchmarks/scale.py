@@ -103,6 +103,11 @@ def erase(store: EventStore) -> None:
     assert store.erase(DOOMED, purge=False).events >= store.head.seq // (2 * BATCH)
 
 
+def erase_all(store: EventStore) -> None:
+    assert store.erase(NAMESPACE, purge=False).events
+
+
+ERASE_ALL = "Erase all"  # not among the jobs for every size, since its heap grows with what it erases
 JOBS: dict[str, Callable[[EventStore], None]] = {
     "Replay": replay,
     "Verify, the chain only": lambda store: verify(store, chain_only=True),
@@ -138,7 +143,7 @@ def main(sizes: list[int], shapes: bool, folder: Path, raw: Path | None, one_job
     if one_job:
         with EventStore(folder) as store:
             start = time.perf_counter()
-            JOBS[one_job](store)
+            (JOBS | {ERASE_ALL: erase_all})[one_job](store)
             click.echo(time.perf_counter() - start)
         return
     others = [(shape, SHAPE_EVENTS) for shape in SHAPES if shapes and shape != "events"]

@@ -93,7 +93,7 @@ class Batch:
 
 def write_events(writer: Writer, events: Sequence[Event], rows: Sequence[Row]) -> None:
     writer.append(rows)
-    writer.put(indexes.rows_for(writer, events))
+    indexes.add_events(writer, events)
 
 
 def append_within(writer: Writer, drafts: Sequence[Draft], clock: Clock) -> list[Event]:

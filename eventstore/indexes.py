@@ -18,15 +18,14 @@ and names do not. UTF-8 never holds 0xFE or 0xFF, so no key's rows mix with thos
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
-from operator import itemgetter
 
 from blake3 import blake3
 
 from eventstore import records
-from eventstore.backends.base import Reader, Row, last_under, walk
+from eventstore.backends.base import Reader, Row, Writer, last_under, walk
 from eventstore.errors import IntegrityError
 from eventstore.events import Event
 from eventstore.times import EARLIEST_US, LATEST_US, to_us
@@ -104,14 +103,14 @@ def valid_from_key(slot: bytes, valid_from: datetime, seq: int) -> bytes:
     return slot + BY_VALID_FROM + pack(to_us(valid_from) - EARLIEST_US) + pack(seq)
 
 
-def rows_for(reader: Reader, events: Sequence[Event]) -> list[Row]:
-    """Return the rows to put for these consecutive events. `reader` holds the rows of all earlier ones.
+def add_events(writer: Writer, events: Sequence[Event]) -> None:
+    """Index these consecutive events. The table holds their records, and the rows of all earlier ones.
 
     An erased or lost event has no namespace and no key, and so gets no row.
     """
     rows, listings = key_rows(events)
-    listings.sort(key=itemgetter(0))
-    return run_rows(reader, events) + rows + extended_lists(reader, listings)
+    writer.put(run_rows(writer, events) + rows)
+    add_listings(writer, listings)
 
 
 def key_rows(events: Sequence[Event]) -> tuple[list[Row], list[Row]]:
@@ -135,16 +134,15 @@ def key_rows(events: Sequence[Event]) -> tuple[list[Row], list[Row]]:
     return rows, listings
 
 
-def extended_lists(reader: Reader, listings: Sequence[Row]) -> list[Row]:
-    """Return the rows that add these listings to the table's lists."""
-    added: dict[bytes, bytes] = {}
+def add_listings(writer: Writer, listings: Iterable[Row]) -> None:
+    """Each list is put right after it was read, while the table still has its page at hand."""
+    get, put = writer.get, writer.put_index_row
     for row_key, seq in listings:
-        added[row_key] = added[row_key] + seq if row_key in added else seq
-    for row_key, stored in reader.get_many(added):
-        added[row_key] = stored + added[row_key]
-    if max(map(len, added.values()), default=0) <= _FULL_LIST_BYTES:
-        return list(added.items())
-    return [row for row_key, seqs in added.items() for row in list_rows(reader, row_key[:-1], seqs)]
+        seqs = (get(row_key) or b"") + seq
+        if len(seqs) <= _FULL_LIST_BYTES:
+            put(row_key, seqs)
+        else:
+            writer.put(list_rows(writer, row_key[:-1], seqs))
 
 
 def list_rows(reader: Reader, lane: bytes, seqs: bytes) -> list[Row]:

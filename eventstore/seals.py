@@ -82,8 +82,7 @@ class SealedReader:
 class SealingWriter(SealedReader):
     def __init__(self, writer: Writer, secret: Secret) -> None:
         super().__init__(writer, secret)
-        self.put = writer.put
-        self.delete = writer.delete
+        self.put, self.put_index_row, self.delete = writer.put, writer.put_index_row, writer.delete
         self._writer = writer
 
     def append(self, rows: Collection[Row]) -> None:

@@ -44,7 +44,8 @@ def test_a_write_sees_its_own_rows_and_is_undone_if_it_raises(backend):
     write(backend, lambda writer: writer.put([(b"a", b"old")]))
 
     def fail(writer):
-        writer.put([(b"a", b"new"), (b"b", b"added")])
+        writer.put([(b"a", b"new")])
+        writer.put_index_row(b"b", b"added")
         assert writer.scan(b"a", b"c", 9, False) == [(b"a", b"new"), (b"b", b"added")]
         raise KeyboardInterrupt
 

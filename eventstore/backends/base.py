@@ -46,6 +46,9 @@ class Writer(Reader, Protocol):
     def put(self, rows: Collection[Row], /) -> None:
         """Insert or replace rows."""
 
+    def put_index_row(self, key: bytes, value: bytes, /) -> object:
+        """Insert or replace one row that is no record."""
+
     def append(self, rows: Collection[Row], /) -> None:
         """Insert ascending rows that come after all others, or raise IntegrityError."""
 

@@ -99,17 +99,22 @@ class _Table:
 
     def put(self, rows: Collection[Row]) -> None:
         for key, value in rows:
-            previous = self._values.get(key)
-            self._undo.append((key, previous))
-            self._values[key] = value
-            if previous is None:
-                insort(self._keys, key)
+            self._put(key, value)
+
+    def _put(self, key: bytes, value: bytes) -> None:
+        previous = self._values.get(key)
+        self._undo.append((key, previous))
+        self._values[key] = value
+        if previous is None:
+            insort(self._keys, key)
+
+    put_index_row = _put
 
     def append(self, rows: Collection[Row]) -> None:
         for row in rows:
             if self._keys and row[0] <= self._keys[-1]:
                 raise IntegrityError("A row stands past the end of the log.")
-            self.put([row])
+            self._put(*row)
 
     def delete(self, keys: Collection[bytes]) -> None:
         for key in keys:

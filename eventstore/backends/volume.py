@@ -202,11 +202,12 @@ class Volume:
 
 
 class _Transaction:
-    __slots__ = ("_cursor", "get")
+    __slots__ = ("_cursor", "get", "put_index_row")
 
     def __init__(self, cursor: "lmdb.Cursor[bytes]") -> None:
         self._cursor = cursor
         self.get: Callable[[bytes], bytes | None] = cursor.get
+        self.put_index_row: Callable[[bytes, bytes], object] = cursor.put
 
     def get_many(self, keys: Iterable[bytes]) -> list[Row]:
         return self._cursor.getmulti(keys)

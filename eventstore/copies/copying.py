@@ -82,7 +82,7 @@ def reporting(chunks: Iterable[list[Stored]], total: int, progress: Progress | N
 def append_chunk(chunk: list[Stored], writer: Writer) -> None:
     events = [event for event, _ in chunk]
     append_records(chunk, writer)
-    writer.put(indexes.rows_for(writer, events))
+    indexes.add_events(writer, events)
     wipe(writer, erasures_among(events))
 
 

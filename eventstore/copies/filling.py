@@ -6,7 +6,7 @@ them as they come would write a page an event. Here their rows wait, and go in b
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, methodcaller
 
 from eventstore import indexes
 from eventstore.backends.base import Row, T, Table, Writer
@@ -57,14 +57,14 @@ class _Waiting:
         self._rows.sort(key=itemgetter(0))
         self._listings.sort()
         for rows in _sliced(self._rows):
-            self._table.write(partial(_put, rows, ()))
+            self._table.write(methodcaller("put", rows))
         for listings in _sliced(self._listings):
-            self._table.write(partial(_put, (), listings))
+            self._table.write(partial(_add_listings, listings))
         self._rows, self._listings = [], []
 
 
-def _put(rows: Sequence[Row], listings: Sequence[bytes], writer: Writer) -> None:
-    writer.put([*rows, *indexes.extended_lists(writer, [(each[:-8], each[-8:]) for each in listings])])
+def _add_listings(listings: Sequence[bytes], writer: Writer) -> None:
+    indexes.add_listings(writer, ((each[:-8], each[-8:]) for each in listings))
 
 
 def _sliced(items: list[T]) -> Iterator[list[T]]:

@@ -14,6 +14,7 @@ class Recording:
 
     def __init__(self, writer: Writer, sign_of_life: Callable[[], object]) -> None:
         self.get, self.get_many, self.before, self.delete = writer.get, writer.get_many, writer.before, writer.delete
+        self.put_index_row = writer.put_index_row
         self.records: dict[int, bytes] = {}
         self._writer = writer
         self._sign_of_life = sign_of_life

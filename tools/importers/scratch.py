@@ -61,5 +61,8 @@ class ScratchTable:
 
     append = put
 
+    def put_index_row(self, key: bytes, value: bytes) -> None:
+        self.put([(key, value)])
+
     def delete(self, keys: Collection[bytes]) -> None:
         self._database.executemany("DELETE FROM rows WHERE key = ?", ([key] for key in keys))
