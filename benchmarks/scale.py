@@ -1,6 +1,7 @@
 """Whether opening, appending and reading stay flat as a store grows, and the long jobs linear and small."""
 
 import json
+import os
 import random
 import shutil
 import statistics
@@ -50,6 +51,16 @@ def fill(folder: Path, shape: str, count: int) -> None:
             Memory(store, DOOMED).put("note", "private")
 
 
+def set_page_cache(folder: Path, *, full: bool) -> None:
+    """Some machines drop pages that lie idle for minutes, which would count against the large stores only."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            if not full:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while full and file.read(1 << 20):
+                pass
+
+
 def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
     """Yield the median milliseconds of each everyday call, at random keys and points."""
     rng = random.Random(0)
@@ -67,6 +78,13 @@ def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
             for data in _TEXTS:
                 batch.put(SHAPES[shape](rng.randrange(count), count)[1], data)
 
+    def get_at_a_seq(memory: Memory, key: str) -> None:
+        memory.at(rng.randrange(count)).get(key)
+
+    set_page_cache(folder, full=False)
+    with EventStore(folder) as store:
+        from_disk = timed(get_at_a_seq, 10)
+    set_page_cache(folder, full=True)
     openings = []
     for _ in range(SAMPLES):
         start = time.perf_counter()
@@ -76,11 +94,12 @@ def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
     with EventStore(folder) as store:
         first, last = store.point(1).time, store.point().time
         yield "`get`, now", timed(lambda memory, key: memory.get(key))
-        yield "`get`, at a seq", timed(lambda memory, key: memory.at(rng.randrange(count)).get(key))
+        yield "`get`, at a seq", timed(get_at_a_seq)
         yield "`get`, at a time", timed(lambda memory, key: memory.at(first + rng.random() * (last - first)).get(key))
         yield "`context`, at a seq", timed(lambda memory, _: memory.at(rng.randrange(count)).context(), 20)
         yield "`put`", timed(lambda memory, key: memory.put(key, _TEXTS[0]))
         yield f"A batch of {BATCH:,}", timed(put_many, 9)
+    yield "`get`, at a seq, from the disk", from_disk
 
 
 def replay(store: EventStore) -> None:
@@ -121,6 +140,7 @@ JOBS: dict[str, Callable[[EventStore], None]] = {
 def job(folder: Path, name: str) -> tuple[float, float]:
     """Run a job in a new process. Return its seconds, and the most megabytes of heap in it and its own processes."""
     command = [sys.executable, "-m", "benchmarks.scale", "--job", name, "--folder", str(folder)]
+    set_page_cache(folder, full=True)
     with psutil.Popen(command, stdout=subprocess.PIPE) as process:
         most = 0
         while process.poll() is None:

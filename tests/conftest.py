@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 import uuid
 import zlib
@@ -24,6 +25,7 @@ HAS_RAM_DISK = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 2**31  
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would our commands.
     config.addinivalue_line(
         "markers", "seeds(count): runs once for each `seed`, and the backends take turns as `store`"
     )

@@ -1,11 +1,13 @@
-"""Writes the generated parts of the docs from the code: `python tests/reference.py`.
+"""Writes the generated parts of the docs from the code and the benchmarks' figures: `python tests/reference.py`.
 
 A part stands between `<!-- generated: NAME ... -->` and `<!-- end -->`. All else on those pages is written by hand.
 """
 
 import ast
 import inspect
+import json
 import re
+import runpy
 import sys
 import textwrap
 from collections import Counter
@@ -19,6 +21,7 @@ import msgspec
 from eventstore.tools.cli import COMMANDS, TASKS, commands_for, examples_of, load_command
 
 DOCS = Path(__file__).parent.parent / "docs"
+BENCHMARKS = DOCS.with_name("benchmarks")
 PART = re.compile(r"^(<!-- generated: (.*?) -->\n).*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 ADAPTERS = ("anthropic", "eventsourcing", "langgraph", "openai_agents")
 PUBLIC_MODULES = (
@@ -72,7 +75,19 @@ def commands_part(names):
     return "\n\n".join(sections) + "\n"
 
 
-PAGES = {DOCS / "python.md": python_part, DOCS / "commands.md": commands_part}
+def performance_part(words):
+    tables = runpy.run_path(str(BENCHMARKS / "results.py"))
+    figures = json.loads((BENCHMARKS / f"{words[0]}.json").read_text())
+    if words == ["results"]:
+        return tables["results_table"](figures["rounds"])
+    return "\n".join(tables["scale_tables"](figures))
+
+
+PAGES = {
+    DOCS / "python.md": python_part,
+    DOCS / "commands.md": commands_part,
+    DOCS / "performance.md": performance_part,
+}
 
 
 def regenerated(page):

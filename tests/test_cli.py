@@ -188,6 +188,8 @@ def test_info_and_verify(story):
 
 def test_a_check_of_the_chain_only_says_what_it_skipped(story):
     output = cli("verify", story, "--chain-only").stdout
+    assert "Only a full check" in output
+    assert "Only a full check" not in cli("verify", story).stdout
     assert ("skipped  indexes " in output, "OK: 5 events verified" in output) == (True, True)
     assert "skipped" not in cli("verify", story).stdout
 
@@ -265,13 +267,14 @@ def test_wrong_usage_exits_with_2(story, arguments):
     assert "Usage:" in cli(arguments[0], story, *arguments[1:], exit_code=2).stderr
 
 
-def test_long_work_shows_a_progress_bar_on_a_terminal_only(path):
-    assert cli("info", fill(path, 5000)).stderr == ""
+@pytest.mark.parametrize(("command", "label"), [("info", b"Reading"), ("verify", b"Verifying")])
+def test_long_work_shows_a_progress_bar_on_a_terminal_only(path, command, label):
+    assert cli(command, fill(path, 5000)).stderr == ""
     ours, theirs = pty.openpty()
-    subprocess.run([COMMAND, "info", path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    subprocess.run([COMMAND, command, path], stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     os.close(theirs)
     with open(ours, "rb", buffering=0) as terminal:
-        assert b"Reading  [" in terminal.read(10_000)
+        assert label + b"  [" in terminal.read(10_000)
 
 
 def test_a_session_with_the_everyday_output_of_each_command(tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def inspect(argument: bytes) -> None:
     def report(_: int = 0, total: int = 0) -> None:
         nonlocal sent_at
         if not total or time.monotonic() > sent_at + _SECONDS_BETWEEN_UPDATES:
-            update.total, sent_at = total, time.monotonic()
+            update.total, sent_at = total, time.monotonic() if total else 0.0
             send(msgspec.json.encode(update))
 
     try:
