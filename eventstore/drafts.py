@@ -22,8 +22,8 @@ Expectations = Mapping[tuple[str, str | None], int]
 
 SEQ_DIGITS = 12
 
-_FLAT_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
-_MOST_FLAT_FIELDS = 16  # They are encoded before their size is known.
+_SCALARS = frozenset({int, float, bool, type(None)})
+_MOST_FLAT_FIELDS, _MOST_FLAT_LENGTH = 16, 65_536  # Such data cannot pass the limit of an event.
 
 
 class Draft(msgspec.Struct, frozen=True, gc=False):
@@ -77,20 +77,22 @@ def _draft_checked(event: NewEvent) -> Draft:
 def _draft_if_flat(event: NewEvent) -> Draft | None:
     """Most data is a small dict of text and numbers. A copy of that is what readers will get, and spares decoding.
 
-    All else, and all that is to be refused, goes the long way.
+    All other data, and all that is to be refused, goes the long way.
     """
     if type(event.data) is not dict or len(event.data) > _MOST_FLAT_FIELDS:
         return None
     data = event.data.copy()
     for name, value in data.items():
-        if type(name) is not str or type(value) not in _FLAT_TYPES:
+        kind = type(value)
+        is_small = len(value) <= _MOST_FLAT_LENGTH if kind is str or kind is bytes else kind in _SCALARS
+        if not is_small or type(name) is not str or len(name) > _MOST_FLAT_LENGTH:
             return None
     body = _body_of(event, data)
     try:
         encoded = encode_body(body)
     except (OverflowError, UnicodeEncodeError):
         return None
-    return Draft(body, encoded) if len(encoded) <= MAX_EVENT_BYTES else None
+    return Draft(body, encoded) if len(encoded) <= MAX_EVENT_BYTES else draft_body(body)
 
 
 def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:

@@ -160,11 +160,11 @@ def list_rows(reader: Reader, lane: bytes, seqs: bytes) -> list[Row]:
 
 def raised_by(reader: Reader, ceiling: bytes, seqs: bytes) -> bytes:
     """Return a ceiling, or the latest valid_from of these events if that is later. A damaged one may have had any."""
+    events = (records.decode_record(seq, reader.get(records.record_key(seq)) or b"") for seq in unpack_list(seqs))
     try:
-        events = [records.decode_record(seq, reader.get(records.record_key(seq)) or b"") for seq in unpack_list(seqs)]
+        return max([ceiling, *(pack(to_us(event.valid_from) - EARLIEST_US) for event in events if event.valid_from)])
     except IntegrityError:
         return pack(LATEST_US - EARLIEST_US)
-    return max([ceiling, *(pack(to_us(event.valid_from) - EARLIEST_US) for event in events if event.valid_from)])
 
 
 def ceiling_at(reader: Reader, slot: bytes, until: int) -> int:

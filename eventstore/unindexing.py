@@ -16,12 +16,14 @@ class Unindexing:
         self._runs: dict[bytes, list[Span]] = defaultdict(list)
         self._lanes: dict[bytes, array[int]] = defaultdict(lambda: array("Q"))
         self._rows: list[bytes] = []
+        self._idempotency_rows: list[Row] = []
 
     def add(self, event: Event) -> None:
         for prefix in indexes.runs_of(event.namespace):
             add_to(self._runs[prefix], event.seq)
         if event.idempotency_key is not None:
-            self._rows.append(indexes.idempotency_row(event.namespace, event.idempotency_key))
+            row_key = indexes.idempotency_row(event.namespace, event.idempotency_key)
+            self._idempotency_rows.append((row_key, indexes.pack(event.seq)))
         if event.key is not None:
             slot = indexes.slot_of(event.namespace, event.key)
             self._lanes[slot + (indexes.UNDATED if event.valid_from is None else indexes.DATED)].append(event.seq)
@@ -30,6 +32,8 @@ class Unindexing:
 
     def apply(self, writer: Writer) -> None:
         writer.delete(self._rows)
+        # A copy may already hold a later event that uses the key again.
+        writer.delete([row_key for row_key, seq in self._idempotency_rows if writer.get(row_key) == seq])
         for prefix, spans in self._runs.items():
             for span in spans:
                 _cut_run(writer, prefix, *span)

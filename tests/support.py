@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import tracemalloc
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -200,3 +201,15 @@ def destroy(path, *doomed):
     for record in found:
         content = content.replace(record, flip_last_bit(record))
     data_file(path).write_bytes(content)
+
+
+@contextmanager
+def peak_heap():
+    """Afterwards, the list holds the most bytes that the block had allocated at once."""
+    peak = []
+    tracemalloc.start()
+    try:
+        yield peak
+        peak.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()

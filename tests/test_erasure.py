@@ -321,3 +321,30 @@ def test_the_command_asks_first_and_names_what_is_out_of_reach(path):
     assert all(word in told for word in ("Erased 5 events", "until a purge", "Forks", "Backups"))
     assert [cli("purge", path).stdout for _ in range(2)] == ["Purged.\n", "There is nothing to purge.\n"]
     assert cli("log", path, "--placeholders").stdout.count("eventstore.erased  as event 7 records") == 5
+
+
+@pytest.mark.parametrize("job", ["purge", "backup"])
+def test_a_copy_keeps_an_idempotency_key_that_was_used_again_after_an_erasure(path, tmp_path, job):
+    def write(value):
+        return store.append([note(value, namespace="bob")], idempotency_key="once")[0].seq
+
+    def meanwhile(done, total):
+        if done == total and not seqs:
+            store.erase("bob", purge=False)
+            seqs.append(write("new"))
+        elif done == total:
+            seqs.append(write("new"))
+
+    seqs = []
+    with EventStore(path) as store:
+        write("old")
+        store.append([note(namespace="other")])
+        store.erase("other", purge=False)
+        if job == "purge":
+            store.purge(progress=meanwhile)
+        else:
+            store.backup(path := tmp_path / "copy")
+            meanwhile(1, 1)
+            store.backup(path)
+        assert {*seqs} == {write("new")}
+    assert check_health(path).faults == []

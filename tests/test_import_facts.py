@@ -2,7 +2,6 @@
 
 import json
 import random
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -11,7 +10,7 @@ import pytest
 from eventstore import Beliefs, EventStore, InvalidInputError, Memory, check_health, erase_before, revert
 from eventstore.tools import json_input
 from eventstore.tools.importers import batching, checking, import_file
-from support import COMMAND, cli, cli_json, running, values, wait_until
+from support import COMMAND, cli, cli_json, peak_heap, running, values, wait_until
 
 FACTS = {"home": "Tromsø; Norway", "zip": "0150", "motto": 'Say "hi",\nthen go', "sum": "=1+1"}
 ROWS = [{"key": key, "value": value} for key, value in FACTS.items()]
@@ -372,10 +371,9 @@ def test_memory_does_not_grow_with_the_records(path, file, monkeypatch, record):
             file.write_text(lines(map(record, range(count // 2))))
             import_file(store, file)
             file.write_text(lines(map(record, range(count))))
-            tracemalloc.start()
-            assert import_file(store, file, dry_run=True).added == count // 2
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
+            with peak_heap() as peak:
+                assert import_file(store, file, dry_run=True).added == count // 2
+            peaks += peak
     assert peaks[1] - peaks[0] < 2000 * 20
 
 

@@ -2,10 +2,12 @@
 
 import os
 import random
+import signal
 
 import pytest
 
 from eventstore import EventStore, Head, Memory, check_health, indexes, records
+from eventstore.backends.isolation import Crashed, run_isolated
 from eventstore.backends.workers import in_workers
 from eventstore.checks import screening
 from eventstore.checks.findings import Findings
@@ -171,3 +173,39 @@ def test_any_store_takes_a_check_of_the_chain_only(store):
 def test_workers_give_their_results_in_order_up_to_the_first_that_fails(ending):
     with in_workers(lambda number: ending() if number == 7 else number * number, int) as results:
         assert list(results) == [0, 1, 4, 9, 16, 25, 36]
+
+
+def test_what_was_screened_before_an_erasure_is_checked_again(path):
+    with EventStore(path) as store:
+        store.append([note(namespace=namespace, key=f"k{n}") for namespace in "aba" for n in range(10)])
+        backend, expected, findings = log_of(store).backend, Expected(None, None, None, False), Findings()
+        screened = list(screening.Screen(backend, expected).parts())
+        store.erase("b", purge=False)
+        verify_rows(backend, findings, expected, None, screened=screened)
+    assert (findings.faults, findings.erased) == ([], 10)
+
+
+@pytest.fixture
+def daemon():
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGCHLD, before)
+
+
+@pytest.mark.usefixtures("daemon")
+def test_a_caller_that_ignores_sigchld_gets_a_true_verdict(large):
+    assert check_health(large).healthy == LARGE
+    content = data_file(large).read_bytes()
+    middle = content.index(b"<1700>") // 4096 * 4096
+    data_file(large).write_bytes(content[:middle] + bytes(4096) + content[middle + 4096 :])
+    assert check_health(large, chain_only=True).state == "degraded"
+
+
+def die(_):
+    os.abort()
+
+
+@pytest.mark.usefixtures("daemon")
+def test_a_crash_is_seen_without_its_status():
+    with pytest.raises(Crashed):
+        list(run_isolated(die, b""))

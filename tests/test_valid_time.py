@@ -7,7 +7,7 @@ from eventstore import EventStore, InvalidInputError, Memory, check_health, inde
 from eventstore.bookkeeping import Asker
 from eventstore.erasure import Selection, erase
 from eventstore.store import log_of
-from support import START, failed, faults_in_process, note, raw_rows, seqs, verify_independently
+from support import START, failed, faults_in_process, note, peak_heap, raw_rows, seqs, verify_independently
 
 
 @pytest.fixture
@@ -148,3 +148,11 @@ def test_a_wrong_ceiling_is_reported(path, edit):
     with raw_rows(path) as rows:
         assert rows.delete(key) if edit == "drop" else rows.put(key + b"x" * (edit == "spare"), bytes(8))
     assert list(failed(check_health(path))) == ["indexes"]
+
+
+def test_a_ceiling_is_found_without_holding_its_events(path):
+    with EventStore(path) as store:
+        store.append([note(bytes(1 << 20), key="k", valid_from="2020-01-01")] * 32)
+        with peak_heap() as peak:
+            store.append([note(key="k", valid_from="2020-01-01")])
+    assert peak[0] < 8 << 20

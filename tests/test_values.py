@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventstore import EventStore, InvalidInputError, Memory
-from support import note
+from support import note, peak_heap
 
 MIB = 1024 * 1024
 
@@ -149,3 +149,18 @@ def test_an_appended_event_keeps_its_data_when_the_caller_changes_theirs(store, 
 def test_a_small_flat_dict_is_refused_as_any_other_value(store, data, message):
     with pytest.raises(InvalidInputError, match=message):
         store.append([note(data)])
+
+
+def test_causes_count_towards_the_limit_also_if_they_come_from_a_generator(store):
+    store.append([note()] * 200)
+    event = note({"n": 1}, reason="x" * ((16 << 20) - 100), causes=(seq for seq in range(1, 201)))
+    with pytest.raises(InvalidInputError, match="16 MiB"):
+        store.append([event])
+
+
+@pytest.mark.parametrize("shape", [lambda text: {"n": text}, lambda text: {text: 1}], ids=["value", "name"])
+def test_a_huge_flat_dict_is_refused_before_it_is_encoded(shape):
+    store, event = EventStore.in_memory(), note(shape("x" * (32 << 20)))
+    with peak_heap() as peak, pytest.raises(InvalidInputError, match="16 MiB"):
+        store.append([event])
+    assert peak[0] < 1 << 20

@@ -12,11 +12,15 @@ from eventstore.errors import StorageError
 
 _FATAL_READS = (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
 _MARK = b"eventstore> "  # sets our lines apart from warnings and from what LMDB prints as it dies
+_END = b"eventstore ended\n"  # A caller that ignores SIGCHLD gets the status 0 even of a process that was killed.
 _PROGRAM = """
-import resource, sys
+import resource, signal, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would be a copy of the store.
+signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A daemon may have left it ignored, and then no child can be awaited.
 from {module} import {name}
+from eventstore.backends.isolation import send_end
 {name}(sys.stdin.buffer.read())
+send_end()
 """
 
 
@@ -27,6 +31,12 @@ class Crashed(Exception):
 def send(line: bytes) -> None:
     """In the isolated process, hand one line to the caller."""
     sys.stdout.buffer.write(_MARK + line + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def send_end() -> None:
+    """Only a function that ends the process itself has to call this."""
+    sys.stdout.buffer.write(_END)
     sys.stdout.buffer.flush()
 
 
@@ -54,12 +64,14 @@ def run_isolated(
     ):
         assert process.stdin is not None
         assert process.stdout is not None
-        last_words = ""
+        last_words, has_ended = "", False
         try:
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(argument)
             for line in process.stdout:
-                if not line.startswith(_MARK):
+                if line == _END:
+                    has_ended = True
+                elif not line.startswith(_MARK):
                     last_words = line.decode(errors="replace").strip()
                 elif line.endswith(b"\n"):
                     yield line.removeprefix(_MARK)
@@ -70,3 +82,5 @@ def run_isolated(
             raise Crashed(signal.Signals(-status).name)
         if status:
             raise StorageError(f"The process inspecting the store ended with status {status}. {last_words}")
+        if not has_ended:
+            raise Crashed("a signal")

@@ -12,7 +12,7 @@ from eventstore import bookkeeping
 from eventstore.backends.files import refusals
 from eventstore.backends.folder import FolderBackend, check_log_id
 from eventstore.backends.headfile import HeadFile
-from eventstore.backends.isolation import send
+from eventstore.backends.isolation import send, send_end
 from eventstore.backends.structure import structure_problems
 from eventstore.backends.volume import Volume
 from eventstore.backends.workers import in_workers
@@ -59,6 +59,7 @@ def inspect(argument: bytes) -> None:
     except StorageError as error:
         update.refusal = str(error)
     report()
+    send_end()
     os._exit(0)  # The caller would wait while Python tidies up.
 
 

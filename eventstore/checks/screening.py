@@ -10,7 +10,7 @@ from operator import ne
 
 import msgspec
 
-from eventstore import lookups, records
+from eventstore import bookkeeping, lookups, records
 from eventstore.backends.base import LOG_ID_KEY, SCAN_ROWS, Reader, Source
 from eventstore.checks import index_audit
 from eventstore.checks.stretches import Stretch, check_stretch
@@ -36,9 +36,10 @@ class Screen(msgspec.Struct, frozen=True):
         cleared: list[Cleared] = []
         try:
             end = min(end, self.source.read(lookups.last_seq) + 1)
+            last_erasure = self.source.read(bookkeeping.last_erasure)
             while first < end:
                 found = self.source.read(_records_between, first, end)
-                cleared += self._clear(first, found)
+                cleared += self._clear(first, found, last_erasure)
                 first += len(found)
         except (_Surprise, IntegrityError):
             return None
@@ -50,20 +51,21 @@ class Screen(msgspec.Struct, frozen=True):
             yield cleared
             number += 1
 
-    def _clear(self, first: int, found: list[bytes]) -> Iterator[Cleared]:
+    def _clear(self, first: int, found: list[bytes], last_erasure: int) -> Iterator[Cleared]:
         witnessed = self.expected.witnessed.head.seq if self.expected.witnessed else 0
-        if not first <= witnessed < first + len(found) and (cleared := self._clear_stretch(first, found)):
+        has_witnessed = first <= witnessed < first + len(found)
+        if not has_witnessed and (cleared := self._clear_stretch(first, found, last_erasure)):
             yield cleared
             return
         numbered = enumerate(found, first)
         for is_ordinary, group in groupby(numbered, lambda each: each[0] != witnessed and records.is_ordinary(each[1])):
             seqs, some = zip(*group, strict=True)
             if is_ordinary and len(some) > 2:
-                if (cleared := self._clear_stretch(seqs[0], list(some))) is None:
+                if (cleared := self._clear_stretch(seqs[0], list(some), last_erasure)) is None:
                     raise _Surprise
                 yield cleared
 
-    def _clear_stretch(self, first: int, found: list[bytes]) -> Cleared | None:
+    def _clear_stretch(self, first: int, found: list[bytes], last_erasure: int) -> Cleared | None:
         stretch = check_stretch(first, found) if len(found) > 2 else None
         if stretch is None or max(stretch.flags) > ENDS_BATCH or not (_keeps_time(stretch) and self._are_sealed(found)):
             return None
@@ -75,7 +77,7 @@ class Screen(msgspec.Struct, frozen=True):
             if unlisted:
                 return None
         hashes = stretch.hashes[1:-1] if self.expected.checkpoint else ()
-        return Cleared(first + 1, first + len(found) - 2, listings, hashes)
+        return Cleared(first + 1, first + len(found) - 2, listings, hashes, last_erasure)
 
     def _are_sealed(self, found: list[bytes]) -> bool:
         if self.expected.secret is None:

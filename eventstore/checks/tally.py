@@ -34,6 +34,7 @@ class Cleared(msgspec.Struct, frozen=True, array_like=True):
     last: int
     listings: int  # in the indexes
     hashes: tuple[bytes, ...]
+    last_erasure: int  # before they were read. After another, they may not be as they were.
 
 
 class Tally:

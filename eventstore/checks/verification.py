@@ -39,7 +39,10 @@ def verify_rows(
     checks_indexes = has_indexes and not expected.chain_only
     if screened is None:
         screened = Screen(source, expected).parts() if has_indexes else ()
-    inside = itertools.takewhile(lambda cleared: cleared.last < until, itertools.chain.from_iterable(screened))
+    inside = itertools.takewhile(
+        lambda cleared: cleared.last < until and cleared.last_erasure == source.read(bookkeeping.last_erasure),
+        itertools.chain.from_iterable(screened),
+    )
     for cleared in itertools.chain(inside, [None]):
         for chunk in _sound_events(source, findings, first, cleared.first - 1 if cleared else until, cleared is None):
             for event, record in chunk:
