@@ -77,6 +77,10 @@ class Memories:
         view = self.memory.at(self.store.head.seq * 3 // 4)
         return [view.get(key) for key in keys]
 
+    def get_all_pinning_each(self, keys: list[str]) -> list[Any]:
+        seq = self.store.head.seq * 3 // 4
+        return [self.memory.at(seq).get(key) for key in keys]
+
     def close(self) -> None:
         self.store.close()
 
@@ -154,10 +158,11 @@ class Eventsourcing:
 
 
 class LangGraph:
-    name = "SqliteStore"
+    name, journal_mode = "SqliteStore", "DELETE"  # SQLite's default, which the store leaves as it is
 
     def __init__(self, folder: Path) -> None:
         self.connection = sqlite3.connect(folder / "store.db", check_same_thread=False, isolation_level=None)
+        self.connection.execute(f"PRAGMA journal_mode = {self.journal_mode}")
         self.store = SqliteStore(self.connection)
         self.store.setup()
         self.namespace = tuple(NAMESPACE.split("/"))
@@ -172,10 +177,14 @@ class LangGraph:
     def get_all(self, keys: list[str]) -> list[Any]:
         return [self.store.get(self.namespace, key) for key in keys]
 
-    get_all_in_the_past = get_all  # It has no past.
+    get_all_in_the_past = get_all_pinning_each = get_all  # It has no past.
 
     def close(self) -> None:
         self.connection.close()
+
+
+class LangGraphWal(LangGraph):
+    name, journal_mode = "SqliteStore with WAL", "WAL"
 
 
 class Pymerkle:

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.agent import CALLS, SHORT_HISTORY, first_call_milliseconds, live_through
-from benchmarks.contenders import BareLoop, Eventsourcing, LangGraph, Log, Memories, Pymerkle
+from benchmarks.contenders import BareLoop, Eventsourcing, LangGraph, LangGraphWal, Log, Memories, Pymerkle
 from benchmarks.workload import NAMESPACE, Write, batches
+from eventstore import check_proof
 
 THREADS = 16
 PASSES = 4  # over the whole log, for replay and verify
@@ -78,24 +79,44 @@ def process_milliseconds(*command: str) -> float:
 
 
 def proofs(log: Log, root: Path, count: int) -> Iterator[Measurement]:
-    """Both have computed the root. pymerkle keeps the subtrees that its proofs needed, and so speeds up."""
+    """Both compute the root first. pymerkle keeps the subtrees that its proofs needed, and so speeds up."""
     seqs = random.Random(0).choices(range(1, count + 1), k=1020)
     with closing(Pymerkle(root, [event.hash for event in log.store.read()])) as tree:
+        roots = race([log, tree], lambda contender, _: contender.root(), [None])
+        yield "Merkle root, first in an opening", "ms", {name: 1000 / rate for name, rate in roots.items()}
         assert log.root() == tree.root()
         yield "Inclusion proofs, the first 20", "/s", race([log, tree], prove_all, seqs[:20], turns=1)
         yield "Inclusion proofs, the next 1,000", "/s", race([log, tree], prove_all, seqs[20:])
+        assert check_proof(log.prove(seqs[0]), checkpoint=log.checkpoint).seq == seqs[0]
+
+
+def memory_calls(ours: Memories, peers: list[Any], writes: list[Write], few: list[Write]) -> Iterator[Measurement]:
+    def holds(found: list[Any], written: list[Write]) -> bool:
+        return [entry and entry.value for entry in found] == list(map(dict(written).get, keys))
+
+    stores, keys = [ours, *peers], [key for key, _ in writes[::2]]
+    for store in stores:
+        append_in_batches(store, writes)
+        assert holds(store.get_all(keys), writes)
+    yield "Memory.get, now", "/s", race(stores, lambda store, part: store.get_all(part), keys)
+    for work, method in [("in the past", "get_all_in_the_past"), ("with its own at()", "get_all_pinning_each")]:
+        assert holds(getattr(ours, method)(keys), writes[: len(writes) * 3 // 4])
+        rates = race(stores[:2], lambda store, part, method=method: getattr(store, method)(part), keys)
+        yield f"Memory.get, {work}", "/s", rates
+    yield "Memory.put, one a commit", "/s", race(stores, put_singly, few)
+    assert all(holds(store.get_all(keys), writes + few) for store in stores)
 
 
 def one_round(root: Path, writes: list[Write]) -> Iterator[Measurement]:
     """Fill new stores with the workload, then read them and add single commits to them."""
     count = len(writes)
     few = writes[: count // 50]
-    keys = [key for key, _ in writes[::2]]
     with ExitStack() as stack:
-        folders = {kind: root / kind.__name__ for kind in (Log, BareLoop, Eventsourcing, Memories, LangGraph)}
+        kinds = Log, BareLoop, Eventsourcing, Memories, LangGraph, LangGraphWal
+        folders = {kind: root / kind.__name__ for kind in kinds}
         for folder in folders.values():
             folder.mkdir()
-        log, bare, sourcing, memories, langgraph = (
+        log, bare, sourcing, memories, langgraph, wal = (
             stack.enter_context(closing(kind(folder))) for kind, folder in folders.items()
         )
         yield "Append, batches of 1,000", "/s", race([log, sourcing, bare], append_in_batches, writes)
@@ -107,16 +128,17 @@ def one_round(root: Path, writes: list[Write]) -> Iterator[Measurement]:
         yield from proofs(log, root, count)
         yield "Append, one event a commit", "/s", race([log, bare, sourcing], append_singly, few)
         yield f"Append, {THREADS} threads", "/s", race([log, sourcing], append_from_threads, writes[: count // 10])
+        assert log.store.head.seq == sourcing.recorder.max_notification_id() == count + len(few) + count // 10
+        yield from memory_calls(memories, [langgraph, wal], writes, few)
 
-        stores = [memories, langgraph]
-        for store in stores:
-            append_in_batches(store, writes)
-        assert [entry.value for entry in memories.get_all(keys)] == [item.value for item in langgraph.get_all(keys)]
-        yield "Memory.get, now", "/s", race(stores, lambda store, part: store.get_all(part), keys)
-        yield "Memory.get, in the past", "/s", race(stores, lambda store, part: store.get_all_in_the_past(part), keys)
-        yield "Memory.put, one a commit", "/s", race(stores, put_singly, few)
-
-        get = str(Path(sys.executable).with_name("eventstore")), "get", str(folders[Memories]), keys[0], "-n", NAMESPACE
+        get = (
+            str(Path(sys.executable).with_name("eventstore")),
+            "get",
+            str(folders[Memories]),
+            few[0][0],
+            "-n",
+            NAMESPACE,
+        )
         imports = sys.executable, "-c", "import blake3, click, lmdb, msgspec"
         times = [(process_milliseconds(*get), process_milliseconds(*imports)) for _ in range(15)]
         ours, theirs = map(statistics.median, zip(*times, strict=True))

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import click
@@ -20,6 +20,7 @@ import psutil
 from benchmarks.results import scale_tables
 from benchmarks.workload import BATCH, NAMESPACE, make_writes
 from eventstore import EventStore, Memory, check_health
+from eventstore.tools import cli
 
 SHAPE_EVENTS = 100_000
 SAMPLES = 200
@@ -102,12 +103,18 @@ def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
     yield "`get`, at a seq, from the disk", from_disk
 
 
-def replay(store: EventStore) -> None:
+def read_all(store: EventStore) -> None:
     assert sum(1 for _ in store.read()) == store.head.seq
 
 
+def replay(store: EventStore) -> None:
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        cli.main(["replay", str(store.path)], standalone_mode=False)
+
+
 def verify(store: EventStore, *, chain_only: bool = False) -> None:
-    assert check_health(store, chain_only=chain_only).healthy == store.head.seq
+    report = check_health(store, chain_only=chain_only)
+    assert (report.ok, report.healthy) == (True, store.head.seq)
 
 
 def backup(store: EventStore) -> None:
@@ -128,7 +135,8 @@ def erase_all(store: EventStore) -> None:
 
 ERASE_ALL = "Erase all"  # not among the jobs for every size, since its heap grows with what it erases
 JOBS: dict[str, Callable[[EventStore], None]] = {
-    "Replay": replay,
+    "Read every event": read_all,
+    "`eventstore replay`": replay,
     "Verify, the chain only": lambda store: verify(store, chain_only=True),
     "Verify, all phases": verify,
     "Backup": backup,

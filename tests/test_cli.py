@@ -157,6 +157,15 @@ def test_replay_shows_the_store_or_one_namespace_at_a_point(story):
     assert cli("replay", story, "--at", 0, "-n", "users/bob").stdout == "0 entries in namespace 'users/bob' at seq 0.\n"
 
 
+def test_replay_sorts_facts_by_key_and_then_lists_the_messages(path):
+    keys = ["a", "a\0b", "ab", "z", *(f"{'z' * 70}{n}" for n in range(5)), "é", "😀"]
+    with EventStore(path) as store:
+        said = Memory(store).add_message("Hi")
+        for key in reversed(keys):
+            Memory(store).put(key, key)
+    assert [entry["key"] for entry in cli_json("replay", path)] == [*keys, said.key]
+
+
 @pytest.mark.parametrize("command", [["replay"], ["diff", 0]])
 def test_a_namespace_that_was_never_written_is_a_miss_that_names_those_under_it(story, command):
     error = cli(command[0], story, *command[1:], "-n", "users", exit_code=1).stderr

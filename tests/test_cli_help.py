@@ -96,6 +96,7 @@ def test_all_help_fits_into_80_columns_with_a_line_for_each_command():
 
 def test_a_mistyped_command_gets_a_suggestion():
     assert "No such command 'serach'. Did you mean 'search'?" in cli("serach", exit_code=2).stderr
+    assert "Did you mean 'get'?" in cli("gte", exit_code=2).stderr
     assert cli("xyz", exit_code=2).stderr.endswith("No such command 'xyz'.\n")
 
 

@@ -69,7 +69,7 @@ class _Commands(click.Group):
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            if likely := get_close_matches(args[0], COMMANDS, 1, cutoff=0.7):
+            if likely := get_close_matches(args[0], COMMANDS, 1, cutoff=0.65):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {likely[0]!r}?")
         name, command, rest = super().resolve_command(ctx, args)
         takes_namespace = command is not None and any(parameter.name == "namespace" for parameter in command.params)

@@ -5,16 +5,18 @@ from itertools import chain, islice
 
 import click
 
-from eventstore import Entry, EventStore, Memory, Point
+from eventstore import EventStore, Memory, Point
 from eventstore.projections.memory.entries import Change
+from eventstore.projections.memory.view import MemoryView, reading_of
 from eventstore.times import EARLIEST_US
 from eventstore.tools.cli import options
 from eventstore.tools.cli.entries import show_entry, show_origin, show_value, show_version
 from eventstore.tools.cli.events import csv_printer, show_event
 from eventstore.tools.cli.opening import miss, open_store, reading, require_namespace
-from eventstore.tools.cli.output import print_json, say, show_time
+from eventstore.tools.cli.output import print_json, print_json_line, say, show_time, to_json
 from eventstore.tools.cli.progress import until_ctrl_c
 from eventstore.tools.ranges import start_of
+from eventstore.tools.scratch import Scratch, scratch
 from eventstore.tools.wording import count
 
 
@@ -122,7 +124,7 @@ def diff(path: str, start: str, end: str | None, namespace: str | None, as_json:
         first, second = store.point(start), store.point(end)
         memories = _memories(store, namespace, max(first, second, key=lambda point: point.seq))
         changes = chain.from_iterable(memory.diff(first, second) for memory in memories)
-        if _print_by_namespace(changes, as_json):
+        if _print_changes(changes, as_json):
             return
         require_namespace(store, namespace)
     if not as_json:
@@ -142,11 +144,13 @@ def replay(path: str, namespace: str | None, at: str | None, valid_at: str | Non
     \b
       eventstore replay agent.mem --at 2026-03-01
     """
-    with open_store(path, readonly=True) as store:
+    with open_store(path, readonly=True) as store, scratch() as database:
         point = store.point(at)
-        views = (memory.at(point) for memory in _memories(store, namespace, point))
-        entries = chain.from_iterable(sorted(view.entries(valid_at=valid_at), key=_facts_first) for view in views)
-        shown = _print_by_namespace(entries, as_json)
+        database.execute("CREATE TABLE lines (is_message, key, line, PRIMARY KEY (is_message, key)) WITHOUT ROWID")
+        shown = sum(
+            _print_in_order(database, memory.at(point), valid_at, as_json)
+            for memory in _memories(store, namespace, point)
+        )
         if not shown:
             require_namespace(store, namespace)
     if not as_json:
@@ -162,21 +166,36 @@ def _in(namespace: str | None) -> str:
     return "" if namespace is None else f" in namespace {namespace!r}"
 
 
-def _facts_first(entry: Entry) -> bool:
-    return entry.message is not None
-
-
-def _print_by_namespace(items: Iterable[Entry] | Iterable[Change], as_json: bool) -> int:
-    shown, namespace = 0, None
-    for item in items:
-        shown += 1
+def _print_in_order(database: Scratch, view: MemoryView, valid_at: str | None, as_json: bool) -> int:
+    """The index's order is not quite that of the keys, and a namespace may be too large to sort in memory."""
+    show = to_json if as_json else show_entry
+    rows = (
+        (entry.message is not None, entry.key.encode(), show(entry)) for entry in reading_of(view).entries(valid_at)
+    )
+    shown = database.executemany("INSERT INTO lines VALUES (?, ?, ?)", rows).rowcount
+    if shown and not as_json:
+        say(view.namespace)
+    for [line] in database.execute("SELECT line FROM lines ORDER BY is_message, key"):
         if as_json:
-            print_json(item)
-            continue
-        if item.namespace != namespace:
-            say(namespace := item.namespace)
-        say("  " + (_change_line(item) if isinstance(item, Change) else show_entry(item)))
+            print_json_line(line)
+        else:
+            say(f"  {line}")
+    database.execute("DELETE FROM lines")
     return shown
+
+
+def _print_changes(changes: Iterable[Change], as_json: bool) -> bool:
+    """Say whether there were any."""
+    namespace = None
+    for change in changes:
+        if as_json:
+            print_json(change)
+        else:
+            if change.namespace != namespace:
+                say(change.namespace)
+            say(f"  {_change_line(change)}")
+        namespace = change.namespace
+    return namespace is not None
 
 
 def _change_line(change: Change) -> str:

@@ -44,7 +44,11 @@ def failure(message: str) -> click.ClickException:
 
 
 def print_json(value: Any) -> None:
-    click.echo(to_json(value).encode(errors="backslashreplace"))  # JSON is UTF-8, whatever the locale.
+    print_json_line(to_json(value))
+
+
+def print_json_line(line: str) -> None:
+    click.echo(line.encode(errors="backslashreplace"))  # JSON is UTF-8, whatever the locale.
 
 
 def to_json(value: Any) -> str:

@@ -15,8 +15,8 @@ from eventstore.tools.importers.batching import ADDED, PRESENT, BatchedSource, S
 from eventstore.tools.importers.chat_matching import Matches
 from eventstore.tools.importers.chat_pieces import Pieces, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage
-from eventstore.tools.importers.scratch import Scratch, scratch
 from eventstore.tools.importers.sources import imported_as
+from eventstore.tools.scratch import Scratch, scratch
 
 _decode = msgspec.msgpack.Decoder(ChatMessage).decode
 

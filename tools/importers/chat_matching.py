@@ -24,7 +24,7 @@ from eventstore.projections.memory.resolution import retracted
 from eventstore.tools.importers.batching import BATCH_RECORDS
 from eventstore.tools.importers.chat_pieces import Piece, Pieces, own_name
 from eventstore.tools.importers.chat_shapes import ChatMessage
-from eventstore.tools.importers.scratch import Scratch
+from eventstore.tools.scratch import Scratch
 
 _IMPORT_KEY = re.compile(r"import:([0-9a-f]{16}):([0-9]{1,18})(?::([0-9a-f]{16}))?(?::[0-9]{1,15})?")
 _SHORTEST_SHARED_OPENING = 2  # One message in common may be a greeting that opens a later part as well.

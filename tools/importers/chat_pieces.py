@@ -14,7 +14,7 @@ import msgspec
 from blake3 import blake3
 
 from eventstore.tools.importers.chat_shapes import ChatMessage
-from eventstore.tools.importers.scratch import Scratch
+from eventstore.tools.scratch import Scratch
 from eventstore.values import canonical
 
 _GENERATED_NAME = re.compile(r"chat-[0-9a-f]{16}")

@@ -38,9 +38,9 @@ from eventstore.tools.importers.from_json import JsonSource
 from eventstore.tools.importers.from_qgc import QgcSource
 from eventstore.tools.importers.from_ring import RingSource
 from eventstore.tools.importers.from_trmm import TrmmSource
-from eventstore.tools.importers.scratch import scratch
 from eventstore.tools.importers.sources import Source
 from eventstore.tools.json_input import read_json
+from eventstore.tools.scratch import scratch
 from eventstore.tools.text_input import BYTE_ORDER_MARK, Record, decoded, is_utf8, peek
 
 _OPENING_BYTES = 64

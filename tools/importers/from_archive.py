@@ -21,7 +21,7 @@ from eventstore.projections.memory.writes import Writer
 from eventstore.seals import Secret
 from eventstore.store import address_of, check_path
 from eventstore.tools.formats import ARCHIVE, archive
-from eventstore.tools.importers.scratch import ScratchTable, scratch
+from eventstore.tools.scratch import ScratchTable, scratch
 from eventstore.tools.text_input import Record
 
 

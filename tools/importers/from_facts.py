@@ -13,7 +13,7 @@ from eventstore.tools.csv_input import column_name
 from eventstore.tools.formats import FACTS
 from eventstore.tools.importers.checking import BadRecords, FieldsLeftOut, time_of, what_it_has
 from eventstore.tools.importers.keyed import PLAIN, KeyedSource, Version
-from eventstore.tools.importers.scratch import Scratch
+from eventstore.tools.scratch import Scratch
 from eventstore.tools.text_input import Record
 from eventstore.tools.wording import count
 

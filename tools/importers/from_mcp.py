@@ -9,8 +9,8 @@ from eventstore.tools.formats import MCP, graph
 from eventstore.tools.importers.batching import Step
 from eventstore.tools.importers.checking import BadRecords, FieldsLeftOut, shaped, what_it_has
 from eventstore.tools.importers.keyed import KeyedSource, Version
-from eventstore.tools.importers.scratch import Scratch
 from eventstore.tools.importers.targets import Target
+from eventstore.tools.scratch import Scratch
 from eventstore.tools.text_input import Record
 from eventstore.tools.wording import count
 

@@ -17,8 +17,8 @@ from eventstore.tools.importers.batching import Step
 from eventstore.tools.importers.checking import BadRecords, listed, shaped, time_of, what_it_has
 from eventstore.tools.importers.keyed import KeyedSource, Version
 from eventstore.tools.importers.mem0_merging import Merge, user_of
-from eventstore.tools.importers.scratch import Scratch
 from eventstore.tools.importers.targets import Target
+from eventstore.tools.scratch import Scratch
 from eventstore.tools.text_input import Record
 from eventstore.tools.wording import count
 from eventstore.values import check_value

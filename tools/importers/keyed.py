@@ -19,9 +19,9 @@ from eventstore.projections.memory.writes import Write, Writer, with_ttl
 from eventstore.times import LATEST_US, to_us
 from eventstore.tools.importers.batching import ADDED, PRESENT, BatchedSource, Step
 from eventstore.tools.importers.checking import BadRecords, check_size
-from eventstore.tools.importers.scratch import Scratch
 from eventstore.tools.importers.sources import overtaken_notes
 from eventstore.tools.importers.targets import Target, is_imported, name_for
+from eventstore.tools.scratch import Scratch
 from eventstore.tools.wording import count
 from eventstore.values import canonical
 

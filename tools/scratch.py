@@ -1,4 +1,4 @@
-"""Where an import keeps what grows with the file, so that its memory does not."""
+"""Where an import or a replay keeps what grows with its input, so that its memory does not."""
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -21,7 +21,7 @@ def scratch() -> Iterator[Scratch]:
             yield database
     except sqlite3.OperationalError as error:
         raise StorageError(
-            f"Could not write the import's temporary file: {error}. Make room, or name another folder in TMPDIR."
+            f"Could not write a temporary file: {error}. Make room, or name another folder in TMPDIR."
         ) from error
 
 
