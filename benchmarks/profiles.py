@@ -15,7 +15,7 @@ from benchmarks.workload import make_writes
 
 @click.command(help=__doc__)
 @click.option("--events", default=100_000, show_default=True, type=click.IntRange(1000), help="Writes in the workload.")
-@click.option("--lines", default=25, show_default=True, help="Functions to show for each kind of work.")
+@click.option("--lines", default=15, show_default=True, help="Functions to show for each kind of work.")
 def main(events: int, lines: int) -> None:
     writes = make_writes(events)
     few, keys = writes[: events // 50], [key for key, _ in writes]
@@ -37,7 +37,7 @@ def main(events: int, lines: int) -> None:
             with cProfile.Profile() as profile:
                 work()
             click.echo(title)
-            pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(lines)
+            pstats.Stats(profile).strip_dirs().sort_stats("tottime").print_stats(lines)
 
 
 if __name__ == "__main__":

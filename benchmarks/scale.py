@@ -66,21 +66,23 @@ def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
     """Yield the median milliseconds of each everyday call, at random keys and points."""
     rng = random.Random(0)
 
-    def timed(call: Callable[[Memory, str], object], samples: int = SAMPLES) -> float:
+    def timed(call: Callable[[Memory, str, float], object], samples: int = SAMPLES) -> float:
+        """The call also gets a share of the log, by which the key had been written."""
         seconds = []
-        for namespace, key in (SHAPES[shape](rng.randrange(count), count) for _ in range(samples)):
+        for number in rng.choices(range(count), k=samples):
+            (namespace, key), share = SHAPES[shape](number, count), rng.uniform(number / count, 1)
             start = time.perf_counter()
-            call(Memory(store, namespace), key)
+            call(Memory(store, namespace), key, share)
             seconds.append(time.perf_counter() - start)
         return 1000 * statistics.median(seconds)
 
-    def put_many(memory: Memory, _: str) -> None:
+    def put_many(memory: Memory, *_: object) -> None:
         with memory.batch() as batch:
             for data in _TEXTS:
                 batch.put(SHAPES[shape](rng.randrange(count), count)[1], data)
 
-    def get_at_a_seq(memory: Memory, key: str) -> None:
-        memory.at(rng.randrange(count)).get(key)
+    def get_at_a_seq(memory: Memory, key: str, share: float) -> None:
+        memory.at(int(share * count)).get(key)
 
     set_page_cache(folder, full=False)
     with EventStore(folder) as store:
@@ -94,11 +96,11 @@ def calls(folder: Path, shape: str, count: int) -> Iterator[tuple[str, float]]:
     yield "Open", 1000 * statistics.median(openings)
     with EventStore(folder) as store:
         first, last = store.point(1).time, store.point().time
-        yield "`get`, now", timed(lambda memory, key: memory.get(key))
+        yield "`get`, now", timed(lambda memory, key, _: memory.get(key))
         yield "`get`, at a seq", timed(get_at_a_seq)
-        yield "`get`, at a time", timed(lambda memory, key: memory.at(first + rng.random() * (last - first)).get(key))
-        yield "`context`, at a seq", timed(lambda memory, _: memory.at(rng.randrange(count)).context(), 20)
-        yield "`put`", timed(lambda memory, key: memory.put(key, _TEXTS[0]))
+        yield "`get`, at a time", timed(lambda memory, key, share: memory.at(first + share * (last - first)).get(key))
+        yield "`context`, at a seq", timed(lambda memory, _, share: memory.at(int(share * count)).context(), 20)
+        yield "`put`", timed(lambda memory, key, _: memory.put(key, _TEXTS[0]))
         yield f"A batch of {BATCH:,}", timed(put_many, 9)
     yield "`get`, at a seq, from the disk", from_disk
 

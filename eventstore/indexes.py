@@ -73,7 +73,12 @@ def runs_of(namespace: str) -> tuple[bytes, ...]:
 
 def slots_in(namespace: str, key_prefix: str = "") -> bytes:
     """Return what the slots of a namespace begin with, or those of its keys with a short prefix."""
-    return KEYS + _namespace_id(namespace) + key_prefix.encode()
+    return _slots_in(namespace) + key_prefix.encode()
+
+
+@lru_cache(maxsize=4096)
+def _slots_in(namespace: str) -> bytes:
+    return KEYS + _namespace_id(namespace)
 
 
 def key_begins(slot: bytes, key_prefix: str) -> bool:
@@ -81,7 +86,8 @@ def key_begins(slot: bytes, key_prefix: str) -> bool:
 
 
 def slot_of(namespace: str, key: str) -> bytes:
-    return KEYS + _namespace_id(namespace) + _shorten(key.encode()) + b"\xff"
+    name = key.encode()
+    return _slots_in(namespace) + (name if len(name) <= _LONGEST_PLAIN_KEY else _shorten(name)) + b"\xff"
 
 
 def sorted_part(slot: bytes) -> bytes:
@@ -90,8 +96,6 @@ def sorted_part(slot: bytes) -> bytes:
 
 
 def _shorten(key: bytes) -> bytes:
-    if len(key) <= _LONGEST_PLAIN_KEY:
-        return key
     return key[:_LONGEST_PLAIN_KEY] + b"\xfe" + blake3(b"K" + key).hexdigest(_ID_BYTES).encode()
 
 

@@ -202,12 +202,11 @@ class Volume:
 
 
 class _Transaction:
-    __slots__ = ("_cursor", "get", "put_index_row")
+    __slots__ = ("_cursor", "get")
 
     def __init__(self, cursor: "lmdb.Cursor[bytes]") -> None:
         self._cursor = cursor
         self.get: Callable[[bytes], bytes | None] = cursor.get
-        self.put_index_row: Callable[[bytes, bytes], object] = cursor.put
 
     def get_many(self, keys: Iterable[bytes]) -> list[Row]:
         return self._cursor.getmulti(keys)
@@ -236,6 +235,10 @@ class _Transaction:
 
     def put(self, rows: Collection[Row]) -> None:
         self._cursor.putmulti(rows)
+
+    @property
+    def put_index_row(self) -> Callable[[bytes, bytes], object]:
+        return self._cursor.put
 
     def append(self, rows: Collection[Row]) -> None:
         _, added = self._cursor.putmulti(rows, append=True)
