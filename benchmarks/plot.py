@@ -29,8 +29,8 @@ def draw(rows: list[Row], path: Path) -> None:
                 ha="left" if side > 0 else "right",
                 va="center",
             )
-        ticks = [0.125, 0.25, 0.5, 1, 2, 4, 16, 64, 256]
-        axes.set(xscale="log", xlim=(0.08, 900), ylim=(len(rows) - 0.5, -0.5))
+        ticks = [0.25, 0.5, 1, 2, 4, 16, 64, 256]
+        axes.set(xscale="log", xlim=(0.05, 1500), ylim=(len(rows) - 0.5, -0.5))
         axes.set_xlabel("Times as good as the other. The lines span the rounds.")
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.set_yticks(range(len(rows)), [f"{row.work} · {row.peer}" for row in rows])
