@@ -112,11 +112,9 @@ def check_proof(proof: str, *, public_key: str | None = None, checkpoint: str | 
 def _own(log: Log, note: str) -> tuple[Checkpoint, merkle.Subtree]:
     """Return the checkpoint, and a tree that is at least as large."""
     checkpoint = read_note(note, None)
-    size = checkpoint.size
-    is_within = size <= log.seq(None)
-    tree = tree_of(log, size if is_within else 0, None)
-    if checkpoint.log_id != tree.log_id:
+    if checkpoint.log_id != log.backend.log_id:
         raise InvalidInputError("The checkpoint is of another log, or from before this one took a new id.")
-    if not is_within or tree.subtree(log, 0, size) != checkpoint.root:
+    size = checkpoint.size
+    if size > log.seq(None) or (tree := tree_of(log, size, None)).subtree(log, 0, size) != checkpoint.root:
         raise IntegrityError(f"The log does not begin with the {size:,} events that the checkpoint states.")
     return checkpoint, partial(tree.subtree, log)
