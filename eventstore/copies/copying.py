@@ -11,7 +11,7 @@ from eventstore.backends.base import Source, Table, Writer
 from eventstore.backends.headfile import stated_head
 from eventstore.bookkeeping import Accounts
 from eventstore.errors import ConflictError, IntegrityError
-from eventstore.events import BOOKKEEPING, Event
+from eventstore.events import Event
 from eventstore.progress import Progress
 from eventstore.seals import Secret
 from eventstore.wiping import wipe
@@ -30,7 +30,7 @@ def stored(source: Source, after: int, until: int) -> Iterator[Stored]:
     rows = streams.rows(source, records.record_key(after + 1), records.record_key(until + 1))
     for seq, (_, record) in enumerate(rows, after + 1):
         event = records.decode_record(seq, record, hasher)
-        if not event.namespace:
+        if event.is_placeholder:
             accounts.require(event)
         yield event, record
     if seq < until:
@@ -99,4 +99,4 @@ def append_records(chunk: list[Stored], writer: Writer) -> None:
 
 
 def erasures_among(events: Iterable[Event]) -> list[Event]:
-    return [event for event in events if event.flags & BOOKKEEPING and event.type == bookkeeping.ERASURE]
+    return [event for event in events if bookkeeping.is_account(event, bookkeeping.ERASURE)]
