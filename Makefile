@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check bench scale faults
+.PHONY: demo test lint docs wheel-check bench scale faults
 
 demo: .venv/has-base
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
@@ -16,6 +16,9 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/has-test
+	$(BIN)/python docs/generate.py
 
 wheel-check: .venv/has-lint
 	sh .ci/check-wheel $(BIN)/python

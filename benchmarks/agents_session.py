@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from operator import methodcaller, truediv
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +27,31 @@ Work = Callable[[Any], Awaitable[object]]
 
 
 class Race:
-    """The contenders take turns at every call, so that they meet the same disk load."""
+    """The contenders take turns at every call, so that they meet the same disk load.
+
+    A ratio is the median of those of the pairs of calls. That of CPU time says more on a busy machine.
+    """
 
     def __init__(self) -> None:
         self.seconds: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+        self.cpu_seconds: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
 
     async def measure(self, name: str, pair: tuple[Any, Any], work: Work) -> None:
         answers = []
         for side in (1, 0) if len(self.seconds[name][0]) % 2 else (0, 1):
-            start = time.perf_counter()
+            start, cpu_start = time.perf_counter(), time.process_time()
             answers.append(await work(pair[side]))
             self.seconds[name][side].append(time.perf_counter() - start)
+            self.cpu_seconds[name][side].append(time.process_time() - cpu_start)
         if answers[0] != answers[1]:
             raise click.ClickException(f"The sessions gave different answers to: {name}")
 
     def table(self) -> str:
-        rows = ["| Work | AgentsSession | SQLiteSession | Ratio |", "|---|---|---|---|"]
+        rows = ["| Work | AgentsSession | SQLiteSession | Ratio | Ratio of CPU time |", "|---|---|---|---|---|"]
         for name, sides in self.seconds.items():
             ours, theirs = (1000 * statistics.median(seconds) for seconds in sides)
-            rows.append(f"| {name} | {ours:.2f} ms | {theirs:.2f} ms | {ours / theirs:.2f} |")
+            ratio, cpu_ratio = (statistics.median(map(truediv, *each)) for each in (sides, self.cpu_seconds[name]))
+            rows.append(f"| {name} | {ours:.2f} ms | {theirs:.2f} ms | {ratio:.2f} | {cpu_ratio:.2f} |")
         return "\n".join(rows)
 
 
@@ -53,7 +60,7 @@ async def one_run(session: Any) -> object:
     return (await Runner.run(agent, "Is it cold?", session=session)).to_input_list()
 
 
-async def compete(ours: list[Any], theirs: list[Any], turns: int, repeats: int) -> Race:
+async def compete(ours: list[Any], theirs: list[Any], path: Path, turns: int, repeats: int) -> Race:
     race, pair = Race(), (ours[0], theirs[0])
     texts = [data["text"] for _, data in make_writes(10 * turns)]
     for start in range(0, len(texts), 10):
@@ -76,6 +83,13 @@ async def compete(ours: list[Any], theirs: list[Any], turns: int, repeats: int) 
     for work in works:
         for _ in range(repeats):
             await race.measure(*work)
+    for name, limit in (("the last 20", 20), ("all", None)):
+        for _ in range(repeats):
+            await race.measure("add_items, a turn of 2", pair, lambda session: session.add_items(turn))
+            await race.measure(f"get_items, {name}, after a write", pair, methodcaller("get_items", limit))
+            with EventStore(path) as unread:  # A new handle has no items in its cache.
+                fresh = AgentsSession(ours[0].session_id, unread), theirs[0]
+                await race.measure(f"get_items, {name}, first in a process", fresh, methodcaller("get_items", limit))
     for each in zip(ours[1:], theirs[1:], strict=True):
         await race.measure(f"clear_session, of {2 * repeats:,}", each, lambda session: session.clear_session())
     return race
@@ -93,7 +107,9 @@ def main(turns: int, repeats: int) -> None:
             connection.execute("PRAGMA journal_mode=WAL")
             if connection.execute("PRAGMA synchronous").fetchone()[0] < SYNCS_EVERY_COMMIT:
                 raise click.ClickException("This build of SQLite does not sync every commit, so the race is not fair.")
-        race = asyncio.run(compete([AgentsSession(name, store) for name in names], theirs, turns, repeats))
+        race = asyncio.run(
+            compete([AgentsSession(name, store) for name in names], theirs, Path(folder, "ours"), turns, repeats)
+        )
         for session in theirs:
             session.close()
     click.echo(race.table())

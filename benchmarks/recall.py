@@ -19,9 +19,9 @@ import msgspec
 import Stemmer
 
 from eventstore import Embedder, EventStore, Memory
-from eventstore.projections.memory.view import reading_of
-from eventstore.projections.search.ranking import WEIGHTS
-from eventstore.projections.search.searching import Searcher
+from eventstore.projections.memory.view import reader_of
+from eventstore.projections.search.bm25 import WEIGHTS
+from eventstore.projections.search.query import Searcher
 from eventstore.tools.embedding import local_embedder
 
 TOP = 10
@@ -94,7 +94,7 @@ def ablated(*off: dict[str, object]) -> Callable[[Chat], Finder]:
     weights = msgspec.structs.replace(WEIGHTS, **{name: value for each in off for name, value in each.items()})
 
     def finder(chat: Chat) -> Finder:
-        searcher = Searcher(reading_of(chat.plain), None, weights=weights)
+        searcher = Searcher(reader_of(chat.plain), None, weights=weights)
         return lambda question: [chat.lines[hit.seq] for hit in searcher.search(question, TOP)]
 
     return finder

@@ -18,8 +18,8 @@ import click
 
 from benchmarks.workload import NAMESPACE, batches, make_writes
 from eventstore import EventStore, Memory
+from eventstore.projections.search.analysis import words_of
 from eventstore.projections.search.stop_words import STOP_WORDS
-from eventstore.projections.search.words import words_of
 
 QUERIES = 200
 ROUNDS = 3

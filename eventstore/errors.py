@@ -2,11 +2,11 @@
 
 
 class EventStoreError(Exception):
-    """The base of all errors here."""
+    """The base class of all errors that eventstore raises."""
 
 
 class InvalidInputError(EventStoreError, ValueError):
-    """A value, name, point or file was refused. Nothing was written."""
+    """A value, name, point or file is not valid. Nothing was written."""
 
 
 class ConflictError(EventStoreError):
@@ -14,11 +14,11 @@ class ConflictError(EventStoreError):
 
 
 class NotFoundError(EventStoreError, LookupError):
-    """A write needs an entry that is not there. Nothing was written."""
+    """A write needs an entry that does not exist. Nothing was written."""
 
 
 class IntegrityError(EventStoreError):
-    """Stored data is damaged or missing. `seq` is the first event at fault, or None if no event can be named."""
+    """Stored data is damaged or missing. `seq` is the first damaged event, or None if no event can be named."""
 
     def __init__(self, message: str, seq: int | None = None) -> None:
         super().__init__(message)
@@ -26,7 +26,7 @@ class IntegrityError(EventStoreError):
 
 
 class NotAStoreError(EventStoreError):
-    """The path holds no store."""
+    """The path does not hold a store."""
 
 
 class NewerFormatError(EventStoreError):
@@ -38,7 +38,7 @@ class ReadOnlyError(EventStoreError):
 
 
 class NotAWriterError(ReadOnlyError):
-    """The namespace names its writers, and the actor is not among them. Nothing was written."""
+    """The namespace has a list of allowed writers, and the actor is not on it. Nothing was written."""
 
 
 class ClosedError(EventStoreError):
@@ -46,7 +46,7 @@ class ClosedError(EventStoreError):
 
 
 class StorageError(EventStoreError):
-    """The operating system refused: a full disk, a missing permission, too little address space."""
+    """An operating system call failed: for example, the disk is full, or a permission is missing."""
 
 
 class LockTimeoutError(StorageError):
@@ -65,7 +65,7 @@ class UnavailableError(StorageError):
 
 
 class InDoubtError(StorageError):
-    """The database went away during a commit, and did not come back in time to say whether it has the write."""
+    """The connection to the database was lost during a commit, so it is not known whether the write took effect."""
 
     def __init__(self, message: str | None = None) -> None:
         super().__init__(

@@ -1,1 +1,1 @@
-"""What the log means: state that is a pure function of its events."""
+"""Projections: state that is computed from the log's events, such as memory, search and health."""

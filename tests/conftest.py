@@ -12,10 +12,10 @@ import pytest
 
 from eventstore import EventStore, Memory, StorageError
 from eventstore.postgres.address import Address
-from eventstore.postgres.listening import listener_for
-from eventstore.postgres.writing import Write
-from eventstore.urls import Url
-from servers import Relay, find_programs, running_server
+from eventstore.postgres.commit import RemoteCommit
+from eventstore.postgres.listener import listener_for
+from eventstore.util.urls import Url
+from servers import PASSWORD, Relay, find_pgbouncer, find_programs, running_pooler, running_server
 from support import Clock, faults_in_process, missing
 
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
@@ -69,7 +69,7 @@ def postgres_programs():
 @pytest.fixture(scope="session")
 def postgres(postgres_programs):
     """One server for all tests that leave it running."""
-    with running_server() as server:
+    with running_server(wal_retrieve_retry_interval="100ms") as server:
         yield server
 
 
@@ -83,6 +83,15 @@ def own_server(postgres_programs):
 def log_name(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return f"log-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    """An empty folder for the temporary files of this process and of those that it starts."""
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.fixture
@@ -100,6 +109,30 @@ def host(postgres, log_name, tmp_path):
 def relay(postgres):
     with closing(Relay(postgres)) as relay:
         yield relay
+
+
+@pytest.fixture
+def pooled(postgres):
+    """`pooled(url)` starts a PgBouncer in transaction mode, and returns the URL that leads through it."""
+    if not find_pgbouncer():
+        missing("PgBouncer is not installed (on Debian: apt install pgbouncer)")
+    with ExitStack() as stack:
+
+        def through_pooler(url, pool_size=3):
+            return url.replace(f":{postgres.port}/", f":{stack.enter_context(running_pooler(postgres, pool_size))}/")
+
+        yield through_pooler
+
+
+@pytest.fixture
+def role(postgres, log_name):
+    """The name of a new role that can log in and use the schema."""
+    name = log_name.replace("-", "_")
+    postgres.sql(f"""
+        CREATE SCHEMA IF NOT EXISTS eventstore;
+        CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA eventstore TO {name}
+    """)
+    return name
 
 
 @pytest.fixture
@@ -140,13 +173,13 @@ def store(request, path, clock, monkeypatch):
 
 def keep_replicas_behind(monkeypatch):
     """A write then reaches only the database, as another host's does. So a read that fails to catch up shows."""
-    in_replica = Write._in_replica
+    in_replica = RemoteCommit._in_replica
 
     def and_then_fail(*arguments):
         in_replica(*arguments)
         raise StorageError("The replica's disk is full.")
 
-    monkeypatch.setattr(Write, "_in_replica", and_then_fail)
+    monkeypatch.setattr(RemoteCommit, "_in_replica", and_then_fail)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""An embedding model that runs on this machine's CPU. It comes with the extra `model`."""
+"""A text embedding model that runs on the local CPU. It needs the extra `model`."""
 
 import os
 from contextlib import suppress
@@ -8,59 +8,69 @@ from typing import Any
 from blake3 import blake3
 
 from eventstore import Embedder, EventStoreError, InvalidInputError
-from eventstore.backends.files import refusals
-from eventstore.extras import needing
+from eventstore.util.extras import require_extra
+from eventstore.util.fs import translate_os_errors
 
 __all__ = ["local_embedder"]
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-_NETWORKS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
-_TOKENIZER = "tokenizer.json"
-_MOST_TOKENS = 256
+_ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_TOKENIZER_FILE = "tokenizer.json"
+_MAX_TOKENS = 256
 
 
 def local_embedder(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Embedder:
-    """Load a sentence model in ONNX form, from a folder or by its name on Hugging Face, which is asked only once.
+    """Load an ONNX sentence embedding model from a folder, or by its name on Hugging Face, downloading it once.
 
-    The embedder is named after a hash of the model's files, so the same files share their vectors wherever they lie.
+    The embedder is named after a hash of the model's files, so identical files share cached vectors wherever they are.
     """
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-    with needing("model", "The local model"):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported.
+    with require_extra("model", "The local model"):
         import numpy as np
         import onnxruntime
         import tokenizers
 
-    network, vocabulary = _in_folder(Path(model)) if os.path.isdir(model) else _from_hub(os.fspath(model))
-    with refusals(f"read the model {model}"):
-        weights, words = network.read_bytes(), vocabulary.read_bytes()
+    onnx_path, tokenizer_path = (
+        _files_in_folder(Path(model)) if os.path.isdir(model) else _files_from_hub(os.fspath(model))
+    )
+    with translate_os_errors(f"read the model {model}"):
+        weights, tokenizer_json = onnx_path.read_bytes(), tokenizer_path.read_bytes()
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(words.decode()).compile()
+        tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json.decode()).compile()
         session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no other base.
         raise InvalidInputError(f"The model {model} cannot be loaded: {error}") from error
-    truncation = tokenizers.Truncation(max_length=_MOST_TOKENS)
+    truncation = tokenizers.Truncation(max_length=_MAX_TOKENS)
 
     def embed_one(text: str) -> Any:
-        """A quantised model scales by all that is in a batch, so in company a text's vector would vary."""
+        """Embed one text. Texts are not batched, since a quantised model's output depends on the rest of the batch."""
         ids = np.array([tokenizer.encode(text, padding=None, truncation=truncation).ids], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})[0][0]
         return output.mean(axis=0) if output.ndim == 2 else output
 
-    return Embedder(f"onnx:{blake3(weights).update(words).hexdigest(8)}", lambda texts: list(map(embed_one, texts)))
+    return Embedder(
+        f"onnx:{blake3(weights).update(tokenizer_json).hexdigest(8)}", lambda texts: list(map(embed_one, texts))
+    )
 
 
-def _in_folder(folder: Path) -> tuple[Path, Path]:
-    network = next((folder / name for name in _NETWORKS if (folder / name).is_file()), None)
-    if network is None or not (folder / _TOKENIZER).is_file():
-        raise InvalidInputError(f"A model's folder needs {_TOKENIZER} and one of {', '.join(_NETWORKS)}: {folder}.")
-    return network, folder / _TOKENIZER
+def _files_in_folder(folder: Path) -> tuple[Path, Path]:
+    """Return the paths of the ONNX file and the tokenizer in a folder."""
+    onnx_path = next((folder / name for name in _ONNX_FILES if (folder / name).is_file()), None)
+    if onnx_path is None or not (folder / _TOKENIZER_FILE).is_file():
+        raise InvalidInputError(
+            f"A model's folder needs {_TOKENIZER_FILE} and one of {', '.join(_ONNX_FILES)}: {folder}."
+        )
+    return onnx_path, folder / _TOKENIZER_FILE
 
 
-def _from_hub(name: str) -> tuple[Path, Path]:
-    """What was downloaded is not brought up to date, since another model would rank the past differently."""
-    with needing("model", "The local model"):
+def _files_from_hub(name: str) -> tuple[Path, Path]:
+    """Return the paths of the ONNX file and the tokenizer, downloading them if they are not cached.
+
+    Cached files are never updated, since a changed model would rank past searches differently.
+    """
+    with require_extra("model", "The local model"):
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     def fetch(files: tuple[str, ...]) -> Path:
@@ -73,8 +83,10 @@ def _from_hub(name: str) -> tuple[Path, Path]:
         raise InvalidInputError(f"The model {name} on Hugging Face has no {' or '.join(files)}.")
 
     if os.path.isabs(name) or name.startswith((".", "~")):
-        raise InvalidInputError(f"There is no folder {name} that could hold a model.")
+        raise InvalidInputError(f"There is no folder {name} to load a model from.")
     try:
-        return fetch(_NETWORKS), fetch((_TOKENIZER,))
+        return fetch(_ONNX_FILES), fetch((_TOKENIZER_FILE,))
     except (OSError, errors.HFValidationError) as error:
-        raise EventStoreError(f"{name} is no folder, and Hugging Face did not give it: {error}") from error
+        raise EventStoreError(
+            f"{name} is not a folder, and downloading it from Hugging Face failed: {error}"
+        ) from error

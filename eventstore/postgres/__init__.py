@@ -1,6 +1,6 @@
-"""A log that hosts share: PostgreSQL orders and keeps the records, and each host reads its own replica of them."""
+"""A log shared by several hosts: PostgreSQL orders and stores the records, and each host reads its own replica."""
 
-from eventstore.extras import needing
+from eventstore.util.extras import require_extra
 
-with needing("postgres", "A store on PostgreSQL"):
+with require_extra("postgres", "A store on PostgreSQL"):
     import psycopg  # noqa: F401

@@ -1,4 +1,4 @@
-"""The backend of a shared log. Reads go to the replica, and writes through the database."""
+"""The backend of a shared log. Reads go to a local replica, and writes go through the database."""
 
 import math
 import weakref
@@ -6,28 +6,30 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
-from eventstore.backends.base import PRIMARY, Arguments, Caches, Reader, T, Table, Writer
-from eventstore.backends.creation import has_store
-from eventstore.backends.files import refusals
 from eventstore.errors import IntegrityError, NotAStoreError, UnavailableError
-from eventstore.log import Log
-from eventstore.postgres import replica, rewriting, schema
+from eventstore.log.log import Log
+from eventstore.postgres import replica, rewrite, schema
 from eventstore.postgres.address import Address
-from eventstore.postgres.connections import Connection
-from eventstore.postgres.following import Follower
-from eventstore.postgres.listening import listener_for
-from eventstore.postgres.remote import Remote
-from eventstore.postgres.writing import Write
+from eventstore.postgres.clock_check import ClockCheck
+from eventstore.postgres.commit import RemoteCommit
+from eventstore.postgres.connection import Connection
+from eventstore.postgres.listener import listener_for
+from eventstore.postgres.log_table import LogTable
+from eventstore.postgres.replica_sync import ReplicaSync
+from eventstore.storage.kv import PRIMARY, Arguments, BulkTarget, Caches, KvReader, KvWriter, Replicated, T
+from eventstore.storage.lmdb.create import has_store
+from eventstore.util.fs import translate_os_errors
 
 
-class _Unfit(Exception):
-    """The replica is in the middle of catching up with an erasure."""
+class _ErasurePending(Exception):
+    """The replica has tombstones but not yet the audit event that they name, so it must catch up before a read."""
 
 
-class SharedBackend:
-    """Each opening has its own, since what may enter the replica depends on its secret.
+class PostgresBackend:
+    """The `Backend` of a shared log. Each handle has its own, since its secret decides what may enter the replica.
 
-    With `create`, a log that is missing is made, with `log_id` and `role`. With `suspect`, it does not catch up.
+    With `create`, a missing log is created with `log_id` and `role`. With `suspect`, the replica does not catch up when
+    it is opened, so that a repair can work on a damaged database.
     """
 
     def __init__(
@@ -43,16 +45,21 @@ class SharedBackend:
         self.address = address
         self.folder = address.replica
         self._log: Log = weakref.proxy(log)
+        self._clock_check = ClockCheck(log.clock, readonly=log.readonly)
         listener = listener_for(address.parameters)
-        with refusals(f"open the replica at {self.folder}"):
-            is_known = has_store(self.folder)
-        find = partial(find_remote, address, is_known, (log_id, role) if create else None)
-        stated = None if is_known else listener.database.run(lambda each: find(each).state(each, 0)).log_id
-        self._replica = replica.open_replica(self.folder, stated, self, log.deadline())
-        self.follower = Follower(self._log, self._replica, listener, find, address.max_lag_seconds)
+        with translate_os_errors(f"open the replica at {self.folder}"):
+            has_replica = has_store(self.folder)
+        find = partial(find_table, address, has_replica, (log_id, role, log.deadline()) if create else None)
+        database_log_id = (
+            None
+            if has_replica
+            else listener.database.read(lambda each: find(each).state(each, 0).log_id, log.deadline())
+        )
+        self._replica = replica.open_replica(self.folder, database_log_id, self, log.deadline())
+        self.sync = ReplicaSync(self._log, self._replica, listener, find, address.max_lag_seconds)
         try:
             if not suspect:
-                self.follower.refresh(at_once=True)
+                self.sync.refresh(at_once=True)
         except BaseException as error:
             if not (isinstance(error, UnavailableError) and address.max_lag_seconds == math.inf):
                 self.release(log)
@@ -64,67 +71,86 @@ class SharedBackend:
 
     @property
     def role(self) -> str:
-        self.follower.refresh()
-        return self.follower.state.role if self.follower.state else self._replica.role
+        self.sync.refresh()
+        return self.sync.state.role if self.sync.state else self._replica.role
 
     @property
     def caches(self) -> Caches:
         return self._replica.caches
 
-    def read(self, work: Callable[[Reader, *Arguments], T], /, *arguments: *Arguments) -> T:
-        def if_fit(reader: Reader) -> T:
+    @property
+    def shared(self) -> Replicated:
+        return self
+
+    def clock_us(self) -> int:
+        return self.sync.clock.now_us()
+
+    def check_clock(self) -> None:
+        """Do nothing: the write itself compares the clock with the database's, once it has the lock."""
+
+    def read(self, work: Callable[[KvReader, *Arguments], T], /, *arguments: *Arguments) -> T:
+        def unless_erasure_pending(reader: KvReader) -> T:
             if reader.get(replica.AWAITED_KEY):
-                raise _Unfit
+                raise _ErasurePending
             return work(reader, *arguments)
 
         while True:
             try:
-                return self._replica.read(if_fit)
-            except _Unfit:
+                return self._replica.read(unless_erasure_pending)
+            except _ErasurePending:
                 pass
-            self.follower.refresh(at_once=True)
+            self.sync.refresh(at_once=True)
 
-    def write(self, work: Callable[[Writer], T], deadline: float, role: str = PRIMARY) -> T:
-        return Write(self.follower, work, role).run(deadline, self._log.lock_timeout_seconds)
+    def write(self, work: Callable[[KvWriter], T], deadline: float, role: str = PRIMARY) -> T:
+        return RemoteCommit(self.sync, self._clock_check, work, role).run(deadline, self._log.lock_timeout_seconds)
 
-    def renew(self, fill: Callable[[Table, bool], None], deadline: Callable[[], float]) -> None:
-        """This is for the replica alone."""
-        self._replica.renew(fill, deadline)
+    def settle(self, time_us: int, deadline: float) -> None:
+        self.sync.settle(time_us, deadline)
 
-    def drop_leftovers(self, deadline: float) -> bool:
-        self.follower.finish_purging()
-        return self._replica.drop_leftovers(deadline)
+    def rewrite(self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float]) -> None:
+        """Rewrite the replica only. See `rewrite_everywhere` for the database."""
+        self._replica.rewrite(fill, deadline)
 
-    def kept_by_repairs(self) -> list[str]:
-        return self._replica.kept_by_repairs()
+    def drop_stale_volumes(self, deadline: float) -> bool:
+        self.sync.finish_purging()
+        return self._replica.drop_stale_volumes(deadline)
 
-    def release(self, user: object) -> None:
-        self.follower.close()
+    def discard_damaged(self, deadline: float) -> bool:
+        return self._replica.discard_damaged(deadline)
+
+    def release(self, owner: object) -> None:
+        self.sync.close()
         self._replica.release(self)
 
     def refresh(self, *, at_once: bool = False) -> None:
-        self.follower.refresh(at_once=at_once)
+        self.sync.refresh(at_once=at_once)
 
-    def news(self) -> Future[None]:
-        return self.follower.news()
+    def changed(self) -> Future[None]:
+        return self.sync.changed()
 
     def purge_database(self) -> bool:
-        work = partial(rewriting.purge_table, remote=self.follower.remote, deadline=self._log.deadline)
-        return self.follower.database.run(work)
+        table = self.sync.table
+        return self.sync.database.run(lambda connection: rewrite.purge_table(connection, table, self._log.deadline))
 
-    def renew_everywhere(self, fill: Callable[[Table, bool], None]) -> None:
-        rewriting.renew_both(self.follower, fill, self._log.deadline)
+    def rewrite_everywhere(self, fill: Callable[[BulkTarget, bool], None]) -> None:
+        rewrite.rewrite_replica_and_table(self.sync, fill, self._log.deadline)
 
 
-def find_remote(address: Address, is_known: bool, new: tuple[str | None, str] | None, connection: Connection) -> Remote:
-    """A log of which this host has a replica is never made anew: that would hide its loss."""
+def find_table(
+    address: Address, has_replica: bool, new: tuple[str | None, str, float] | None, connection: Connection
+) -> LogTable:
+    """Return the log's table. `new` allows creating a missing log: it holds the id, the role and a deadline.
+
+    A log of which this host has a replica is never created again, since that would hide its loss.
+    """
     if (number := schema.find_log(connection, address.name)) is not None:
-        return Remote(number)
-    if is_known:
+        return LogTable(number)
+    if has_replica:
         raise IntegrityError(
             f"There is no log {address.name!r} in the database, but this host has a replica of one at "
-            f"{address.replica}. If the log was dropped on purpose, delete that folder."
+            f"{address.replica}. Check that the URL leads to the right database. Delete that folder only if the "
+            "log was dropped on purpose."
         )
     if new is None:
         raise NotAStoreError(f"There is no store at {address}: the database has no log {address.name!r}.")
-    return Remote(schema.create_log(connection, address.name, *new))
+    return LogTable(schema.create_log(connection, address.name, *new))

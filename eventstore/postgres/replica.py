@@ -1,55 +1,61 @@
-"""A host's own copy of a shared log. It takes nothing from the database that does not follow from what it has."""
+"""A host's local copy of a shared log. It accepts only records that continue the chain that it already has."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from blake3 import blake3
-
-from eventstore import bookkeeping, indexes, lookups, records
-from eventstore.backends import volumes
-from eventstore.backends.base import PRIMARY, REPLICA, Reader, T, Table, Writer
-from eventstore.backends.creation import create_filled, has_store
-from eventstore.backends.files import refusals
-from eventstore.backends.folder import FolderBackend, open_folder
-from eventstore.copies.copying import Stored, append_chunk, chunks_of
 from eventstore.errors import ConflictError, IntegrityError, LockTimeoutError
-from eventstore.postgres.remote import Numbered, State
-from eventstore.seals import KEY_ID_BYTES, Secret
+from eventstore.format import records
+from eventstore.log import lookups, scan, tombstones
+from eventstore.log.copy import append_chunk, chunks_of
+from eventstore.log.scan import EventAndRecord
+from eventstore.log.seals import KEY_ID_BYTES, Secret
+from eventstore.postgres.log_table import LogState, NumberedRecord
+from eventstore.storage.kv import PRIMARY, REPLICA, BulkTarget, KvReader, KvWriter, T
+from eventstore.storage.lmdb import volumes
+from eventstore.storage.lmdb.backend import LmdbBackend, open_folder
+from eventstore.storage.lmdb.create import create_filled, has_store
+from eventstore.util.fs import translate_os_errors
 
-# It is there while the replica holds records without a body, and has yet to reach the event that accounts for them.
+# This row exists while the replica holds records without a body, but not yet the audit event that explains them.
 AWAITED_KEY = b"mawaited"
 
 
-class OtherSeal(IntegrityError):
-    """Unless the log was sealed anew just now, an event is forged or damaged."""
+class SealChangedError(IntegrityError):
+    """An event is sealed with another secret than those before it: the log was just resealed, or it is forged or
+    damaged.
+    """
 
 
-def open_replica(folder: str, log_id: str | None, user: object, deadline: float) -> FolderBackend:
-    """With a `log_id`, it is made if there is none."""
-    with refusals(f"open the replica at {folder}"):
+def open_replica(folder: str, log_id: str | None, owner: object, deadline: float) -> LmdbBackend:
+    """Open the replica in a folder. With a `log_id`, create it if it is missing."""
+    with translate_os_errors(f"open the replica at {folder}"):
         while log_id and not has_store(folder):
             with suppress(ConflictError, LockTimeoutError):  # Another process is making it too.
                 create_filled(folder, log_id, REPLICA, lambda _: None)
                 break
             if time.monotonic() > deadline:
                 raise LockTimeoutError
-    replica = open_folder(folder, user, create=False, readonly=False, deadline=deadline)
+    replica = open_folder(folder, owner, create=False, readonly=False, deadline=deadline)
     if (role := replica.role) != REPLICA:
-        replica.release(user)
+        replica.release(owner)
         what = "a live store" if role == PRIMARY else f"a {role}"
         raise ConflictError(f"{folder} is {what}, not a replica, so it was left as it is. Name another folder.")
     return replica
 
 
-def last_record(reader: Reader) -> tuple[int, bytes]:
-    """Return the replica's last seq and record. Ask this before the database, never after."""
+def last_record(reader: KvReader) -> tuple[int, bytes]:
+    """Return the replica's last seq and record.
+
+    Call this before querying the database, never after: another process could advance the replica in between, which
+    would look like a rollback.
+    """
     last = lookups.last_event(reader)
     return (last.seq, reader.get(records.record_key(last.seq)) or b"") if last else (0, b"")
 
 
-def check_continues(folder: str, log_id: str, last: Numbered, state: State) -> None:
+def check_continues(folder: str, log_id: str, last: NumberedRecord, state: LogState) -> None:
     """Raise IntegrityError unless the database still holds the last event that this host saw, and so its history."""
     seq, record = last
     if state.log_id != log_id:
@@ -63,7 +69,7 @@ def check_continues(folder: str, log_id: str, last: Numbered, state: State) -> N
             "rolled back, or a standby took over that was behind. Repair it from the host that saw the most.",
             min(state.head + 1, seq),
         )
-    if seq and records.stated_hash(state.record_start or b"") != records.stated_hash(record):
+    if seq and records.unverified_hash(state.record_start or b"") != records.unverified_hash(record):
         raise IntegrityError(
             f"The database has another event {seq} than this host saw there: its history was rewritten, or it was "
             f"rolled back and then written to. The replica at {folder} keeps what this host saw.",
@@ -72,77 +78,81 @@ def check_continues(folder: str, log_id: str, last: Numbered, state: State) -> N
 
 
 def key_id_of(record: bytes | None) -> bytes:
-    """Return which secret sealed a record, or nothing if none did."""
+    """Return the id of the secret that sealed a record, or empty bytes if it has no seal."""
     return records.seal_of(record or b"")[:KEY_ID_BYTES]
 
 
-def checked(rows: Iterable[Numbered], after: int, state: State, secret: Secret | None) -> Iterator[Stored]:
-    """Yield the events after a seq up to the head, each checked against its hash and, with a secret, its seal."""
-    hasher, log_id, seq, event = blake3(), bytes.fromhex(state.log_id), after, None
-    for found, record in rows:
-        if found != (seq := seq + 1):
-            raise _served(records.damaged(seq, "is missing"))
-        try:
-            event = records.decode_record(seq, record, hasher)
-        except IntegrityError as error:
-            raise _served(error) from None
-        if secret and (problem := secret.problem_with(log_id, record)):
-            raise IntegrityError(f"In the database, event {seq} {problem}. Is the secret the store's present one?", seq)
-        if seq == state.head and not event.ends_batch:
-            break
-        yield event, record
-    if seq < state.head or (event and not event.ends_batch):
-        raise _served(records.damaged(seq + 1, "is missing"))
+def checked_rows(
+    rows: Iterable[NumberedRecord], after: int, state: LogState, secret: Secret | None
+) -> Iterator[EventAndRecord]:
+    """Yield the database's events from `after` up to its head, checked. With a secret, that includes their seals."""
+    check_seal = partial(secret.problem_with, bytes.fromhex(state.log_id)) if secret else None
+    try:
+        for found in scan.checked_records(rows, after, state.head, check_seal=check_seal):
+            if found[0].seq == state.head and not found[0].ends_batch:
+                raise records.damage_error(state.head + 1, "is missing")
+            yield found
+    except scan.SealError as error:
+        raise IntegrityError(
+            f"A seal in the database is wrong. {error} Is the secret the store's present one?", error.seq
+        ) from None
+    except IntegrityError as error:
+        if error.seq is None:  # The query failed, and no record is to blame.
+            raise
+        raise _database_damage(error) from None
 
 
-def extend(chunk: list[Stored], state: State, writer: Writer) -> None:
-    """Append what the replica lacks of a chunk. Another process may have brought some of it meanwhile."""
+def extend(chunk: list[EventAndRecord], state: LogState, writer: KvWriter) -> None:
+    """Append the part of a checked chunk that the replica lacks. Another process may have added some meanwhile."""
     had, last = last_record(writer)
     if not (new := chunk[max(0, had + 1 - chunk[0][0].seq) :]):
         return
-    key_id, last_hash = key_id_of(last or new[0][1]), records.stated_hash(last) or records.EMPTY.hash
+    first, key_id = new[0][0], key_id_of(last or new[0][1])
+    if first.prev_hash != (records.unverified_hash(last) or records.EMPTY_HEAD.hash):
+        raise _database_damage(records.damage_error(first.seq, f"does not follow from event {first.seq - 1}"))
     for event, record in new:
-        if event.prev_hash != last_hash:
-            raise _served(records.damaged(event.seq, f"does not follow from event {event.seq - 1}"))
         if key_id_of(record) != key_id and state.role == PRIMARY:
-            raise OtherSeal(f"In the database, event {event.seq} is not sealed as those before it are.", event.seq)
-        last_hash = event.hash
+            raise SealChangedError(
+                f"In the database, event {event.seq} is not sealed as those before it are.", event.seq
+            )
     append_chunk(new, writer)
-    accounts = (event.data["by"] for event, _ in new if event.is_placeholder and state.role == PRIMARY)
-    if (seq := max(awaited(writer), max(accounts, default=0))) > new[-1][0].seq:
-        writer.put([(AWAITED_KEY, indexes.pack(seq))])
+    audit_seqs = (event.data["by"] for event, _ in new if event.is_placeholder and state.role == PRIMARY)
+    if (seq := max(awaited_seq(writer), max(audit_seqs, default=0))) > new[-1][0].seq:
+        writer.put([(AWAITED_KEY, seq.to_bytes(8))])
     else:
         writer.delete([AWAITED_KEY])
 
 
-def awaited(reader: Reader) -> int:
+def awaited_seq(reader: KvReader) -> int:
+    """Return the seq of the audit event that the replica must reach before it can be read, or 0."""
     return int.from_bytes(reader.get(AWAITED_KEY) or b"")
 
 
-def write(replica: FolderBackend, work: Callable[[Writer], T], deadline: float) -> T:
-    """Commit to the replica. If that brings an erasure, its caches go."""
+def write(replica: LmdbBackend, work: Callable[[KvWriter], T], deadline: float) -> T:
+    """Commit to the replica, and clear its caches if that applied an erasure."""
 
-    def noting_erasures(writer: Writer) -> tuple[T, bool]:
-        before = bookkeeping.last_erasure(writer)
-        return work(writer), bookkeeping.last_erasure(writer) != before
+    def run_and_detect_erasure(writer: KvWriter) -> tuple[T, bool]:
+        before = tombstones.last_erasure(writer)
+        return work(writer), tombstones.last_erasure(writer) != before
 
-    result, has_erased = replica.write(noting_erasures, deadline, REPLICA)
+    result, has_erased = replica.write(run_and_detect_erasure, deadline, REPLICA)
     if has_erased:
         replica.caches.clear()
     return result
 
 
-def fill(fresh: Table, found: Iterable[Stored], state: State) -> None:
+def fill(staging: BulkTarget, found: Iterable[EventAndRecord], state: LogState) -> None:
+    """Append checked records to a new volume of the replica."""
     for chunk in chunks_of(found):
-        fresh.write(partial(extend, chunk, state))
+        staging.write(partial(extend, chunk, state))
 
 
-def has_leftovers(folder: str) -> bool:
-    with refusals(f"read {folder}"):
-        return bool(volumes.leftovers(folder))
+def has_stale_volumes(folder: str) -> bool:
+    with translate_os_errors(f"read {folder}"):
+        return bool(volumes.stale_volumes(folder))
 
 
-def _served(error: IntegrityError) -> IntegrityError:
+def _database_damage(error: IntegrityError) -> IntegrityError:
     return IntegrityError(
         f"The log in the database is damaged. {error} Repair it from a sound replica that has that event.", error.seq
     )

@@ -2,16 +2,15 @@
 
 import uuid
 
-from eventstore.backends.manifest import FORMAT_VERSION
 from eventstore.errors import NewerFormatError
-from eventstore.postgres.connections import Connection
+from eventstore.postgres import transactions
+from eventstore.postgres.connection import Connection, refuse_standby
+from eventstore.storage.lmdb.manifest import FORMAT_VERSION
 
 VERSION = 1
-LOCK_SPACE = 0x65767374  # "evst": the first key of our advisory locks. The second is 0, or a log's number.
-BEGIN = """
-    BEGIN;
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
-"""
+# "evst": the first key of our advisory locks. The second is 0 to create a log, N to rewrite the table of the log with
+# that number, and -N to write to it.
+LOCK_SPACE = 0x65767374
 
 _TABLES = f"""
     CREATE TABLE eventstore.version (version integer NOT NULL);
@@ -30,16 +29,20 @@ _TABLES = f"""
 
 
 def find_log(connection: Connection, name: str) -> int | None:
-    """Return the log's number."""
-    if not _has_tables(connection):
-        return None
-    row = connection.execute("SELECT number FROM eventstore.logs WHERE name = %s", [name]).fetchone()
+    """Return the number of the log with this name, or None."""
+    with transactions.reading(connection):
+        query = "SELECT number FROM eventstore.logs WHERE name = %s"
+        row = connection.execute(query, [name]).fetchone() if _has_tables(connection) else None
     return row[0] if row else None
 
 
-def create_log(connection: Connection, name: str, log_id: str | None, role: str) -> int:
-    """Return the number of the log with this name, whoever has made it. Hosts that start at once take turns."""
-    connection.execute(f"{BEGIN} SELECT pg_advisory_xact_lock({LOCK_SPACE}, 0)")
+def create_log(connection: Connection, name: str, log_id: str | None, role: str, deadline: float) -> int:
+    """Create a log, and the schema if needed, and return its number. If it exists already, return that one's.
+
+    An advisory lock serialises hosts that start at the same time.
+    """
+    lock = f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, 0)"
+    transactions.wait_for_locks(connection, deadline, lock, first=transactions.begin(connection))
     if not _has_tables(connection):
         # IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
         if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'eventstore'").fetchone():
@@ -55,15 +58,17 @@ def create_log(connection: Connection, name: str, log_id: str | None, role: str)
     return int(number)
 
 
-def create_records_table(connection: Connection, table: str) -> None:
-    """The planner's statistics would keep samples of the records, where no erasure reaches them."""
+def create_records_table(connection: Connection, table: str, *, is_logged: bool = True) -> None:
+    """Create a table for records, without planner statistics: those would keep samples that no erasure reaches."""
     connection.execute(f"""
-        CREATE TABLE eventstore.{table} (seq bigint CONSTRAINT {table}_seq PRIMARY KEY, record bytea NOT NULL);
+        CREATE {"" if is_logged else "UNLOGGED"} TABLE eventstore.{table}
+            (seq bigint CONSTRAINT {table}_seq PRIMARY KEY, record bytea NOT NULL);
         ALTER TABLE eventstore.{table} ALTER record SET STATISTICS 0
     """)
 
 
 def check_versions(schema: int | None, log_format: int = FORMAT_VERSION) -> None:
+    """Raise NewerFormatError if the schema or the log's format is newer than this release."""
     for what, found, known in ("schema", schema or 0, VERSION), ("log's format", log_format, FORMAT_VERSION):
         if found > known:
             raise NewerFormatError(
@@ -73,9 +78,11 @@ def check_versions(schema: int | None, log_format: int = FORMAT_VERSION) -> None
 
 
 def _has_tables(connection: Connection) -> bool:
-    query = "SELECT 1 FROM pg_tables WHERE schemaname = 'eventstore' AND tablename = 'version'"
-    if not connection.execute(query).fetchone():
+    table = "SELECT FROM pg_tables WHERE schemaname = 'eventstore' AND tablename = 'version'"
+    [(is_in_recovery, exists)] = transactions.select(connection, f"SELECT pg_is_in_recovery(), EXISTS ({table})")
+    refuse_standby(is_in_recovery)
+    if not exists:
         return False
-    [(version,)] = connection.execute("SELECT max(version) FROM eventstore.version")
+    [(version,)] = transactions.select(connection, "SELECT max(version) FROM eventstore.version")
     check_versions(version)
     return True

@@ -1,1 +1,1 @@
-"""Where a memory came from and what came of it (`provenance`), undoing it (`reverts`), and retention (`aging`)."""
+"""Auditing a memory: tracing causes and effects, reverting writes, retention, and the traces of queries."""

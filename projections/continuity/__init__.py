@@ -1,1 +1,1 @@
-"""How an agent's memory carries on through time: `snapshots`, the `comparisons` between them, and `handovers`."""
+"""Tracks an agent's memory over time: snapshots, comparisons between them, and handovers to a successor."""

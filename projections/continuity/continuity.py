@@ -4,8 +4,10 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from eventstore.events import Causes, Event
-from eventstore.points import At
+from eventstore.format.events import Causes, Event
+from eventstore.format.validate import canonical_bytes
+from eventstore.log.points import At
+from eventstore.projections.context.build import DEFAULT_BUDGET_TOKENS
 from eventstore.projections.continuity import comparisons, handovers
 from eventstore.projections.continuity.comparisons import Comparison
 from eventstore.projections.continuity.handovers import Due, Handover, Resumption
@@ -17,26 +19,25 @@ from eventstore.projections.continuity.snapshots import (
     snapshot_data,
     snapshot_of,
 )
-from eventstore.projections.memory import marks
-from eventstore.projections.memory.committing import decide
-from eventstore.projections.memory.context import DEFAULT_BUDGET_TOKENS
-from eventstore.projections.memory.holdings import retention_of
-from eventstore.projections.memory.maintenance import Planner, Summariser
+from eventstore.projections.entries import system_events
+from eventstore.projections.entries.models import to_plain
+from eventstore.projections.entries.reader import EntryReader
+from eventstore.projections.entries.tokens import TokenCounter
+from eventstore.projections.entries.writer import PendingWrite
 from eventstore.projections.memory.memory import writer_of
-from eventstore.projections.memory.models import to_plain
-from eventstore.projections.memory.reading import Reading
-from eventstore.projections.memory.texts import TokenCounter
-from eventstore.projections.memory.view import MemoryView, check_limit, check_view, reading_of
-from eventstore.projections.memory.writes import Write
-from eventstore.values import canonical
+from eventstore.projections.memory.transaction import transact
+from eventstore.projections.memory.view import MemoryView, check_limit, check_view, reader_of
+from eventstore.projections.windows.maintenance import MaintenancePlanner, Summariser
+from eventstore.projections.windows.state import window_state_of
 
 DEFAULT_DRIFT_SNAPSHOTS = 100
 
 
 class Continuity:
-    """Over a view from `at()`, it has the same reports, and can neither take a snapshot nor hand over.
+    """Takes snapshots of a memory, compares them, and hands work over to a successor.
 
-    The figures are phi_cc, trace_g, prior_drift, valence, arousal, energy and soul_version.
+    On a view from `at()`, the reports work, but `snapshot` and `handover` do not. A snapshot's figures are optional
+    numbers from the caller: phi_cc, trace_g, prior_drift, valence, arousal, energy and soul_version.
     """
 
     def __init__(self, memory: MemoryView) -> None:
@@ -50,33 +51,35 @@ class Continuity:
         idempotency_key: str | None = None,
         **figures: float | None,
     ) -> Snapshot:
-        """Record this point, the memory's digest, and those of the figures that are given."""
+        """Record the current point, the memory's digest, and any figures given."""
         log, writer = writer_of(self._memory, reason, causes)
         given = check_figures(figures)
 
-        def plan(reading: Reading) -> list[Write]:
-            return [writer.mark(marks.SNAPSHOT, snapshot_data(reading, given))]
+        def plan(reader: EntryReader) -> list[PendingWrite]:
+            return [writer.system_event(system_events.SNAPSHOT, snapshot_data(reader, given))]
 
-        return snapshot_of(decide(log, writer, plan, idempotency_key, lambda events: _has(events[0], given))[0])
+        return snapshot_of(
+            transact(log, writer, plan, idempotency_key, lambda events: _is_snapshot_with(events[0], given))[0]
+        )
 
     def snapshots(self, last: int | None = None) -> list[Snapshot]:
-        """Return all snapshots, or the last ones, in the order in which they were appended."""
-        newest_first = reading_of(self._memory).marks(marks.SNAPSHOT, reverse=True)
+        """Return all snapshots, or the `last` ones, oldest first."""
+        newest_first = reader_of(self._memory).system_events(system_events.SNAPSHOT, reverse=True)
         return [snapshot_of(event) for event in islice(newest_first, check_limit(last, "last"))][::-1]
 
     def digest(self) -> bytes:
-        """Return what a snapshot would record here."""
-        return digest_of(reading_of(self._memory))
+        """Return the digest that a snapshot would record at this point."""
+        return digest_of(reader_of(self._memory))
 
     def compare(self, start: At, end: At | None = None) -> Comparison:
         """Count how much of long-term memory was kept, changed, added and dropped between two points."""
         points = (at.point or at if isinstance(at, Snapshot) else at for at in (start, end))
-        return comparisons.compare(*(reading_of(self._memory.at(point)) for point in points))
+        return comparisons.compare(*(reader_of(self._memory.at(point)) for point in points))
 
     def steps(self, last: int | None = None) -> list[Comparison]:
-        """Compare each snapshot with the next, among all or the last ones. Imported ones have no memory to compare."""
+        """Compare each snapshot with the next, among all or the `last` ones. Imported snapshots are skipped."""
         points = [snapshot.point for snapshot in self.snapshots(last) if snapshot.point]
-        return comparisons.compare_in_turn(reading_of(self._memory), points)
+        return comparisons.compare_consecutive(reader_of(self._memory), points)
 
     def trajectories(self, last: int | None = None) -> dict[str, list[tuple[datetime, float]]]:
         """Return the times and values of each figure that was ever given."""
@@ -100,22 +103,22 @@ class Continuity:
     ) -> Handover:
         """End a working period in one batch: notes for the successor, maintenance and a snapshot."""
         log, writer = writer_of(self._memory, reason, causes)
-        plain, given, maintain = to_plain(notes), check_figures(figures), Planner(writer, summariser)
+        plain, given, maintain = to_plain(notes), check_figures(figures), MaintenancePlanner(writer, summariser)
 
-        def plan(reading: Reading) -> list[Write]:
-            return handovers.plan_handover(reading, writer, plain, maintain, given)
+        def plan(reader: EntryReader) -> list[PendingWrite]:
+            return handovers.plan_handover(reader, writer, plain, maintain, given)
 
         def is_repeat(events: list[Event]) -> bool:
-            is_handover = events[-1].type == marks.HANDOVER and _has(events[-2], given)
-            return is_handover and canonical(events[0].data["value"]) == canonical(plain)
+            is_handover = events[-1].type == system_events.HANDOVER and _is_snapshot_with(events[-2], given)
+            return is_handover and canonical_bytes(events[0].data["value"]) == canonical_bytes(plain)
 
-        events = decide(log, writer, plan, idempotency_key, is_repeat)
-        return handovers.handover_of(reading_of(self._memory), events)
+        events = transact(log, writer, plan, idempotency_key, is_repeat)
+        return handovers.handover_of(reader_of(self._memory), events)
 
     def handover_due(self) -> Due | None:
-        """Say why the period since the last handover should end, or return None. One without a write never should."""
-        reading = reading_of(self._memory)
-        return handovers.due(retention_of(reading), reading.point.time_us)
+        """Return why a handover is due, "gap" or "messages", or None. It is never due before the next write."""
+        reader = reader_of(self._memory)
+        return handovers.due(window_state_of(reader), reader.point.time_us)
 
     def resume(
         self,
@@ -125,8 +128,8 @@ class Continuity:
         count_tokens: TokenCounter | None = None,
     ) -> Resumption:
         """Return what a successor needs: the last notes, the open task and guesses, and a context. It only reads."""
-        return handovers.resumption(reading_of(self._memory), budget_tokens, conversation, count_tokens)
+        return handovers.resumption(reader_of(self._memory), budget_tokens, conversation, count_tokens)
 
 
-def _has(event: Event, figures: dict[str, Any]) -> bool:
-    return event.type == marks.SNAPSHOT and snapshot_of(event).figures == figures
+def _is_snapshot_with(event: Event, figures: dict[str, Any]) -> bool:
+    return event.type == system_events.SNAPSHOT and snapshot_of(event).figures == figures

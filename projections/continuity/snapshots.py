@@ -1,8 +1,8 @@
-"""Snapshots: a point, a digest of what the two windows held there, and the figures that the caller gave.
+"""Snapshots: a point, a digest of the two windows' contents at that point, and the caller's figures.
 
-    digest = BLAKE3("S" || the hashes of those entries' events, in the order of their seqs)
+    digest = BLAKE3("S" || the hashes of those entries' events, in seq order)
 
-Events are salted, so a digest gives no value away.
+Events are salted, so a digest reveals no value.
 """
 
 import sys
@@ -13,21 +13,24 @@ from typing import Any
 import msgspec
 from blake3 import blake3
 
-from eventstore import lookups
-from eventstore.backends.base import Reader
 from eventstore.errors import InvalidInputError
-from eventstore.events import Event
-from eventstore.points import Point, point_data, point_of
-from eventstore.projections.memory.holdings import held, retention_of
-from eventstore.projections.memory.reading import Reading
+from eventstore.format.events import Event
+from eventstore.log.points import Point, point_data, point_of
+from eventstore.log.txn import ReadTxn
+from eventstore.projections.entries.reader import EntryReader
+from eventstore.projections.windows.state import live_items, window_state_of
 
-MEASURES = {"phi_cc": 0.0, "trace_g": -sys.float_info.max, "prior_drift": 0.0}  # with the least that each can be
-LEVELS = {"valence": (-128, 127), "arousal": (0, 127), "energy": (0, 127), "soul_version": (-32768, 32767)}
-FIGURES = (*MEASURES, *LEVELS)
+FLOAT_FIGURES = {"phi_cc": 0.0, "trace_g": -sys.float_info.max, "prior_drift": 0.0}  # name -> minimum
+# name -> (minimum, maximum)
+INTEGER_FIGURES = {"valence": (-128, 127), "arousal": (0, 127), "energy": (0, 127), "soul_version": (-32768, 32767)}
+FIGURES = (*FLOAT_FIGURES, *INTEGER_FIGURES)
 
 
 class Snapshot(msgspec.Struct, frozen=True):
-    """A figure that was not given is None. One that was imported has its own `time`, and no `point` or `digest`."""
+    """A recorded point, with the memory's digest and the caller's figures. A figure that was not given is None.
+
+    An imported snapshot has its original `time`, and no `point` or `digest`.
+    """
 
     seq: int
     time: datetime
@@ -46,7 +49,7 @@ class Snapshot(msgspec.Struct, frozen=True):
 
     @property
     def figures(self) -> dict[str, float]:
-        """Those that were given."""
+        """The figures that were given, by name."""
         return {name: value for name in FIGURES if (value := getattr(self, name)) is not None}
 
 
@@ -58,35 +61,36 @@ def snapshot_of(event: Event) -> Snapshot:
     return Snapshot(event.seq, data.get("timestamp", event.time), point, data.get("digest"), *origin, **figures)
 
 
-def snapshot_data(reading: Reading, figures: dict[str, Any]) -> dict[str, Any]:
-    return {"point": point_data(reading.point), "digest": digest_of(reading), **figures}
+def snapshot_data(reader: EntryReader, figures: dict[str, Any]) -> dict[str, Any]:
+    """Return the data of a snapshot event for the reader's point."""
+    return {"point": point_data(reader.point), "digest": digest_of(reader), **figures}
 
 
-def digest_of(reading: Reading) -> bytes:
-    places = held(reading, retention_of(reading).places.values())
+def digest_of(reader: EntryReader) -> bytes:
+    items = live_items(reader, window_state_of(reader).items.values())
 
-    def digest(reader: Reader) -> bytes:
-        return blake3(b"S" + b"".join(lookups.event_at(reader, entry.seq).hash for _, entry in places)).digest()
+    def digest(txn: ReadTxn) -> bytes:
+        return blake3(b"S" + b"".join(txn.event(entry.seq).hash for _, entry in items)).digest()
 
-    return reading.log.read(digest)
+    return reader.log.read(digest)
 
 
 def check_figures(figures: Mapping[str, object]) -> dict[str, Any]:
-    """Return those that were given, or refuse one."""
+    """Validate figures, and return those that are not None."""
     if unknown := [name for name in figures if name not in FIGURES]:
-        raise InvalidInputError(f"There is no figure {unknown[0]!r:.40}. They are {', '.join(FIGURES)}.")
+        raise InvalidInputError(f"There is no figure {unknown[0]!r:.40}. The figures are {', '.join(FIGURES)}.")
     return {name: _check_figure(name, figures[name]) for name in FIGURES if figures.get(name) is not None}
 
 
 def _check_figure(name: str, value: Any) -> float:
-    if name in LEVELS:
-        least, most = LEVELS[name]
-        if type(value) is not int or not least <= value <= most:
+    if name in INTEGER_FIGURES:
+        low, high = INTEGER_FIGURES[name]
+        if type(value) is not int or not low <= value <= high:
             scale = "" if name == "soul_version" else ", in hundredths"
-            raise InvalidInputError(f"{name} must be a whole number from {least} to {most}{scale}, not {value!r:.40}.")
+            raise InvalidInputError(f"{name} must be a whole number from {low} to {high}{scale}, not {value!r:.40}.")
         return value
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not is_number or not MEASURES[name] <= value <= sys.float_info.max:
-        bound = "" if MEASURES[name] else " from 0"
+    if not is_number or not FLOAT_FIGURES[name] <= value <= sys.float_info.max:
+        bound = "" if FLOAT_FIGURES[name] else " from 0"
         raise InvalidInputError(f"{name} must be a finite number{bound}, not {value!r:.40}.")
     return float(value)

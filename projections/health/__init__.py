@@ -1,1 +1,1 @@
-"""Whether a store can be trusted: the `report`, its `generations`, and `mending` what it finds."""
+"""Health checks of a store, their recorded history, and repair."""

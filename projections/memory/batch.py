@@ -1,15 +1,15 @@
-"""Several writes to one memory, appended together or not at all."""
+"""`MemoryBatch`: several writes to one memory, which are appended together or not at all."""
 
 from typing import Any, Self
 
 from eventstore.errors import ClosedError, InvalidInputError
-from eventstore.events import Causes
-from eventstore.log import Log
-from eventstore.projections.memory.committing import commit
-from eventstore.projections.memory.entries import Entry, entry_of
-from eventstore.projections.memory.traits import FACT, LEARNING, STATED, Traits, Ttl
-from eventstore.projections.memory.writes import Write, Writer, compose_message, with_ttl
-from eventstore.times import When
+from eventstore.format.events import Causes
+from eventstore.log.log import Log
+from eventstore.projections.entries.attributes import STATED, Ttl
+from eventstore.projections.entries.schema import Entry, entry_of
+from eventstore.projections.entries.writer import EntryWriter, PendingWrite, build_put, compose_message
+from eventstore.projections.memory.transaction import commit
+from eventstore.util.times import When
 
 
 class MemoryBatch:
@@ -19,20 +19,21 @@ class MemoryBatch:
     Every `expect` is compared with the memory as it was before the batch. A cause of -1 is the write before.
     """
 
-    def __init__(self, log: Log, writer: Writer, idempotency_key: str | None) -> None:
+    def __init__(self, log: Log, writer: EntryWriter, idempotency_key: str | None) -> None:
         self.entries: list[Entry] = []
         self._log = log
         self._writer = writer
         self._idempotency_key = idempotency_key
-        self._writes: list[Write] | None = None
+        self._writes: list[PendingWrite] | None = None
 
     def put(
         self,
         key: str,
         value: Any,
         *,
-        kind: str = FACT,
-        stratum: str = LEARNING,
+        metadata: dict[str, Any] | None = None,
+        kind: str | None = None,
+        stratum: str | None = None,
         grade: str = STATED,
         weight: float | None = None,
         ttl: Ttl | None = None,
@@ -43,13 +44,13 @@ class MemoryBatch:
         reason: str | None = None,
         causes: Causes = (),
     ) -> None:
-        traits = with_ttl(Traits(kind, stratum, grade, weight, probe), ttl, self._log, self._writer.namespace)
-        writer = self._writer.explained(reason, causes)
-        self._add(writer.put(key, value, traits, expect=expect, valid_from=valid_from, valid_until=valid_until))
+        writer = self._writer.with_reason(reason, causes)
+        given = kind, stratum, grade, weight, ttl, probe, expect, valid_from, valid_until, metadata
+        self._add(build_put(self._log, writer, key, value, *given))
 
     def delete(self, key: str, *, expect: int | None = None, reason: str | None = None, causes: Causes = ()) -> None:
         """Record a delete, whether or not the key has a value."""
-        self._add(self._writer.explained(reason, causes).delete(key, expect))
+        self._add(self._writer.with_reason(reason, causes).delete(key, expect))
 
     def add_message(
         self,
@@ -61,11 +62,12 @@ class MemoryBatch:
         timestamp: When | None = None,
         tool_calls: list[Any] | None = None,
         tool_call_id: str | None = None,
+        metadata: dict[str, Any] | None = None,
         reason: str | None = None,
         causes: Causes = (),
     ) -> None:
         message = compose_message(content, role=role, name=author, tool_calls=tool_calls, tool_call_id=tool_call_id)
-        self._add(self._writer.explained(reason, causes).message(message, conversation, timestamp))
+        self._add(self._writer.with_reason(reason, causes).message(message, conversation, timestamp, metadata=metadata))
 
     def __enter__(self) -> Self:
         if self._writes is not None:
@@ -78,7 +80,7 @@ class MemoryBatch:
         if writes and exception_type is None:
             self.entries = list(map(entry_of, commit(self._log, self._writer, writes, self._idempotency_key)))
 
-    def _add(self, write: Write) -> None:
+    def _add(self, write: PendingWrite) -> None:
         if self._writes is None:
             raise ClosedError("A batch takes writes only inside its block: with memory.batch() as batch.")
         self._writes.append(write)

@@ -1,4 +1,4 @@
-"""`Memory`: the everyday calls."""
+"""`Memory`: reading and writing the entries of one namespace."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -6,26 +6,28 @@ from typing import Any
 import msgspec
 
 from eventstore.errors import InvalidInputError, ReadOnlyError
-from eventstore.events import Causes, Event
-from eventstore.log import Log
-from eventstore.names import DEFAULT_NAMESPACE, check_name
-from eventstore.points import At
-from eventstore.projections.memory import following, marks
+from eventstore.format.events import Causes, Event
+from eventstore.format.validate import DEFAULT_NAMESPACE, check_name
+from eventstore.log.follow import iterate_blocking
+from eventstore.log.log import Log
+from eventstore.log.points import At
+from eventstore.projections.context.build import Context
+from eventstore.projections.entries import changes as entry_changes
+from eventstore.projections.entries import system_events
+from eventstore.projections.entries.attributes import STATED, Ttl
+from eventstore.projections.entries.preconditions import key_unchanged, no_event_since
+from eventstore.projections.entries.reader import EntryReader, Probes
+from eventstore.projections.entries.schema import Entry, entry_of, require_own_key
+from eventstore.projections.entries.settings import Settings, check_settings, settings_of
+from eventstore.projections.entries.writer import EntryWriter, PendingWrite, build_put, compose_message, make_writer
 from eventstore.projections.memory.batch import MemoryBatch
-from eventstore.projections.memory.committing import commit, decide, no_new, still
-from eventstore.projections.memory.context import Context
-from eventstore.projections.memory.entries import Entry, entry_of
-from eventstore.projections.memory.maintenance import Maintenance, Planner, Summariser, maintenance_of
-from eventstore.projections.memory.reading import Probes, Reading
 from eventstore.projections.memory.receipts import receipt
-from eventstore.projections.memory.settings import Settings, check_settings, settings_of
-from eventstore.projections.memory.traits import FACT, LEARNING, STATED, Traits, Ttl
-from eventstore.projections.memory.view import MemoryView, reading_of
-from eventstore.projections.memory.writes import Write, Writer, compose_message, make_writer, with_ttl
-from eventstore.projections.search.hits import Embedder, Hit, check_embedder
-from eventstore.queries import sleeping
+from eventstore.projections.memory.transaction import commit, transact
+from eventstore.projections.memory.view import MemoryView, reader_of
+from eventstore.projections.search.types import Embedder, Hit, check_embedder
+from eventstore.projections.windows.maintenance import Maintenance, MaintenancePlanner, Summariser, maintenance_of
 from eventstore.store import EventStore, log_of
-from eventstore.times import When
+from eventstore.util.times import When
 
 
 class Memory(MemoryView):
@@ -60,8 +62,9 @@ class Memory(MemoryView):
         key: str,
         value: Any,
         *,
-        kind: str = FACT,
-        stratum: str = LEARNING,
+        metadata: dict[str, Any] | None = None,
+        kind: str | None = None,
+        stratum: str | None = None,
         grade: str = STATED,
         weight: float | None = None,
         ttl: Ttl | None = None,
@@ -75,14 +78,15 @@ class Memory(MemoryView):
     ) -> Entry:
         """Write a new version of a key. The value may also be a dataclass, a Struct or a pydantic model.
 
-        A version is whole: it takes nothing over from the one before. `ttl` is in seconds, or a timedelta.
-        `expect` is the seq of the entry that `get` returns, or 0 for None; if it is not, this raises
-        ConflictError. The value is true from `valid_from` (by default, now) until just before `valid_until`.
+        It keeps the metadata, kind, stratum and weight of the key's entry unless they are given; a new key is a fact
+        in the stratum learning. `metadata` is a dict to filter by with `where`, and `{}` clears it. `ttl` is in
+        seconds, or a timedelta. `expect` is the seq of the entry that `get` returns, or 0 for None; if it is not, this
+        raises ConflictError. The value is true from `valid_from` (by default, now) until just before `valid_until`.
         """
-        traits = with_ttl(Traits(kind, stratum, grade, weight, probe), ttl, self._log, self._namespace)
-        writer = self._writer.explained(reason, causes)
-        write = writer.put(key, value, traits, expect=expect, valid_from=valid_from, valid_until=valid_until)
-        return entry_of(self._commit(write, idempotency_key)[0])
+        writer = self._writer.with_reason(reason, causes)
+        given = kind, stratum, grade, weight, ttl, probe, expect, valid_from, valid_until, metadata
+        write = build_put(self._log, writer, key, value, *given)
+        return entry_of(commit(self._log, self._writer, [write], idempotency_key)[0])
 
     def delete(
         self,
@@ -95,11 +99,13 @@ class Memory(MemoryView):
     ) -> Entry | None:
         """End a key's value from now on, and return the deletion. History keeps every version.
 
-        If there is nothing to end, this appends nothing and returns None. With an idempotency key it appends all
-        the same, so that a late retry cannot delete a newer value.
+        Deleting a message also deletes the summaries that quote it.
+
+        If there is nothing to end, this appends nothing and returns None. With an idempotency key it appends
+        anyway, so that a late retry cannot delete a newer value.
         """
-        write = self._writer.explained(reason, causes).delete(key, expect, only_if_present=idempotency_key is None)
-        return next(map(entry_of, self._commit(write, idempotency_key)), None)
+        write = self._writer.with_reason(reason, causes).delete(key, expect, only_if_present=idempotency_key is None)
+        return next(map(entry_of, commit(self._log, self._writer, [write], idempotency_key)), None)
 
     def add_message(
         self,
@@ -111,6 +117,7 @@ class Memory(MemoryView):
         timestamp: When | None = None,
         tool_calls: list[Any] | None = None,
         tool_call_id: str | None = None,
+        metadata: dict[str, Any] | None = None,
         reason: str | None = None,
         causes: Causes = (),
         idempotency_key: str | None = None,
@@ -118,33 +125,38 @@ class Memory(MemoryView):
         """Add a chat message, verbatim. `content` is text or a list of parts, and `role` is "user" by default.
 
         A dict is taken as the whole message, whatever its fields. `timestamp` is when it was sent, if not now.
+        `metadata` is a dict to filter by with `where`. It is kept beside the message, and is never in a prompt.
         """
         message = compose_message(content, role=role, name=author, tool_calls=tool_calls, tool_call_id=tool_call_id)
-        write = self._writer.explained(reason, causes).message(message, conversation, timestamp)
-        return entry_of(self._commit(write, idempotency_key)[0])
+        write = self._writer.with_reason(reason, causes).message(message, conversation, timestamp, metadata=metadata)
+        return entry_of(commit(self._log, self._writer, [write], idempotency_key)[0])
 
     def batch(
         self, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None
     ) -> MemoryBatch:
         """Return a context manager whose writes are appended together when its block ends, or not at all."""
-        return MemoryBatch(self._log, self._writer.explained(reason, causes), idempotency_key)
+        return MemoryBatch(self._log, self._writer.with_reason(reason, causes), idempotency_key)
 
     def touch(
         self, key: str, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None
     ) -> Event:
-        """Count a use of the key's entry. One that had left its window comes back."""
-        check_name(key, "key")
-        writer = self._writer.explained(reason, causes)
+        """Count a use of the key's entry. If it had left its window, it comes back."""
+        require_own_key(check_name(key, "key"))
+        writer = self._writer.with_reason(reason, causes)
 
-        def plan(reading: Reading) -> list[Write]:
-            entry = reading.require(key)
-            return [writer.mark(marks.TOUCH, {"seq": entry.seq}).only_if(still(self._namespace, key, entry))]
+        def plan(reader: EntryReader) -> list[PendingWrite]:
+            entry = reader.require(key)
+            return [
+                writer.system_event(system_events.TOUCH, {"seq": entry.seq}).only_if(
+                    key_unchanged(self._namespace, key, entry)
+                )
+            ]
 
         def is_repeat(events: list[Event]) -> bool:
-            touched = reading_of(self).written(events[0].data["seq"]) if events[0].type == marks.TOUCH else None
+            touched = reader_of(self).written(events[0].data["seq"]) if events[0].type == system_events.TOUCH else None
             return touched is not None and touched.key == key
 
-        return decide(self._log, writer, plan, idempotency_key, is_repeat)[0]
+        return transact(self._log, writer, plan, idempotency_key, is_repeat)[0]
 
     def record(
         self,
@@ -154,8 +166,9 @@ class Memory(MemoryView):
         causes: Causes = (),
         idempotency_key: str | None = None,
     ) -> Event:
-        """Append a receipt of a context or of hits. Its causes are the entries shown, and each counts as used."""
-        return self._commit(receipt(self._log, self._writer.explained(reason, causes), shown), idempotency_key)[0]
+        """Append a receipt of a context or of search hits. It cites the entries shown, and each counts as used."""
+        write = receipt(self._log, self._writer.with_reason(reason, causes), shown)
+        return commit(self._log, self._writer, [write], idempotency_key)[0]
 
     def maintain(
         self,
@@ -169,16 +182,19 @@ class Memory(MemoryView):
 
         `summariser` gets one conversation's faded messages, and returns their summary. It runs under no lock.
         """
-        writer = self._writer.explained(reason, causes)
-        plan = Planner(writer, summariser)
-        events = decide(self._log, writer, plan, idempotency_key, lambda events: events[0].type == marks.MAINTENANCE)
-        return maintenance_of(reading_of(self), events)
+        writer = self._writer.with_reason(reason, causes)
+        plan = MaintenancePlanner(writer, summariser)
+        events = transact(
+            self._log, writer, plan, idempotency_key, lambda events: events[0].type == system_events.MAINTENANCE
+        )
+        return maintenance_of(reader_of(self), events)
 
     def complete_task(
         self, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None
     ) -> Event:
-        """Let every entry that is in the stratum working_task expire now."""
-        return self._commit(self._writer.explained(reason, causes).mark(marks.COMPLETION, {}), idempotency_key)[0]
+        """Make every entry in the stratum working_task expire now."""
+        write = self._writer.with_reason(reason, causes).system_event(system_events.COMPLETION, {})
+        return commit(self._log, self._writer, [write], idempotency_key)[0]
 
     def configure(
         self, /, *, reason: str | None = None, causes: Causes = (), idempotency_key: str | None = None, **changes: Any
@@ -187,19 +203,21 @@ class Memory(MemoryView):
 
         If nothing changes this appends nothing, unless it has an idempotency key. So it can run at every start.
         """
-        writer, changes = self._writer.explained(reason, causes), check_settings(changes)
+        writer, changes = self._writer.with_reason(reason, causes), check_settings(changes)
 
-        def plan(reading: Reading) -> list[Write]:
-            old = reading.settings()
+        def plan(reader: EntryReader) -> list[PendingWrite]:
+            old = reader.settings()
             new = msgspec.structs.replace(old, **changes)
-            write = writer.mark(marks.SETTINGS, msgspec.structs.asdict(new)).only_if(no_new(marks.SETTINGS, reading))
+            write = writer.system_event(system_events.SETTINGS, msgspec.structs.asdict(new)).only_if(
+                no_event_since(system_events.SETTINGS, reader)
+            )
             return [] if new == old and idempotency_key is None else [write]
 
         def is_repeat(events: list[Event]) -> bool:
-            done = settings_of(events[0]) if events[0].type == marks.SETTINGS else None
+            done = settings_of(events[0]) if events[0].type == system_events.SETTINGS else None
             return done is not None and msgspec.structs.replace(done, **changes) == done
 
-        events = decide(self._log, writer, plan, idempotency_key, is_repeat)
+        events = transact(self._log, writer, plan, idempotency_key, is_repeat)
         return settings_of(events[0]) if events else self.settings()
 
     def follow(
@@ -209,14 +227,11 @@ class Memory(MemoryView):
 
         It ends when the store is closed, or the namespace had no event for `timeout_seconds`.
         """
-        return sleeping(following.watch(self._log, self._namespace, after, stratum, timeout_seconds))
-
-    def _commit(self, write: Write, idempotency_key: str | None) -> list[Event]:
-        return commit(self._log, self._writer, [write], idempotency_key)
+        return iterate_blocking(entry_changes.watch(self._log, self._namespace, after, stratum, timeout_seconds))
 
 
-def writer_of(view: MemoryView, reason: str | None, causes: Causes) -> tuple[Log, Writer]:
-    """Let the classes over a memory write as it does."""
+def writer_of(view: MemoryView, reason: str | None, causes: Causes) -> tuple[Log, EntryWriter]:
+    """Return the log and the writer of a `Memory`, for the classes that write through one."""
     if not isinstance(view, Memory):
         raise ReadOnlyError("A view from at() cannot write. Pass the Memory itself.")
-    return view._log, view._writer.explained(reason, causes)
+    return view._log, view._writer.with_reason(reason, causes)

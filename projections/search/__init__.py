@@ -1,6 +1,10 @@
-"""Search, as it was at any point.
+"""Full-text search over memory at any point in its history: BM25, with optional vector similarity.
 
-`wording` and `words` turn an entry into terms, which `index` keeps for all versions, and `shelf` keeps at hand.
-`ranking` scores what stood at a point, with `talk` for messages and `vectors` if there is a model. `searching` joins
-them, and has the log confirm each hit.
+A search runs in these steps, which `query` connects:
+
+- `entry_text` extracts an entry's text, and `analysis` turns text into terms.
+- `index` is the inverted index of every version, and `index_cache` loads, updates and saves it.
+- `bm25` scores the documents that were live at the point. With an embedder, `vectors` adds cosine similarity.
+- `filters` drops unwanted documents, and `rerank` reorders messages by their conversation.
+- Each remaining hit is read from the log, which has the last word on whether it is current.
 """

@@ -1,28 +1,23 @@
-"""Which entries a search may return. A filter changes no statistic."""
+"""Search filters. They limit which entries are returned, and do not affect BM25's statistics."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from eventstore import lookups
-from eventstore.errors import InvalidInputError
-from eventstore.names import check_name
-from eventstore.projections.memory.reading import Reading
-from eventstore.projections.memory.traits import GRADES, KINDS, STRATA, check_choice
-from eventstore.projections.search.hits import Choices
-from eventstore.projections.search.index import Index
-from eventstore.times import EARLIEST_US, LATEST_US, When, end_us, from_us, start_us, to_us
+from eventstore.log.txn import ReadTxn
+from eventstore.projections.entries.attributes import ALL_KINDS, GRADES, STRATA, Choices, check_choices
+from eventstore.projections.entries.reader import EntryReader
+from eventstore.projections.search.index import InvertedIndex
+from eventstore.util.times import EARLIEST_US, LATEST_US, When, end_us, from_us, start_us, to_us
 
-Admits = Callable[[int], bool]
-
-ALL_KINDS = (*KINDS, "message")
+DocFilter = Callable[[int], bool]  # whether a document may be returned
 
 
 class Filters(msgspec.Struct, frozen=True):
-    """The times are exact, so that a receipt's "today" stays the day that it was."""
+    """The validated filters of a search. Times are absolute, so that a receipt's "today" keeps its meaning."""
 
     kind: list[str] | None = None
     stratum: list[str] | None = None
@@ -34,26 +29,32 @@ class Filters(msgspec.Struct, frozen=True):
     valid_at: datetime | None = None
 
     def given(self) -> dict[str, Any]:
+        """Return the filters that are set, by name."""
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
 
-    def on(self, index: Index, reading: Reading) -> Admits:
-        """Return the test of a document."""
+    def compile(self, index: InvertedIndex, reader: EntryReader) -> DocFilter:
+        """Return a predicate that applies these filters to the documents of an index."""
         if self == NO_FILTERS:
             return lambda _: True
-        first = _written_by(index, reading, to_us(self.since) - 1) if self.since else 0
-        end = _written_by(index, reading, to_us(self.until)) if self.until else len(index.seqs)
+        first = _documents_written_by(index, reader, to_us(self.since) - 1) if self.since else 0
+        end = _documents_written_by(index, reader, to_us(self.until)) if self.until else len(index.seqs)
+        since_us, until_us = (
+            to_us(self.since) if self.since else EARLIEST_US,
+            to_us(self.until) if self.until else LATEST_US,
+        )
         earliest_us = to_us(self.valid_since) if self.valid_since else EARLIEST_US
         latest_us = to_us(self.valid_at) if self.valid_at else LATEST_US
         wanted = [(name, set(value)) for name, value in self.given().items() if type(value) is list]
 
-        def admits(document: int) -> bool:
+        def accepts(document: int) -> bool:
+            is_in_thread = index.is_in_thread(document)  # Its entry may have been written before its seq.
             return (
-                first <= document < end
+                (since_us <= index.valid_from[document] <= until_us if is_in_thread else first <= document < end)
                 and earliest_us <= index.valid_from[document] <= latest_us
                 and all(getattr(index.facet(document), name) in choices for name, choices in wanted)
             )
 
-        return admits
+        return accepts
 
 
 NO_FILTERS = Filters()
@@ -70,11 +71,12 @@ def check_filters(
     valid_since: When | None,
     valid_at: When | None,
 ) -> Filters:
+    """Validate a search's filter arguments, and resolve their times against `now_us`."""
     return Filters(
-        _choices(kind, "kind", ALL_KINDS),
-        _choices(stratum, "stratum", STRATA),
-        _choices(grade, "grade", GRADES),
-        _choices(conversation, "conversation", None),
+        check_choices(kind, "kind", ALL_KINDS),
+        check_choices(stratum, "stratum", STRATA),
+        check_choices(grade, "grade", GRADES),
+        check_choices(conversation, "conversation", None),
         None if since is None else from_us(start_us(since)),
         None if until is None else from_us(end_us(until, now_us)),
         None if valid_since is None else from_us(start_us(valid_since)),
@@ -82,14 +84,5 @@ def check_filters(
     )
 
 
-def _choices(given: Choices | None, what: str, known: Sequence[str] | None) -> list[str] | None:
-    if given is None:
-        return None
-    if not isinstance(given, str | list | tuple | set | frozenset):
-        raise InvalidInputError(f"{what} must be a name or a list of names, not {given!r:.40}.")
-    names = [given] if isinstance(given, str) else given
-    return sorted({check_choice(name, known, what) if known else check_name(name, what) for name in names})
-
-
-def _written_by(index: Index, reading: Reading, time_us: int) -> int:
-    return bisect_right(index.seqs, reading.log.read(lookups.last_seq_by, time_us, reading.point.seq))
+def _documents_written_by(index: InvertedIndex, reader: EntryReader, time_us: int) -> int:
+    return bisect_right(index.seqs, reader.log.read(ReadTxn.seq_at_time, time_us, reader.point.seq))

@@ -1,9 +1,9 @@
-"""The words that only hold a sentence together. They are part of the ranker, so no release of a library changes them.
+"""Stop words by language. They affect rankings, so they are fixed here rather than taken from a library.
 
-A word that can also be what someone looks for, such as "may" or "will", is left to its low weight instead.
+Words that can also be search terms, such as "may" and "will", are not listed. Their low IDF handles them.
 """
 
-# ruff: noqa: RUF001 (the Russian letters are meant)
+# ruff: noqa: RUF001 (the Cyrillic letters are intended)
 
 STOP_WORDS = {
     "english": """

@@ -26,7 +26,6 @@ from pathlib import Path
 
 from releases import stores, surface
 from releases.recording import opened, record
-
 from servers import find_programs, running_server
 from support import ROOT, files_holding
 

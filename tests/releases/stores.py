@@ -16,13 +16,12 @@ from types import SimpleNamespace
 from agents.memory import OpenAIResponsesCompactionSession
 from eventsourcing.persistence import StoredEvent, Tracking
 from langgraph.types import Command
-from releases.programs import FIDO, STORY, Dog, School, Totals, chat_graph, thread, topics
-from releases.recording import SECRET
 
 from eventstore import (
     Beliefs,
     Continuity,
     EventStore,
+    Fact,
     Memory,
     NewEvent,
     Traces,
@@ -43,6 +42,8 @@ from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_file
 from mcp_client import connected
 from random_agents import act
+from releases.programs import FIDO, STORY, Dog, School, Totals, chat_graph, thread, topics
+from releases.recording import SECRET
 from support import START, Clock, destroy
 
 VALUES = {
@@ -150,6 +151,11 @@ def _beliefs(store):
     carol.put("town", "oslo, NO")
     carol.record(carol.similar("city"))
     beliefs.merge(["city", "town"], "home", "Oslo, Norway")
+    beliefs.learn(lambda *_: [Fact("editor", "vim"), Fact("language", "English", grade="guess")])
+    Memory(store, "users/carol/chat").add_message("No more tea for me.")
+    wrong = beliefs.learn(lambda *_: [Fact("drink", "more tea")], below=True)
+    revert(store, seqs=wrong.seqs, run="undo-2")
+    beliefs.learn(lambda *_: [Fact("drink", remove=True)], below=True)
 
 
 def _values(store):
@@ -184,6 +190,7 @@ def _fill_caches(store):
         memory = Memory(store, namespace, embedder=topics())
         memory.context(query="city")
         memory.conversations()
+        Beliefs(memory).unlearned()
     Memory(store, "users").search("Oslo", below=True)
     project(store, Totals(), namespace="shop")
 

@@ -5,7 +5,6 @@
 That rewrites the list of this version, which is right only until it is released.
 """
 
-import dis
 import inspect
 import json
 import re
@@ -19,8 +18,8 @@ import click
 import msgspec
 
 from eventstore.tools.cli import main
-from eventstore.tools.viewer.app import _PAGES
-from eventstore.tools.viewer.visit import Place
+from eventstore.tools.viewer.request import PageParams
+from eventstore.tools.viewer.routes import _PAGES
 from mcp_client import serving
 from support import ROOT
 
@@ -28,11 +27,10 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 THIS_RELEASE = Path(__file__).with_name(PROJECT["version"])
 
 _PROTOCOLS = {"__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__len__"}
-_MADE_BY_THE_LIBRARY = {
-    *("AsyncMemoryView", "MemoryBatch", "MemoryView"),
-    *("Change", "Comparison", "Context", "Entry", "Event", "HealthReport", "Hit", "Snapshot"),
-}
-_FOR_THE_VERIFIER = {"result Phase.fail", "result Phase.skip"}
+# No other Struct promises a constructor.
+_MADE_BY_USERS = {"Embedder", "ExportResult", "Head", "ImportResult", "NewEvent", "Point", "QgcReport", "Settings"}
+_MADE_BY_THE_LIBRARY = {"AsyncMemoryBatch", "AsyncMemoryView", "MemoryBatch", "MemoryView"}
+_FOR_THE_VERIFIER = {"eventstore.Phase.fail", "eventstore.Phase.skip"}
 _SCALARS = (type(None), bool, int, float, str)
 
 
@@ -84,10 +82,6 @@ def _python():
         bases = [base.__name__ for base in value.__mro__[1:-1] if base in public.values() or _is_foreign_api(base)]
         yield name, {"bases": bases, "attributes": _attributes(value)} | _constructor(value)
         yield from ((f"{name}.{method}", signature(function)) for method, function in _methods(value).items())
-    for result in _results(public.values()) - set(public.values()):
-        name = f"result {result.__name__}"
-        yield name, {"attributes": _attributes(result)}
-        yield from ((f"{name}.{method}", signature(function)) for method, function in _methods(result).items())
     yield "extras", sorted(PROJECT["optional-dependencies"].keys() - {"bench", "lint", "peers", "test"})
 
 
@@ -112,42 +106,18 @@ def _methods(cls):
 
 def _attributes(cls):
     members = _members(cls)
-    steps = dis.get_instructions(members["__init__"]) if "__init__" in members else ()
-    names = {*members, *(step.argval for step in steps if step.opname == "STORE_ATTR")}
+    source = (
+        "" if issubclass(cls, msgspec.Struct) or "__init__" not in members else inspect.getsource(members["__init__"])
+    )
+    names = {*members, *re.findall(r"self\.(\w+)\b(?!\()", source)}
     return sorted(name for name in names - _methods(cls).keys() if not name.startswith("_"))
 
 
 def _constructor(cls):
-    if not (issubclass(cls, msgspec.Struct) or "__init__" in _members(cls)) or getattr(cls, "_is_protocol", False):
-        return {}
-    return {} if cls.__name__ in _MADE_BY_THE_LIBRARY else signature(cls)
-
-
-def _results(values):
-    """Return our classes that calls and attributes lead to, whether or not an `__all__` lists them."""
-    found, waiting = set(), list(values)
-    while waiting:
-        if inspect.isclass(value := waiting.pop()):
-            members = {name: member for name, member in _members(value).items() if not name.startswith("_")}
-            waiting += [*_methods(value).values(), *(each.fget for each in members.values() if type(each) is property)]
-            hints = [hint for name, hint in inspect.get_annotations(value).items() if not name.startswith("_")]
-        else:
-            hints = [getattr(value := inspect.unwrap(value), "__annotations__", {}).get("return")]
-        new = set(_classes_in(str(hints), value)) - found
-        found |= new
-        waiting += new
-    return found
-
-
-def _classes_in(hints, owner):
-    """A hint names its class in full, or else one that its module has, or imports only for type checkers."""
-    module = inspect.getmodule(owner)
-    for place, name in re.findall(r"(?<![\w.])(eventstore[\w.]*\.)?([A-Z]\w*)", hints):
-        if not place and not hasattr(module, name):
-            place = "".join(re.findall(rf"from (eventstore\S*) import .*\b{name}\b", inspect.getsource(module))[:1])
-        found = getattr(import_module(place.rstrip(".")) if place else module, name, None)
-        if inspect.isclass(found) and _is_ours(found):
-            yield found
+    if issubclass(cls, msgspec.Struct):
+        return signature(cls) if cls.__name__ in _MADE_BY_USERS else {}
+    is_made_by_users = "__init__" in _members(cls) and cls.__name__ not in _MADE_BY_THE_LIBRARY
+    return signature(cls) if is_made_by_users and not getattr(cls, "_is_protocol", False) else {}
 
 
 def signature(function):
@@ -191,7 +161,7 @@ def _commands():
 def _viewer():
     """The routes that are no pages are spelled out here, and a test asks a running viewer for each."""
     yield "viewer routes", ["POST /check", *(f"GET /{page}" for page in ("", "pulse", "data", *_PAGES))]
-    yield "viewer parameters", list(Place.__struct_encode_fields__)
+    yield "viewer parameters", list(PageParams.__struct_encode_fields__)
 
 
 def _mcp_tools():

@@ -1,1 +1,1 @@
-"""The store as the persistence backend of a framework. Each module needs the extra of its name."""
+"""Adapters that make the store the persistence backend of a framework. Each needs the extra of the same name."""

@@ -1,4 +1,4 @@
-"""The `eventstore` command. Each command parses, calls the library and prints."""
+"""The `eventstore` command: its table of subcommands, their lazy loading, and error handling."""
 
 import gc
 import io
@@ -10,41 +10,62 @@ import click
 
 from eventstore.errors import EventStoreError
 from eventstore.tools.cli.output import failure
-from eventstore.urls import is_url, shown
+from eventstore.util.temporary import temporary_scope
+from eventstore.util.urls import is_url, redact_location
 
-# The commands by task, and under each task by module. A module is loaded only when needed, so that a command starts
-# fast. The help shows the first example of each task's first command.
-TASKS = {
-    "Write and read": {"memory": "put get delete add-message", "search": "search", "recall": "context"},
-    "Look back": {"history": "history diff replay log", "store": "tag", "undo": "why impact", "viewer": "view"},
-    "Undo and erase": {"undo": "revert", "erasure": "erase purge"},
-    "Import, export and serve": {"files": "import export", "mcp": "mcp"},
-    "Check, back up and repair": {"health": "verify health repair", "copies": "backup promote fork", "store": "info"},
-    "Prove it to others": {"proofs": "checkpoint prove check-proof keygen seal", "viewer": "report"},
-    "Tend a memory": {
-        "recall": "short-term long-term tail conversations departures",
-        "upkeep": "maintain touch settings",
-        "beliefs": "observe review confirm refute merge",
+# Heading in --help -> module in `commands` -> its commands. A module is imported only when needed, so that a command
+# starts fast. Under each heading, the help shows the first example of the first command.
+COMMAND_GROUPS = {
+    "Reading and writing": {
+        "entries": "put get delete add-message",
+        "listing": "namespaces keys",
+        "search": "search",
+        "context": "context",
+    },
+    "History and provenance": {
+        "history": "history diff replay log",
+        "store": "tag",
+        "audit": "why impact",
+        "context": "shown",
+        "viewer": "view",
+    },
+    "Reverting and erasing": {"audit": "revert", "erase": "erase purge"},
+    "Import, export and MCP": {"files": "import export", "mcp": "mcp"},
+    "Verification, backup and repair": {
+        "health": "verify health repair",
+        "backup": "backup promote fork",
+        "store": "info",
+    },
+    "Proofs and audit reports": {"proofs": "checkpoint prove check-proof keygen seal", "viewer": "report"},
+    "Inspecting and maintaining memory": {
+        "windows": "short-term long-term tail conversations departures",
+        "maintenance": "maintain touch settings",
+        "beliefs": "learn unlearned observe review confirm refute merge",
         "search": "similar",
     },
-    "Follow an agent's work": {
+    "Handovers, snapshots and traces": {
         "continuity": "handover handover-due resume snapshot continuity",
-        "upkeep": "complete-task",
+        "maintenance": "complete-task",
         "traces": "add-step trace",
     },
 }
-COMMANDS = {name: module for task in TASKS.values() for module, names in task.items() for name in names.split()}
+COMMANDS = {
+    name: module for group in COMMAND_GROUPS.values() for module, names in group.items() for name in names.split()
+}
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """A click group that imports each command on demand, and reports expected errors without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with temporary_scope():
+                return super().invoke(ctx)
         except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects.
+            raise  # click then exits quietly, as `| head` expects.
         except (EventStoreError, OSError) as error:
             raise failure(_without_passwords(str(error), ctx)) from error
         except click.ClickException as error:
@@ -65,75 +86,77 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """click would look for a likely name only among the commands that are loaded, which are none."""
+        """Find the command, or suggest a similar name. click's own suggestions cover only loaded commands."""
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            if likely := get_close_matches(args[0], COMMANDS, 1, cutoff=0.65):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {likely[0]!r}?")
+            if matches := get_close_matches(args[0], COMMANDS, 1, cutoff=0.65):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {matches[0]!r}?")
         name, command, rest = super().resolve_command(ctx, args)
         takes_namespace = command is not None and any(parameter.name == "namespace" for parameter in command.params)
         return name, command, _with_long_namespace(rest) if takes_namespace else rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
-        for task in TASKS:
-            commands = commands_for(task)
-            with formatter.section(task):
+        for group in COMMAND_GROUPS:
+            commands = commands_in_group(group)
+            with formatter.section(group):
                 formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(80)) for each in commands])
                 for example in examples_of(commands[0])[:1]:
                     formatter.write(f"  $ {example}\n")
 
 
 def _with_long_namespace(args: list[str]) -> list[str]:
-    """click tries -n as a long flag first, and loads difflib for an error that it then drops.
+    """Replace -n with --namespace, which saves importing difflib on almost every command.
 
-    After a dash it may be a flag's value, and after -- it is no flag.
+    click first tries -n as a long flag, and imports difflib to build an error that it then discards. The arguments are
+    left alone if -n follows another flag, whose value it may be, or if they include --.
     """
-    if "-n" not in args or "--" in args or ((place := args.index("-n")) and args[place - 1].startswith("-")):
+    if "-n" not in args or "--" in args or ((index := args.index("-n")) and args[index - 1].startswith("-")):
         return args
-    return [*args[:place], "--namespace", *args[place + 1 :]]
+    return [*args[:index], "--namespace", *args[index + 1 :]]
 
 
 def _without_passwords(message: str, ctx: click.Context) -> str:
-    """A URL in the wrong place would be quoted as a file's name, a key or a spare argument."""
+    """Hide the password of any URL argument in a message. A misplaced URL may be quoted as a file name or key."""
     for url in ctx.meta["urls"]:
-        message = message.replace(url, shown(url))
+        message = message.replace(url, redact_location(url))
     return message
 
 
 def load_command(name: str) -> click.Command:
-    members = vars(import_module(f"{__name__}.{COMMANDS[name]}")).values()
+    members = vars(import_module(f"{__name__}.commands.{COMMANDS[name]}")).values()
     return next(member for member in members if isinstance(member, click.Command) and member.name == name)
 
 
-def commands_for(task: str) -> list[click.Command]:
-    return [load_command(name) for names in TASKS[task].values() for name in names.split()]
+def commands_in_group(group: str) -> list[click.Command]:
+    return [load_command(name) for names in COMMAND_GROUPS[group].values() for name in names.split()]
 
 
 def examples_of(command: click.Command) -> list[str]:
-    """They end its help, as a paragraph that click does not wrap."""
+    """Return a command's examples: the last paragraph of its help, which click does not wrap."""
     return [line.strip() for line in str(command.help).partition("\b")[2].strip().splitlines()]
 
 
 @click.group(
-    cls=_Commands,
+    cls=_LazyGroup,
     subcommand_metavar="COMMAND STORE [ARGS]...",
-    epilog="eventstore COMMAND --help has each command's flags and examples.",
+    epilog="Run eventstore COMMAND --help for a command's flags and examples.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="eventstore-memory", prog_name="eventstore")
 def main() -> None:
     """Memory for AI agents that can be replayed, audited and trusted.
 
-    STORE is a folder, or a URL such as postgresql://host/db?name=agents. It holds a memory for each namespace,
-    which -n names. A POINT in its history is a seq, a time (2026-03-01, 2026-03-01T14:30Z) or a tag's name.
+    STORE is a folder, or a URL such as postgresql://host/db?name=agents. It holds one memory per namespace, which you
+    choose with -n. A POINT in its history is a seq (an event's number), a time (2026-03-01, 2026-03-01T14:30Z) or a
+    tag.
     """
 
 
 def run() -> None:
-    """Run the command as a process of its own."""
+    """The entry point of the `eventstore` script."""
     try:
         main()
     finally:
-        gc.freeze()  # Else Python searches all that was imported for garbage: a sixth of a short command's time.
+        gc.freeze()  # Skips the garbage collection at exit, which takes a sixth of a short command's time.

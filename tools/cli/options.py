@@ -1,23 +1,26 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
-from eventstore.names import DEFAULT_NAMESPACE
-from eventstore.projections.memory.traits import GRADES, KINDS, STRATA
-from eventstore.tools.cli import trust
+from eventstore.errors import InvalidInputError
+from eventstore.format.validate import DEFAULT_NAMESPACE
+from eventstore.projections.entries.attributes import ALL_KINDS, GRADES, KINDS, STRATA
+from eventstore.tools.textio.small_files import SECRET_VARIABLE, read_secret
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
     from eventstore import Embedder
 
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The library checks paths, in its own words. These types only tell the shell what to complete.
+# The library validates paths and words the errors. These types only drive shell completion.
 FILE = click.Path(readable=False)
 
 
@@ -29,6 +32,30 @@ class _Folder(click.Path):
 
 
 FOLDER = _Folder(readable=False)
+
+
+def _parse_object(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    """Parse a flag's JSON object, in which a datetime or bytes may be spelled out as in an export."""
+    if text is None:
+        return None
+    from eventstore.tools.present.json_values import decode_tagged
+    from eventstore.tools.textio.json_records import parse_json  # slow to import, and seldom needed
+
+    try:
+        parsed = decode_tagged(parse_json(text))
+    except InvalidInputError as error:
+        raise click.BadParameter(str(error)) from None
+    except RecursionError:
+        raise click.BadParameter("It is nested too deep.") from None
+    if type(parsed) is not dict:
+        raise click.BadParameter('It must be a JSON object, such as {"topic": "travel"}.')
+    return parsed
+
+
+def metadata(help: str) -> Callable[[Function], Function]:
+    return click.option(
+        "--metadata", metavar="JSON", callback=_parse_object, help=f"A JSON object to filter by with --where. {help}"
+    )
 
 
 def file(*names: str, help: str, required: bool = False) -> Callable[[Function], Function]:
@@ -43,29 +70,39 @@ def follow(what: str) -> Callable[[Function], Function]:
     return click.option("-f", "--follow", is_flag=True, help=f"Then {what}, until Ctrl-C.")
 
 
-def narrowing_namespace(help: str) -> Callable[[Function], Function]:
-    """For the commands that cover more than one memory."""
+def namespace_filter(help: str) -> Callable[[Function], Function]:
+    """Return an optional -n flag, for commands that cover all namespaces by default."""
     return click.option("-n", "--namespace", metavar="NAME", help=help)
 
 
 namespace = click.option(
-    "-n", "--namespace", metavar="NAME", default=DEFAULT_NAMESPACE, show_default=True, help="Whose memory."
+    "-n", "--namespace", metavar="NAME", default=DEFAULT_NAMESPACE, show_default=True, help="The namespace to use."
 )
-any_namespace = narrowing_namespace("Only this namespace's memory. By default, all.")
-prefix = narrowing_namespace("Only this namespace and those under it. By default, all.")
-at = click.option("--at", metavar="POINT", help="As it was at this seq, time or tag. By default, now.")
-valid_at = click.option("--valid-at", metavar="TIME", help="What was true at this time, as far as was known then.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON: one document, or one object a line.")
-from_json = click.option("--from-json", is_flag=True, help="The value is JSON, not text.")
-dry_run = click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
-reason = click.option("--reason", help="Why.")
+prefix = namespace_filter("Only this namespace and those under it. By default, all.")
+at = click.option("--at", metavar="POINT", help="Read the state at this seq, time or tag. By default, now.")
+valid_at = click.option("--valid-at", metavar="TIME", help="Show what was valid at this time, as known now or at --at.")
+where = click.option(
+    "--where", metavar="JSON", callback=_parse_object, help="Only entries whose metadata matches this JSON filter."
+)
+kinds = click.option("--kind", type=click.Choice(ALL_KINDS), multiple=True, help="Only this kind. Can be repeated.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON: one document, or one object per line.")
+from_json = click.option("--from-json", is_flag=True, help="Parse the value as JSON.")
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing.")
+reason = click.option("--reason", help="The reason to record with the write.")
 cause = click.option(
-    "--cause", "causes", metavar="SEQ", type=int, multiple=True, help="An event that led to this. Repeat it for more."
+    "--cause",
+    "causes",
+    metavar="SEQ",
+    type=int,
+    multiple=True,
+    help="An event that led to this write. Can be repeated.",
 )
-expect = click.option("--expect", metavar="SEQ", type=int, help="Only if the entry's seq is this, or 0 for no entry.")
-record = click.option("--record", is_flag=True, help="Append a receipt of what was shown.")
+expect = click.option(
+    "--expect", metavar="SEQ", type=int, help="Write only if the entry has this seq. 0 means no entry."
+)
+record = click.option("--record", is_flag=True, help="Append a receipt: an event that lists what was shown.")
 idempotency_key = click.option(
-    "--idempotency-key", metavar="KEY", help="A retry with the same key writes nothing more."
+    "--idempotency-key", metavar="KEY", help="Make retries safe: the same key is written only once."
 )
 signing_key = file("--signing-key", help="Sign the checkpoint with this key from keygen.")
 
@@ -76,34 +113,46 @@ def store_command(name: str | None = None) -> Callable[[Callable[..., None]], cl
     def make(function: Callable[..., None]) -> click.Command:
         command = click.command(name)(click.argument("path", metavar="STORE", type=FOLDER)(function))
         command.params += [
-            _trust_flag("secret-file", "The secret of the store's seals."),
-            _trust_flag("witness", "The store's witness."),
+            _file_option_from_env("secret-file", "The file with the secret that seals the store's events."),
+            _file_option_from_env("witness", "The witness file, which detects a rollback of the store."),
         ]
         return command
 
     return make
 
 
-def who_and_why(command: Function) -> Function:
-    actor = click.option("--actor", metavar="NAME", help="Who writes.")
-    return _with(command, actor, click.option("--run", metavar="NAME", help="The run that this is part of."), reason)
+def secret_and_witness() -> dict[str, Any]:
+    """Return the current command's `secret` and `witness`, as arguments for `EventStore`.
+
+    The secret comes from a file or the environment, never from an argument, which other users could see.
+    """
+    meta = click.get_current_context().meta
+    secret = read_secret(meta["secret_file"]) if meta["secret_file"] else os.environ.get(SECRET_VARIABLE, "").strip()
+    return {"secret": secret or None, "witness": meta["witness"]}
 
 
-def against_checkpoint(command: Function) -> Function:
-    return _with(
+def attribution_flags(command: Function) -> Function:
+    actor = click.option("--actor", metavar="NAME", help="The actor to record as the writer.")
+    return _apply_flags(
+        command, actor, click.option("--run", metavar="NAME", help="The run to record with the write."), reason
+    )
+
+
+def checkpoint_flags(command: Function) -> Function:
+    return _apply_flags(
         command,
-        file("--checkpoint", help="An earlier checkpoint, which must still hold."),
+        file("--checkpoint", help="An earlier checkpoint that the log must still match."),
         file("--public-key", help="The key that must have signed that checkpoint."),
     )
 
 
-def event_range(command: Function) -> Function:
-    """The command must call `check_range`."""
-    return _with(
+def range_flags(command: Function) -> Function:
+    """Add --since, --after and --until. The command must call `check_range`."""
+    return _apply_flags(
         command,
-        click.option("--since", metavar="TIME", help="From this time on. A bare date means its start."),
-        click.option("--after", metavar="POINT", help="After this seq, time or tag."),
-        click.option("--until", metavar="POINT", help="Up to and with this seq, time or tag."),
+        click.option("--since", metavar="TIME", help="Start at this time. A date means the start of that day."),
+        click.option("--after", metavar="POINT", help="Start after this seq, time or tag."),
+        click.option("--until", metavar="POINT", help="End at this seq, time or tag, inclusive."),
     )
 
 
@@ -113,44 +162,48 @@ def check_range(since: str | None, after: str | None) -> None:
 
 
 def check_recording(record: bool) -> None:
-    """Otherwise `search --actor bob` would pass for a filter, and do nothing."""
+    """Reject attribution flags without --record. `search --actor bob` would look like a filter, and do nothing."""
     parameters = click.get_current_context().params
     if not record and any(parameters.get(name) for name in ("actor", "run", "reason", "causes", "idempotency_key")):
-        raise click.UsageError("Here --actor, --run, --reason and their like say who records, and so need --record.")
+        raise click.UsageError(
+            "--actor, --run, --reason, --cause and --idempotency-key describe the receipt, and so need --record."
+        )
 
 
-def viewing(command: Function) -> Function:
-    """The flags of a command that reads one memory."""
-    return _with(command, namespace, at, as_json)
+def read_flags(command: Function) -> Function:
+    """Add the flags of a command that reads one memory."""
+    return _apply_flags(command, namespace, at, as_json)
 
 
-def writing(command: Function) -> Function:
-    """The flags of a command that writes to one memory."""
-    return _with(command, namespace, who_and_why, cause, idempotency_key, as_json)
+def write_flags(command: Function) -> Function:
+    """Add the flags of a command that writes to one memory."""
+    return _apply_flags(command, namespace, attribution_flags, cause, idempotency_key, as_json)
 
 
-def traits(command: Function) -> Function:
-    return _with(
+def attribute_flags(command: Function) -> Function:
+    return _apply_flags(
         command,
-        click.option("--kind", type=click.Choice(KINDS), help="What it is. By default, fact."),
+        click.option("--kind", type=click.Choice(KINDS), help="The entry's kind. By default, unchanged, or fact."),
         click.option(
             "--stratum",
             type=click.Choice(STRATA),
-            help="What it is about. By default, learning.",
+            help="The entry's category. By default, unchanged, or learning.",
         ),
-        click.option("--grade", type=click.Choice(GRADES), help="How far it is believed. By default, stated."),
-        click.option("--weight", metavar="NUMBER", type=float, help="What its retention score is multiplied by."),
+        click.option("--grade", type=click.Choice(GRADES), help="How certain the entry is. By default, stated."),
+        click.option("--weight", metavar="NUMBER", type=float, help="A multiplier for the entry's retention score."),
         click.option(
-            "--ttl", metavar="SECONDS", type=float, help="How long it lasts. By default, as its stratum says."
+            "--ttl", metavar="SECONDS", type=float, help="Time until the entry expires. By default, set by its stratum."
         ),
     )
 
 
-def embedder(command: Function) -> Function:
-    return _with(
+def embedder_flags(command: Function) -> Function:
+    return _apply_flags(
         command,
-        click.option("--semantic", is_flag=True, help="Search by meaning too, with the local model."),
-        click.option("--model", metavar="NAME", help="The same, with this model: a folder, or a name on Hugging Face."),
+        click.option("--semantic", is_flag=True, help="Also search by meaning, with the local embedding model."),
+        click.option(
+            "--model", metavar="NAME", help="Like --semantic, with this model: a folder or a Hugging Face name."
+        ),
     )
 
 
@@ -162,15 +215,16 @@ def load_embedder(semantic: bool, model: str | None) -> "Embedder | None":
     return local_embedder() if model is None else local_embedder(model)
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
+def without_none(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
 def is_default(name: str) -> bool:
+    """Return whether the user left a parameter of the current command unset."""
     return click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT
 
 
-def _trust_flag(name: str, help: str) -> click.Option:
+def _file_option_from_env(name: str, help: str) -> click.Option:
     variable = "EVENTSTORE_" + name.upper().replace("-", "_")
     return click.Option(
         [f"--{name}"],
@@ -179,12 +233,16 @@ def _trust_flag(name: str, help: str) -> click.Option:
         envvar=variable,
         show_envvar=True,
         expose_value=False,
-        callback=trust.keep,
+        callback=_save_in_context,
         help=help,
     )
 
 
-def _with(command: Function, *flags: Callable[[Function], Function]) -> Function:
+def _save_in_context(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    context.meta[str(parameter.name)] = value
+
+
+def _apply_flags(command: Function, *flags: Callable[[Function], Function]) -> Function:
     for flag in reversed(flags):
         command = flag(command)
     return command

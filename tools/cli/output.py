@@ -1,6 +1,6 @@
-"""Stored data on its way to a terminal or a program. Text is data: nothing in it may act on a terminal.
+"""Prints text and JSON. Control characters are escaped, so that stored data cannot affect the terminal.
 
-Every command loads this, so what only JSON or odd text needs is imported when it is met.
+Every command imports this module, so the code for JSON and for escaping is imported only when needed.
 """
 
 import re
@@ -13,33 +13,34 @@ import click
 
 _UNSAFE_IN_A_LINE = "[\x00-\x1f{}]"
 _UNSAFE_IN_A_BLOCK = "\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f{}]"
-_BRIEF_CHARACTERS = 100
+_MAX_TRUNCATED_CHARACTERS = 100
 
 
 def escape(text: str, *, keep_lines: bool = False) -> str:
+    """Replace control characters with backslash escapes. `keep_lines` keeps line breaks and tabs."""
     if (text.replace("\n", "") if keep_lines else text).isprintable():
         return text
-    from eventstore.tools.json_values import ACTIVE_CHARACTERS
+    from eventstore.tools.present.json_values import ACTIVE_CHARACTERS
 
     unsafe = (_UNSAFE_IN_A_BLOCK if keep_lines else _UNSAFE_IN_A_LINE).format(ACTIVE_CHARACTERS)
     return re.sub(unsafe, lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def say(line: str = "", *, err: bool = False) -> None:
-    """Print one line for people, whatever it holds."""
+def print_line(line: str = "", *, err: bool = False) -> None:
+    """Print text as one line, with control characters escaped."""
     click.echo(escape(line), err=err)
 
 
-def say_section(title: str, lines: Sequence[str]) -> None:
+def print_section(title: str, lines: Sequence[str]) -> None:
     """Print the lines under a title, or nothing if there are none."""
     if lines:
-        say(title)
+        print_line(title)
     for line in lines:
-        say(f"  {line}")
+        print_line(f"  {line}")
 
 
 def failure(message: str) -> click.ClickException:
-    """Return what ends a command with this message and exit code 1."""
+    """Return an exception that ends the command with this message and exit code 1."""
     return click.ClickException(escape(message))
 
 
@@ -55,8 +56,8 @@ def to_json(value: Any) -> str:
     return _json_writer()(value)
 
 
-def brief(text: str) -> str:
-    return text if len(text) <= _BRIEF_CHARACTERS else text[: _BRIEF_CHARACTERS - 3] + "..."
+def truncate(text: str) -> str:
+    return text if len(text) <= _MAX_TRUNCATED_CHARACTERS else text[: _MAX_TRUNCATED_CHARACTERS - 3] + "..."
 
 
 def show_time(moment: datetime) -> str:
@@ -65,7 +66,7 @@ def show_time(moment: datetime) -> str:
 
 @cache
 def _json_writer() -> Callable[[Any], str]:
-    from eventstore.tools.cli.fields import as_plain
-    from eventstore.tools.json_values import dump_json
+    from eventstore.tools.present.json_fields import as_plain
+    from eventstore.tools.present.json_values import dump_json
 
     return partial(dump_json, convert=as_plain)

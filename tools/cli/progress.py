@@ -1,4 +1,4 @@
-"""Work that takes long, or goes on until it is stopped."""
+"""Progress bars and Ctrl-C handling for long-running commands."""
 
 import sys
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import click
 
-from eventstore.progress import Progress
+from eventstore.util.reporting import Progress
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Progress]:
-    """Show a bar on a terminal, but only for work that takes more than one step."""
+    """Yield a progress callback. It draws a bar if stderr is a terminal and the work takes more than one step."""
     with ExitStack() as stack:
         bar = None
 
@@ -26,5 +26,5 @@ def progress_bar(label: str) -> Iterator[Progress]:
 
 
 def until_ctrl_c(follows: bool = True) -> AbstractContextManager[None]:
-    """For a command that follows, Ctrl-C is the proper end, and no failure."""
+    """Return a context in which Ctrl-C ends a command normally, if `follows` is true."""
     return suppress(KeyboardInterrupt) if follows else nullcontext()

@@ -1,18 +1,19 @@
-"""What the user hands over: a value on the command line or on standard input, and small files of text."""
+"""Reads a command's input: a value from an argument or standard input, or a small text file."""
 
 import sys
 from typing import Any
 
 from eventstore.errors import InvalidInputError
-from eventstore.tools.small_files import read_text, read_whole
-from eventstore.values import MAX_EVENT_BYTES, TOO_LARGE
+from eventstore.format.validate import MAX_EVENT_BYTES, TOO_LARGE
+from eventstore.tools.textio.small_files import read_text, read_whole
 
 
-def value_of(argument: str, from_json: bool) -> Any:
+def parse_value(argument: str, from_json: bool) -> Any:
+    """Return an argument's value, parsed as JSON if asked. The argument - means standard input."""
     text = _read_standard_input() if argument == "-" else argument
     if not from_json:
         return text
-    from eventstore.tools.json_input import parse_json  # slow to import, and seldom needed
+    from eventstore.tools.textio.json_records import parse_json  # slow to import, and seldom needed
 
     return parse_json(text)
 

@@ -1,25 +1,41 @@
-"""A whole log as JSON Lines, with its hashes and seals. docs/format.md says what the records hold.
+"""The archive format: a whole log as JSON Lines, with its hashes and seals.
+
+A header is followed by one line for each event. docs/format.md describes the records.
 
 {"format": "eventstore.archive", "version": 1, "log_id": ..., "seq": the last, "hash": the last}
 {"seq": 1, "hash": ..., "record": the record in base64}
 """
 
+import os
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 
-from eventstore import records
-from eventstore.copies.copying import Stored
+from eventstore import EventStore, promote
+from eventstore.admin.restore import ArchivedLog, check_restore, restore
 from eventstore.errors import IntegrityError, InvalidInputError
-from eventstore.events import Head
-from eventstore.tools.text_input import Record
+from eventstore.format import records
+from eventstore.format.events import Head
+from eventstore.location import check_path
+from eventstore.log.log import Log
+from eventstore.log.scan import EventAndRecord, checked_records
+from eventstore.log.seals import Secret
+from eventstore.projections.entries.writer import EntryWriter
+from eventstore.store import address_of
+from eventstore.tools.present.format_names import ARCHIVE
+from eventstore.tools.textio.records import Record
+from eventstore.tools.textio.temp_db import open_temp_db
+from eventstore.util.reporting import Progress
+from eventstore.util.temporary import temporary_path, temporary_scope
 
 NAME = "eventstore.archive"
 VERSION = 1
 
 
-class Header(msgspec.Struct, frozen=True):
+class ArchiveHeader(msgspec.Struct, frozen=True):
+    """An archive's first line: the log's id, and the seq and hash of its last event."""
+
     format: str
     version: int
     log_id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -27,7 +43,7 @@ class Header(msgspec.Struct, frozen=True):
     hash: str
 
 
-class _Line(msgspec.Struct, frozen=True):
+class _ArchiveLine(msgspec.Struct, frozen=True):
     seq: int
     hash: str
     record: bytes
@@ -37,40 +53,89 @@ def looks_like(document: Any) -> bool:
     return type(document) is dict and document.get("format") == NAME
 
 
-def encode(log_id: str, head: Head, found: Iterable[Stored]) -> Iterator[bytes]:
-    yield msgspec.json.encode(Header(NAME, VERSION, log_id, head.seq, head.hash.hex())) + b"\n"
+def encode(log_id: str, head: Head, found: Iterable[EventAndRecord]) -> Iterator[bytes]:
+    yield msgspec.json.encode(ArchiveHeader(NAME, VERSION, log_id, head.seq, head.hash.hex())) + b"\n"
     for event, record in found:
-        yield msgspec.json.encode(_Line(event.seq, event.hash.hex(), record)) + b"\n"
+        yield msgspec.json.encode(_ArchiveLine(event.seq, event.hash.hex(), record)) + b"\n"
 
 
-def decode_header(document: Any) -> Header:
+def decode_header(document: Any) -> ArchiveHeader:
     if not looks_like(document):
-        raise InvalidInputError(f'It is no archive: those begin with an object that has "format": "{NAME}".')
+        raise InvalidInputError(f'It is not an archive, which begins with an object that has "format": "{NAME}".')
     if document.get("version") != VERSION:
         raise InvalidInputError(
             f"It is version {document.get('version')!r:.20} of the archive, and this release reads {VERSION}."
         )
     try:
-        return msgspec.convert(document, Header)
+        return msgspec.convert(document, ArchiveHeader)
     except msgspec.ValidationError as error:
         raise InvalidInputError(f"Its first line is damaged: {error}.") from None
 
 
-def decode_records(header: Header, lines: Iterable[Record]) -> Iterator[Stored]:
-    head = records.EMPTY
-    for found in lines:
-        if found.fault:
-            raise InvalidInputError(found.fault)
-        try:
-            line = msgspec.convert(found.value, _Line)
-            event = records.decode_record(head.seq + 1, line.record)
-            if (line.seq, line.hash, event.prev_hash) != (event.seq, event.hash.hex(), head.hash):
-                raise records.damaged(event.seq, "does not follow from the line before, or is not what its line says")
-        except (msgspec.ValidationError, IntegrityError) as error:
-            raise InvalidInputError(f"{found.place} is damaged: {str(error).rstrip('.')}.") from None
-        yield event, line.record
-        head = Head(event.seq, event.hash)
+def decode_records(header: ArchiveHeader, lines: Iterable[Record]) -> Iterator[EventAndRecord]:
+    """Yield the events on the lines after the header, checked. An error names the damaged line."""
+    head, place, line = records.EMPTY_HEAD, "", _ArchiveLine(0, "", b"")
+
+    def parse_lines() -> Iterator[tuple[int, bytes]]:
+        nonlocal place, line
+        for found in lines:
+            if found.fault:
+                raise InvalidInputError(found.fault)
+            place = found.location
+            line = msgspec.convert(found.value, _ArchiveLine)
+            yield line.seq, line.record
+
+    try:
+        for event, record in checked_records(parse_lines(), 0, 0):  # The end is compared with the header below.
+            if (line.seq, line.hash) != (event.seq, event.hash.hex()):
+                raise records.damage_error(event.seq, "is not what its line says")
+            yield event, record
+            head = Head(event.seq, event.hash)
+    except (msgspec.ValidationError, IntegrityError) as error:
+        raise InvalidInputError(f"{place} is damaged: {str(error).rstrip('.')}.") from None
     if (head.seq, head.hash.hex()) != (header.seq, header.hash):
         raise InvalidInputError(
             f"It ends at event {head.seq:,}, and not with the event {header.seq:,} that its first line names."
         )
+
+
+class ArchiveSource:
+    """An archive that is being imported.
+
+    Unlike other sources, it becomes a store of its own, and is checked while that store is written.
+    """
+
+    format = ARCHIVE
+
+    def __init__(self, first: Any, rest: Iterable[Record]) -> None:
+        self._header, self._rest = decode_header(first), rest
+
+    def add(self, log: Log, writer: EntryWriter, dry_run: bool, progress: Progress | None) -> NoReturn:
+        raise InvalidInputError("It is an archive, which becomes a store of its own: use import_archive.")
+
+    @temporary_scope()
+    def create(self, path: str | os.PathLike[str], secret: Secret | None, progress: Progress | None) -> Head:
+        """Restore the archive as a new store. For a URL, it is restored to a folder, backed up there, and promoted."""
+        if address_of(path) is None:
+            restore(self._log, check_path(path), secret, progress)
+            return self._head
+        folder, key = temporary_path("import"), secret.material if secret else None
+        self.create(folder, secret, progress)
+        with EventStore(folder, readonly=True, secret=key) as store:
+            store.backup(path)
+        promote(path, secret=key)
+        return self._head
+
+    def check(self, secret: Secret | None, progress: Progress | None) -> Head:
+        """Verify the archive without creating a store, in bounded memory. Even a kill leaves no file behind."""
+        with open_temp_db() as database:
+            check_restore(self._log, database, secret, progress)
+        return self._head
+
+    @property
+    def _head(self) -> Head:
+        return Head(self._header.seq, bytes.fromhex(self._header.hash))
+
+    @property
+    def _log(self) -> ArchivedLog:
+        return ArchivedLog(self._header.log_id, self._header.seq, decode_records(self._header, self._rest))

@@ -1,4 +1,4 @@
-"""A tool as the server offers it: a function from one Struct to another, whose types give its schemas."""
+"""MCP tools as plain functions from one Struct to another, with JSON Schemas derived from their types."""
 
 import inspect
 from collections.abc import Callable
@@ -6,66 +6,75 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from eventstore import InvalidInputError, Memory
+from eventstore import InvalidInputError
+from eventstore.tools.reads import TrackedMemory
+
+Handler = Callable[[TrackedMemory, Any], msgspec.Struct]
 
 
 class Tool(msgspec.Struct, frozen=True):
-    """The name and the docstring of `work` are the tool's name and description, so they are written for a model.
+    """One MCP tool. The name and docstring of `handler` are its name and description, so they are written for a model.
 
-    `work` gets the memory of the server's namespace and never the store, so no argument can lead anywhere else.
+    `handler` gets the memory of the server's namespace and never the store, so no argument can reach another namespace.
+    It adds the entries that it returns to the memory's `reads`. A tool that `writes` only adds to the memory, unless it
+    `replaces` or `removes` values.
     """
 
-    work: Callable[[Memory, Any], msgspec.Struct]
+    handler: Handler
     writes: bool = False
+    replaces: bool = False
     removes: bool = False
 
     @property
     def name(self) -> str:
-        return self.work.__name__
+        return self.handler.__name__
 
     @property
     def description(self) -> str:
-        return " ".join(str(inspect.getdoc(self.work)).split())
+        return " ".join(str(inspect.getdoc(self.handler)).split())
 
     @property
     def input_schema(self) -> dict[str, Any]:
-        return _schema_of(get_type_hints(self.work)["arguments"], {})
+        return _schema_of(get_type_hints(self.handler)["arguments"], {})
 
     @property
     def output_schema(self) -> dict[str, Any]:
-        return _schema_of(get_type_hints(self.work)["return"], {"additionalProperties": False})
+        return _schema_of(get_type_hints(self.handler)["return"], {"additionalProperties": False})
 
-    def call(self, memory: Memory, arguments: dict[str, Any]) -> dict[str, Any]:
+    def call(self, memory: TrackedMemory, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Validate the arguments, run the tool, and return its result as plain data."""
         try:  # Not strict, since models often send a number as text.
-            checked = msgspec.convert(arguments, get_type_hints(self.work)["arguments"], strict=False)
+            checked = msgspec.convert(arguments, get_type_hints(self.handler)["arguments"], strict=False)
         except msgspec.ValidationError as error:
             names = ", ".join(self.input_schema["properties"])
             raise InvalidInputError(
                 f"Invalid arguments for {self.name}: {str(error)[:300]}. It takes {names}. Correct them and call again."
             ) from None
-        result: dict[str, Any] = msgspec.to_builtins(self.work(memory, checked))
+        result: dict[str, Any] = msgspec.to_builtins(self.handler(memory, checked))
         return result
 
 
 class Toolset(msgspec.Struct, frozen=True):
-    """`show` gives a result as text, for the clients that pass nothing else on to their model."""
+    """A server's tools and instructions. `to_text` renders a result for clients that give their model only text."""
 
     instructions: str
     tools: list[Tool]
-    show: Callable[[dict[str, Any]], str]
+    to_text: Callable[[dict[str, Any]], str]
 
 
-def _schema_of(struct: type, of_each_object: dict[str, Any]) -> dict[str, Any]:
+def _schema_of(struct: type, object_keywords: dict[str, Any]) -> dict[str, Any]:
     """Return a JSON Schema without references, which some clients cannot follow."""
     [root], definitions = msgspec.json.schema_components([struct], ref_template="{name}")
 
-    def inlined(part: Any) -> Any:
+    def inline_refs(part: Any) -> Any:
         if type(part) is list:
-            return list(map(inlined, part))
+            return list(map(inline_refs, part))
         if type(part) is not dict:
             return part
         if "$ref" in part:
-            part = definitions[part["$ref"]] | of_each_object | part
-        return {name: inlined(value) for name, value in part.items() if name not in ("$ref", "title") and value != []}
+            part = definitions[part["$ref"]] | object_keywords | part
+        return {
+            name: inline_refs(value) for name, value in part.items() if name not in ("$ref", "title") and value != []
+        }
 
-    return dict(inlined(root))
+    return dict(inline_refs(root))

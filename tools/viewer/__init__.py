@@ -1,8 +1,8 @@
-"""A store in the browser: the pages that `eventstore view` serves, and the report that is one file."""
+"""The web viewer that `eventstore view` serves, and the single-file HTML audit report."""
 
-from eventstore.extras import needing
+from eventstore.util.extras import require_extra
 
-with needing("viewer", "The viewer"):
+with require_extra("viewer", "The viewer"):
     from eventstore.tools.viewer.report import write_report
 
 __all__ = ["write_report"]

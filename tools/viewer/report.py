@@ -1,4 +1,4 @@
-"""The report: a range of the log as one HTML file, with no script and no request."""
+"""Writes the audit report: a range of the log as one HTML file, with no scripts and no external resources."""
 
 import os
 from base64 import b64encode
@@ -20,29 +20,34 @@ from eventstore import (
     Point,
     check_health,
 )
-from eventstore.tools.file_output import check_store_target, write_file
-from eventstore.tools.ranges import At
-from eventstore.tools.viewer.changes import Explained, explain, facts_first
-from eventstore.tools.viewer.discretion import health_without_folders, without_folders, without_names
-from eventstore.tools.viewer.opening import Progress, name_of
-from eventstore.tools.viewer.reading import Gap, add_row, last_seq, readable, sound
-from eventstore.tools.viewer.rendering import render
-from eventstore.tools.viewer.strip import Account, accounts_of, bodiless, strip_of
+from eventstore.log.points import At
+from eventstore.tools.textio.atomic_write import check_store_target, write_file
+from eventstore.tools.viewer.changes import ExplainedChange, explain, facts_first
+from eventstore.tools.viewer.event_reader import Gap, add_row, last_seq, read_with_gaps, without_gaps
+from eventstore.tools.viewer.health_strip import AuditEvent, build_strip, count_placeholders, read_audit_events
+from eventstore.tools.viewer.redaction import health_without_folders, without_folders, without_names
+from eventstore.tools.viewer.render import render
+from eventstore.tools.viewer.store_spec import display_name
+from eventstore.util.reporting import Progress
 
-MOST_EVENTS = 20_000
+MAX_EVENTS = 20_000
 
 
-class Contents(msgspec.Struct):
-    """`obstacles` says, by namespace, why its changes could not be worked out."""
+class ReportContents(msgspec.Struct):
+    """The events and changes in a report's range.
+
+    `diff_errors` says, by namespace, why its changes could not be computed. `placeholder_count` counts the erased and
+    lost events in the range, which may have been in the report's namespace.
+    """
 
     log_id: str
     namespace: str | None
     start: Point
     end: Point
-    rows: list[Event | Gap]
-    changes: dict[str, list[Explained]] = {}
-    obstacles: dict[str, str] = {}
-    unplaced: int = 0
+    events: list[Event | Gap]
+    changes: dict[str, list[ExplainedChange]] = {}
+    diff_errors: dict[str, str] = {}
+    placeholder_count: int = 0
 
 
 def write_report(
@@ -57,90 +62,91 @@ def write_report(
     public_key: str | None = None,
     progress: Progress | None = None,
 ) -> HealthReport:
-    """Write what changed in a range, in and under a namespace, with the store's health and a checkpoint of the end.
+    """Write an HTML report of the changes in a range, in and under a namespace, and return the store's health.
 
-    It checks the whole store, against an earlier `checkpoint` if one is given, and returns what that found.
+    The report includes the health of the whole store, which is checked against an earlier `checkpoint` if one is given,
+    and a new checkpoint of the range's end.
     """
     check_store_target(path, store, "A report")
-    start, end = store.point(after), _last_sound(store) if until is None else store.point(until)
+    start, end = store.point(after), _last_readable_point(store) if until is None else store.point(until)
     if (start.seq, start.time) > (end.seq, end.time):
         raise InvalidInputError(f"The range begins at seq {start.seq:,}, after its end at seq {end.seq:,}.")
     if signing_key is not None:
         store.checkpoint(0, signing_key=signing_key)  # A bad key is refused before the long work.
-    contents = Contents(store.log_id, namespace, start, end, _rows(store, namespace, start, end))
+    contents = ReportContents(store.log_id, namespace, start, end, _event_rows(store, namespace, start, end))
     health = check_health(store, checkpoint=checkpoint, public_key=public_key, progress=progress)
-    _compare(store, contents)
-    stated = None if health.faults else store.checkpoint(end, signing_key=signing_key)
-    accounts = accounts_of(store, last_seq(store))
+    _add_changes(store, contents)
+    end_checkpoint = None if health.faults else store.checkpoint(end, signing_key=signing_key)
+    audit_events = read_audit_events(store, last_seq(store))
     shown = health
     if namespace is not None:
-        contents.unplaced = bodiless(accounts, start.seq, end.seq)
-        accounts = [replace(account, request=None) for account in accounts]  # A reason may speak of someone else.
+        contents.placeholder_count = count_placeholders(audit_events, start.seq, end.seq)
+        audit_events = [replace(audit_event, request=None) for audit_event in audit_events]  # It may name others.
         shown = without_names(health)
-    _write(path, store.url or store.path, shown, accounts, contents, stated, None)
+    _write_html(path, store.url or store.path, shown, audit_events, contents, end_checkpoint, None)
     return health
 
 
-def write_health_alone(path: str, store: str, health: HealthReport, problem: str) -> None:
-    """For a store that is too damaged to read."""
-    _write(path, store, without_names(health), [], None, None, problem)
+def write_health_report(path: str, store: str, health: HealthReport, problem: str) -> None:
+    """Write a report with only the health of a store that is too damaged to read."""
+    _write_html(path, store, without_names(health), [], None, None, problem)
 
 
-def _last_sound(store: EventStore) -> Point:
+def _last_readable_point(store: EventStore) -> Point:
     with suppress(IntegrityError):
         return store.point()
-    return store.point(next(sound(readable(store, 0, last_seq(store), reverse=True)), 0))
+    return store.point(next(without_gaps(read_with_gaps(store, 0, last_seq(store), reverse=True)), 0))
 
 
-def _rows(store: EventStore, namespace: str | None, start: Point, end: Point) -> list[Event | Gap]:
-    if namespace is not None and next(readable(store, 0, last_seq(store), namespace), None) is None:
+def _event_rows(store: EventStore, namespace: str | None, start: Point, end: Point) -> list[Event | Gap]:
+    if namespace is not None and next(read_with_gaps(store, 0, last_seq(store), namespace), None) is None:
         raise InvalidInputError(
             f"There is no event in or under namespace {namespace!r}: none was written, or all were erased."
         )
     rows: list[Event | Gap] = []
-    for row in readable(store, start.seq, end.seq, namespace):
+    for row in read_with_gaps(store, start.seq, end.seq, namespace):
         add_row(rows, row)
-        if len(rows) > MOST_EVENTS:
+        if len(rows) > MAX_EVENTS:
             raise InvalidInputError(
-                f"A report lists up to {MOST_EVENTS:,} events, and this range has more. Choose a namespace, or end "
+                f"A report lists up to {MAX_EVENTS:,} events, and this range has more. Choose a namespace, or end "
                 f"the range at seq {row.seq - 1} and begin the next report there."
             )
     return rows
 
 
-def _compare(store: EventStore, contents: Contents) -> None:
+def _add_changes(store: EventStore, contents: ReportContents) -> None:
     try:
-        names = store.namespaces(contents.namespace, at=contents.end)  # An entry can expire where nothing is written.
+        names = store.namespaces(contents.namespace, at=contents.end)  # Entries can expire without any write.
     except IntegrityError:
-        names = sorted({row.namespace for row in contents.rows if isinstance(row, Event)})
+        names = sorted({row.namespace for row in contents.events if isinstance(row, Event)})
     for name in names:
         try:
             if not name.startswith(".") and (found := Memory(store, name).diff(contents.start, contents.end)):
                 end = Memory(store, name).at(contents.end)
                 contents.changes[name] = [explain(change, end, contents.start.seq) for change in facts_first(found)]
         except IntegrityError as error:
-            contents.obstacles[name] = str(error)
+            contents.diff_errors[name] = str(error)
 
 
-def _write(
+def _write_html(
     path: str | os.PathLike[str],
     store: str | None,
     health: HealthReport,
-    accounts: list[Account],
-    contents: Contents | None,
+    audit_events: list[AuditEvent],
+    contents: ReportContents | None,
     checkpoint: str | None,
     problem: str | None,
 ) -> None:
     style = files(str(__package__)).joinpath("static/viewer.css").read_text("utf-8")
-    obstacles = contents.obstacles if contents else {}
+    diff_errors = contents.diff_errors if contents else {}
     page = render(
         "report",
-        name=name_of(store),
+        name=display_name(store),
         report=health_without_folders(health, store),
-        accounts=accounts[::-1],
-        strip=strip_of(health, accounts, 0),
+        audit_events=audit_events[::-1],
+        strip=build_strip(health, audit_events, 0),
         contents=contents,
-        obstacles={name: without_folders(obstacle, store) for name, obstacle in obstacles.items()},
+        diff_errors={name: without_folders(diff_error, store) for name, diff_error in diff_errors.items()},
         checkpoint=checkpoint,
         problem=problem and without_folders(problem, store),
         written=datetime.now(UTC),

@@ -1,16 +1,19 @@
-"""Writing a report for the command, which must end with one however damaged the store is."""
+"""Writes a report in a child process, so that `eventstore report` produces one however damaged the store is."""
 
 import msgspec
 
 from eventstore import HealthReport, IntegrityError
-from eventstore.tools.file_output import check_target
-from eventstore.tools.ranges import start_of
-from eventstore.tools.viewer.apart import Crashed, Update, damage_shown_by, run_apart, tell, tell_progress
-from eventstore.tools.viewer.opening import Opening, Progress
-from eventstore.tools.viewer.report import write_health_alone, write_report
+from eventstore.tools.present.ranges import start_of
+from eventstore.tools.textio.atomic_write import check_target
+from eventstore.tools.viewer.report import write_health_report, write_report
+from eventstore.tools.viewer.store_spec import StoreSpec, describe_crash
+from eventstore.util.isolation import Crashed, exit_with_parent, run_isolated, send_progress, send_result
+from eventstore.util.reporting import Progress
 
 
-class Order(msgspec.Struct, frozen=True):
+class ReportOptions(msgspec.Struct, frozen=True):
+    """The options of `eventstore report`. `signing_key` is the key's text."""
+
     output: str
     namespace: str | None
     since: str | None
@@ -19,38 +22,46 @@ class Order(msgspec.Struct, frozen=True):
     signing_key: str | None
 
 
-def report_on(opening: Opening, order: Order, progress: Progress) -> tuple[HealthReport, str | None]:
-    """Return the store's health and, if the report has nothing else, why."""
-    check_target(order.output, opening.path, opening.witness, "A report")
+class _JobResult(msgspec.Struct):
+    """The store's `health` if the report was written, and otherwise the `problem` that prevented it."""
+
+    health: HealthReport | None = None
+    problem: str | None = None
+
+
+def write_report_isolated(
+    spec: StoreSpec, options: ReportOptions, progress: Progress
+) -> tuple[HealthReport, str | None]:
+    """Write a report. Return the store's health and, if the report could include nothing else, the reason."""
+    check_target(options.output, spec.path, spec.witness, "A report")
     health, problem = None, None
     try:
-        for update in run_apart(_write, opening=opening, order=order):
-            health, problem = update.health or health, update.warning or problem
-            if update.progress:
-                progress(*update.progress)
+        for result in run_isolated(_write_job, spec, options, result_type=_JobResult, progress=progress):
+            health, problem = result.health, result.problem
     except Crashed as crash:
-        problem = damage_shown_by(crash)
+        problem = describe_crash(crash)
     if health is None:
-        health = opening.check(progress)
-        write_health_alone(order.output, opening.path, health, str(problem))
+        health = spec.check(progress)
+        write_health_report(options.output, spec.path, health, str(problem))
     return health, problem
 
 
-def _write(opening: Opening, order: Order) -> None:
+def _write_job(spec: StoreSpec, options: ReportOptions) -> None:
+    exit_with_parent()
     try:
-        with opening.open() as store:
+        with spec.open() as store:
             health = write_report(
                 store,
-                order.output,
-                namespace=order.namespace,
-                after=start_of(store, order.since, order.after),
-                until=order.until,
-                signing_key=order.signing_key,
-                checkpoint=opening.checkpoint,
-                public_key=opening.public_key,
-                progress=tell_progress,
+                options.output,
+                namespace=options.namespace,
+                after=start_of(store, options.since, options.after),
+                until=options.until,
+                signing_key=options.signing_key,
+                checkpoint=spec.checkpoint,
+                public_key=spec.public_key,
+                progress=send_progress,
             )
     except IntegrityError as error:
-        tell(Update(warning=str(error)))
+        send_result(_JobResult(problem=str(error)))
     else:
-        tell(Update(health=health))
+        send_result(_JobResult(health=health))

@@ -1,8 +1,8 @@
-"""Claude's memory tool, with its files kept as the entries of one `Memory`."""
+"""Claude's memory tool, with its files stored as the entries of one `Memory`."""
 
-from eventstore.extras import needing
+from eventstore.util.extras import require_extra
 
-with needing("anthropic", "The memory tool"):
-    from eventstore.tools.adapters.anthropic.tools import AsyncMemoryTool, MemoryTool
+with require_extra("anthropic", "The memory tool"):
+    from eventstore.tools.adapters.anthropic.tool import AsyncMemoryTool, MemoryTool
 
 __all__ = ["AsyncMemoryTool", "MemoryTool"]

@@ -1,40 +1,42 @@
-"""The tool's commands. Their answers and errors are those of the SDK's file tool, which is what the model expects."""
+"""The memory tool's commands. Answers and errors match those of the SDK's file tool, which the model expects."""
 
 import re
 from bisect import bisect_left
 
 from anthropic.tools import ToolError
 
-from eventstore.projections.memory.entries import Entry
-from eventstore.projections.memory.texts import text_of
+from eventstore.projections.entries.schema import Entry
+from eventstore.projections.entries.text import text_of
 from eventstore.tools.adapters.anthropic import paths
+from eventstore.tools.adapters.anthropic.files import FileTree
 from eventstore.tools.adapters.anthropic.paths import ROOT, MemoryPath
-from eventstore.tools.adapters.anthropic.tree import Tree
 
-_MOST_LINES = 999_999
+_MAX_LINES = 999_999
 _LEVELS_LISTED = 2
-_LINES_AROUND_AN_EDIT = 2
-_DIRECTORY_BYTES = 4096  # what a disk would say
+_CONTEXT_LINES = 2
+_DIRECTORY_BYTES = 4096  # the size that a file system typically reports
 
 
-def view(tree: Tree, path: MemoryPath, view_range: list[int] | None) -> str:
+def view(tree: FileTree, path: MemoryPath, view_range: list[int] | None) -> str:
     key = path.key()
     if not tree.file(key) and ((entries := tree.below(key)) or key == ROOT):
         return _listing(path, entries)
-    lines = text_of(_require_file(tree, path)).split("\n")
-    if len(lines) > _MOST_LINES:
-        raise ToolError(f"File {path.written} exceeds maximum line limit of {_MOST_LINES:,} lines.")
+    file = _require_file(tree, path)
+    lines = text_of(file).split("\n")
+    if len(lines) > _MAX_LINES:
+        raise ToolError(f"File {path.written} exceeds maximum line limit of {_MAX_LINES:,} lines.")
     first, last = view_range if view_range and len(view_range) == 2 else (1, -1)
     shown = _numbered(lines, first - 1, None if last == -1 else last)
+    tree.shown += [file] if shown else []
     return f"Here's the content of {path.written} with line numbers:\n{shown}"
 
 
-def create(tree: Tree, path: MemoryPath, file_text: str) -> str:
+def create(tree: FileTree, path: MemoryPath, file_text: str) -> str:
     tree.create(_require_free(tree, path), file_text)
     return f"File created successfully at: {path.written}"
 
 
-def str_replace(tree: Tree, path: MemoryPath, old_str: str, new_str: str) -> str:
+def str_replace(tree: FileTree, path: MemoryPath, old_str: str, new_str: str) -> str:
     file = _require_text(tree, path)
     if old_str not in file.value:
         raise ToolError(f"No replacement was performed, old_str `{old_str}` did not appear verbatim in {path.written}.")
@@ -45,11 +47,12 @@ def str_replace(tree: Tree, path: MemoryPath, old_str: str, new_str: str) -> str
         )
     text, line = file.value.replace(old_str, new_str), file.value.count("\n", 0, file.value.index(old_str))
     tree.edit(file, text)
-    shown = _numbered(text.split("\n"), line - _LINES_AROUND_AN_EDIT, line + 1 + _LINES_AROUND_AN_EDIT)
+    tree.shown.append(file)  # The snippet has the lines around the change.
+    shown = _numbered(text.split("\n"), line - _CONTEXT_LINES, line + 1 + _CONTEXT_LINES)
     return f"The memory file has been edited. Here is the snippet showing the change (with line numbers):\n{shown}"
 
 
-def insert(tree: Tree, path: MemoryPath, insert_line: int, insert_text: str) -> str:
+def insert(tree: FileTree, path: MemoryPath, insert_line: int, insert_text: str) -> str:
     file = _require_text(tree, path)
     lines = file.value.removesuffix("\n").split("\n") if file.value else []
     if not 0 <= insert_line <= len(lines):
@@ -61,20 +64,20 @@ def insert(tree: Tree, path: MemoryPath, insert_line: int, insert_text: str) -> 
     return f"The file {path.written} has been edited."
 
 
-def delete(tree: Tree, path: MemoryPath) -> str:
-    if not (entries := _removable(tree, path)):
+def delete(tree: FileTree, path: MemoryPath) -> str:
+    if not (entries := _entries_to_remove(tree, path)):
         raise ToolError(f"The path {path.written} does not exist")
     tree.delete(entries)
     tree.keep_parent(path.key(), entries)
     return f"Successfully deleted {path.written}"
 
 
-def rename(tree: Tree, old_path: MemoryPath, new_path: MemoryPath) -> str:
-    if not (entries := _removable(tree, old_path)):
-        raise old_path.refusal(paths.MISSING)
+def rename(tree: FileTree, old_path: MemoryPath, new_path: MemoryPath) -> str:
+    if not (entries := _entries_to_remove(tree, old_path)):
+        raise old_path.error(paths.MISSING)
     old, new = old_path.key(), _require_free(tree, new_path)
     if old in paths.parents_of(new):
-        raise new_path.refusal(paths.INTO_ITSELF)
+        raise new_path.error(paths.INTO_ITSELF)
     for entry in entries:
         tree.move(entry, new + entry.key.removeprefix(old))
     if not new.startswith(old.rpartition("/")[0] + "/"):
@@ -82,43 +85,44 @@ def rename(tree: Tree, old_path: MemoryPath, new_path: MemoryPath) -> str:
     return f"Successfully renamed {old_path.written} to {new_path.written}"
 
 
-def clear_all_memory(tree: Tree) -> str:
+def clear_all_memory(tree: FileTree) -> str:
     tree.delete(tree.below(ROOT))
     return "All memory cleared"
 
 
-def _require_file(tree: Tree, path: MemoryPath) -> Entry:
+def _require_file(tree: FileTree, path: MemoryPath) -> Entry:
     if file := tree.file(path.key()):
         return file
     if tree.exists(path.key()):
-        raise path.refusal(paths.NOT_A_FILE)
+        raise path.error(paths.NOT_A_FILE)
     raise ToolError(f"The path {path.written} does not exist. Please provide a valid path.")
 
 
-def _require_text(tree: Tree, path: MemoryPath) -> Entry:
-    """Someone else may have put a dict there. Editing its JSON would turn it into a string."""
+def _require_text(tree: FileTree, path: MemoryPath) -> Entry:
+    """Return a file that holds text. Another writer may have stored a dict, which an edit would turn into a string."""
     file = _require_file(tree, path)
     if type(file.value) is not str:
         raise ToolError(f"The file {path.written} holds data that is not text, so it can be viewed but not edited.")
     return file
 
 
-def _require_free(tree: Tree, path: MemoryPath) -> str:
+def _require_free(tree: FileTree, path: MemoryPath) -> str:
+    """Return the key of a path at which a file can be created."""
     key = path.key()
     if tree.is_under_a_file(key):
-        raise path.refusal(paths.NOT_A_DIRECTORY)
+        raise path.error(paths.NOT_A_DIRECTORY)
     if tree.exists(key):
-        raise path.refusal(paths.EXISTS)
+        raise path.error(paths.EXISTS)
     return key
 
 
-def _removable(tree: Tree, path: MemoryPath) -> list[Entry]:
+def _entries_to_remove(tree: FileTree, path: MemoryPath) -> list[Entry]:
     key = path.key()
     if key == ROOT:
-        raise path.refusal(paths.INVALID)
+        raise path.error(paths.INVALID)
     entries = tree.entries_at(key)
     if not entries and tree.is_under_a_file(key):
-        raise path.refusal(paths.NOT_A_DIRECTORY)
+        raise path.error(paths.NOT_A_DIRECTORY)
     return entries
 
 
@@ -132,12 +136,12 @@ def _listing(path: MemoryPath, entries: list[Entry]) -> str:
                 break
             shown += name
             sizes[shown] = _DIRECTORY_BYTES if name.endswith("/") else len(text_of(entry).encode())
-    rows = [f"{_size(size)}\t{name}" for name, size in [(path.written, _DIRECTORY_BYTES), *sizes.items()]]
+    rows = [f"{_format_size(size)}\t{name}" for name, size in [(path.written, _DIRECTORY_BYTES), *sizes.items()]]
     title = f"Here're the files and directories up to {_LEVELS_LISTED} levels deep in {path.written}"
     return "\n".join([f"{title}, excluding hidden items:", *rows])
 
 
-def _size(size_bytes: int) -> str:
+def _format_size(size_bytes: int) -> str:
     unit, factor = next(each for each in (("M", 1 << 20), ("K", 1 << 10), ("B", 1)) if (size_bytes or 1) >= each[1])
     return f"{size_bytes / factor:.{1 if size_bytes % factor else 0}f}{unit}"
 
@@ -148,6 +152,6 @@ def _numbered(lines: list[str], start: int, end: int | None) -> str:
 
 
 def _lines_with(part: str, text: str) -> list[int]:
-    """Return the line of each occurrence, also of those that overlap."""
+    """Return the line number of each occurrence, including overlapping ones."""
     breaks = [match.start() for match in re.finditer("\n", text)]
     return [bisect_left(breaks, match.start()) + 1 for match in re.finditer(f"(?={re.escape(part)})", text)]

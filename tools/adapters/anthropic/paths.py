@@ -1,4 +1,4 @@
-"""From the path that a model wrote to a key under `/memories`. Refusals are worded as the SDK's file tool has them."""
+"""Converts the paths that a model writes to keys under `/memories`. Errors use the wording of the SDK's file tool."""
 
 import json
 import re
@@ -6,11 +6,11 @@ import re
 import msgspec
 from anthropic.tools import ToolError
 
-from eventstore.names import MAX_NAME_BYTES
+from eventstore.format.validate import MAX_NAME_BYTES
 
 ROOT = "/memories"
 
-# Control codes, line separators, what reorders text, and lone surrogates: any of them could forge a line of a listing.
+# Control codes, line separators, bidirectional controls and lone surrogates. Any of them could forge a listing's line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 INVALID = "not a path this module accepts"
@@ -23,7 +23,7 @@ INTO_ITSELF = "file system error (EINVAL)"
 
 
 class MemoryPath(msgspec.Struct, frozen=True):
-    """Answers repeat the path as it was `written`."""
+    """A path as the model wrote it. Answers repeat it in that form, `written`."""
 
     written: str
 
@@ -32,7 +32,7 @@ class MemoryPath(msgspec.Struct, frozen=True):
             raise ToolError(f"Path must start with {ROOT}, got: {self.written}")
 
     def key(self) -> str:
-        """Return the path without `.`, `..` and spare slashes. It may not leave the root even on its way."""
+        """Return the path without `.`, `..` and extra slashes. It must not leave the root, even temporarily."""
         names = [ROOT]
         for name in self.written.split("/")[2:]:
             if name == "..":
@@ -40,15 +40,16 @@ class MemoryPath(msgspec.Struct, frozen=True):
             elif name not in ("", "."):
                 names.append(name)
             if not names:
-                raise self.refusal(OUTSIDE)
+                raise self.error(OUTSIDE)
         key = "/".join(names)
         if _UNPRINTABLE.search(key):
-            raise self.refusal(INVALID, "the name has a character that cannot be shown")
+            raise self.error(INVALID, "the name has a character that cannot be shown")
         if len(key.encode()) > MAX_NAME_BYTES:
-            raise self.refusal(INVALID, "the path is too long")
+            raise self.error(INVALID, "the path is too long")
         return key
 
-    def refusal(self, problem: str, detail: str | None = None) -> ToolError:
+    def error(self, problem: str, detail: str | None = None) -> ToolError:
+        """Return the error for a problem with this path, in the format of the SDK's file tool."""
         relative = _UNPRINTABLE.sub("\ufffd", self.written.removeprefix(ROOT).lstrip("/"))
         return ToolError(
             f"memory: {problem}: {json.dumps(relative, ensure_ascii=False)}{f'. {detail}' if detail else ''}"
@@ -56,7 +57,7 @@ class MemoryPath(msgspec.Struct, frozen=True):
 
 
 def is_reachable(key: str) -> bool:
-    """Say whether a path leads to a key under the root. Others may have put any key into the memory."""
+    """Return whether some path resolves to this key. Other writers may have put any key into the memory."""
     names = key.removesuffix("/").split("/")[1:]
     return {"", ".", ".."}.isdisjoint(names) and not _UNPRINTABLE.search(key)
 

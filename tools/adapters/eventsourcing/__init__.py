@@ -1,8 +1,8 @@
 """A persistence module for the eventsourcing library: PERSISTENCE_MODULE=eventstore.tools.adapters.eventsourcing."""
 
-from eventstore.extras import needing
+from eventstore.util.extras import require_extra
 
-with needing("eventsourcing", "The eventsourcing adapter"):
+with require_extra("eventsourcing", "The eventsourcing adapter"):
     from eventstore.tools.adapters.eventsourcing.factory import EventStoreFactory
     from eventstore.tools.adapters.eventsourcing.recorders import (
         EventStoreAggregateRecorder,

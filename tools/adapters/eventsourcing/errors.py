@@ -1,4 +1,4 @@
-"""Our errors as the library's, which are those that its users catch."""
+"""Translates this package's errors into those of the eventsourcing library, which its users catch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +18,12 @@ _TRANSLATIONS = {
 
 
 @contextmanager
-def translated() -> Iterator[None]:
-    """Our IntegrityError means damage, and becomes a DatabaseError: the library's means a conflict, and is retried."""
+def translate_errors() -> Iterator[None]:
+    """Re-raise an EventStoreError as the library's equivalent.
+
+    Our IntegrityError means damage and becomes a DatabaseError. The library's IntegrityError means a conflict, which it
+    retries.
+    """
     try:
         yield
     except errors.EventStoreError as error:

@@ -1,4 +1,4 @@
-"""The library's recorders, over an open store. They keep no state that another process could outdate."""
+"""The library's recorders, on an open store. They cache nothing that another process could make stale."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -16,27 +16,29 @@ from eventsourcing.persistence import (
     TrackingRecorder,
 )
 
-from eventstore.backends.base import Reader
-from eventstore.bookkeeping import Asker
-from eventstore.drafts import draft_events
-from eventstore.events import NewEvent
-from eventstore.names import check_text, check_writable_namespace
+from eventstore.format.events import NewEvent
+from eventstore.format.validate import check_text, check_writable_namespace
+from eventstore.log.drafts import draft_events
+from eventstore.log.tombstones import Attribution
+from eventstore.log.txn import ReadTxn
 from eventstore.store import EventStore, log_of
-from eventstore.tools.adapters.eventsourcing import aggregates, notifications, stored
-from eventstore.tools.adapters.eventsourcing import tracking as positions
-from eventstore.tools.adapters.eventsourcing.errors import translated
-from eventstore.tools.adapters.eventsourcing.inserts import EVENTS, TRACKING, Insert
+from eventstore.tools.adapters.eventsourcing import mapping, queries
+from eventstore.tools.adapters.eventsourcing.errors import translate_errors
+from eventstore.tools.adapters.eventsourcing.inserts import EVENTS, TRACKING, InsertBatch
 from eventstore.tools.adapters.eventsourcing.subscriptions import PollingSubscription
-from eventstore.tools.adapters.naming import segment
+from eventstore.tools.adapters.eventsourcing.tracking import draft_position, max_tracking_id, require_new
+from eventstore.tools.adapters.ids import segment
 
 DEFAULT_NAME, DEFAULT_ROOT = "Application", "eventsourcing"
 
 
 class _Recorder:
+    """Base of the recorders. `namespace` is that of one application or view."""
+
     def __init__(self, store: EventStore, *, name: str = DEFAULT_NAME, namespace: str = DEFAULT_ROOT) -> None:
-        with translated():
+        with translate_errors():
             self._log = log_of(store)
-            self._known_erasure = self._log.refresh().last_erasure()
+            self._known_erasure = self._log.view().last_erasure()
             root = check_writable_namespace(namespace)
             self.store = store
             self.namespace = f"{root}/{segment(check_text(name, 'name'))}"
@@ -54,11 +56,11 @@ class EventStoreAggregateRecorder(_Recorder, AggregateRecorder):
 
     def namespace_of(self, originator_id: UUID | str) -> str:
         """Return the namespace of one aggregate. Erasing that of its events erases its snapshots too."""
-        with translated():
-            return stored.namespace_of(self._aggregates, originator_id)
+        with translate_errors():
+            return mapping.namespace_of(self._aggregates, originator_id)
 
     def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> Sequence[int] | None:
-        """Append all or none, with the `actor`, `run` and `reason` among the keywords."""
+        """Append the events atomically. The keywords may include `actor`, `run` and `reason`."""
         self._insert(stored_events, None, kwargs)
         return None
 
@@ -71,18 +73,20 @@ class EventStoreAggregateRecorder(_Recorder, AggregateRecorder):
         desc: bool = False,
         limit: int | None = None,
     ) -> Sequence[StoredEvent]:
-        with translated():
-            events = self._log.refresh().read(aggregates.select, self.namespace_of(originator_id), gt, lte, desc, limit)
-            return [stored.stored_event_of(event) for event in events]
+        with translate_errors():
+            events = self._log.view().read(queries.select, self.namespace_of(originator_id), gt, lte, desc, limit)
+            return [mapping.stored_event_of(event) for event in events]
 
     def _insert(self, events: Sequence[StoredEvent], tracking: Tracking | None, kwargs: dict[str, Any]) -> list[int]:
-        asker = Asker(kwargs.get("actor"), kwargs.get("run"), kwargs.get("reason"))
-        with translated():
-            return Insert(self.namespace, self._purpose, self._known_erasure, asker).commit(self._log, events, tracking)
+        attribution = Attribution(kwargs.get("actor"), kwargs.get("run"), kwargs.get("reason"))
+        with translate_errors():
+            return InsertBatch(self.namespace, self._purpose, self._known_erasure, attribution).commit(
+                self._log, events, tracking
+            )
 
 
 class EventStoreApplicationRecorder(EventStoreAggregateRecorder, ApplicationRecorder):
-    """Also presents the application's events as one sequence, whose ids count from 1 and are never given twice."""
+    """Records an application's events, and presents them as one sequence. Ids count from 1 and are never reused."""
 
     def __init__(self, store: EventStore, *, name: str = DEFAULT_NAME, namespace: str = DEFAULT_ROOT) -> None:
         super().__init__(store, name=name, namespace=namespace)
@@ -100,13 +104,14 @@ class EventStoreApplicationRecorder(EventStoreAggregateRecorder, ApplicationReco
         inclusive_of_start: bool = True,
     ) -> Sequence[Notification]:
         after_id = 0 if start is None else start - 1 if inclusive_of_start else start
-        with translated():
-            after, until = self._log.refresh().read(notifications.seqs_after, self._aggregates, after_id)
-            return list(islice(notifications.between(self._log, self._aggregates, after, until, topics, stop), limit))
+        with translate_errors():
+            log = self._log.view()
+            after, until = log.read(queries.seq_range_after, self._aggregates, after_id)
+            return list(islice(queries.notifications_between(log, self._aggregates, after, until, topics, stop), limit))
 
     def max_notification_id(self) -> int | None:
-        with translated():
-            return self._log.refresh().read(notifications.max_id, self._aggregates) or None
+        with translate_errors():
+            return self._log.view().read(queries.max_notification_id, self._aggregates) or None
 
     def subscribe(self, gt: int | None = None, topics: Sequence[str] = ()) -> Subscription[ApplicationRecorder]:
         return PollingSubscription(self, self._log, self._aggregates, gt, topics)
@@ -116,19 +121,21 @@ class EventStoreTrackingRecorder(_Recorder, TrackingRecorder):
     """Records how far the view called `name` has processed each application. Subclass it to make a view."""
 
     def insert_tracking(self, tracking: Tracking, events: Iterable[NewEvent] = ()) -> None:
-        """Append a view's own events together with its position: both or, if it has been there, neither."""
+        """Append a view's own events and its position atomically, or neither if it has already reached the position."""
         namespace = f"{self.namespace}/{TRACKING}"
 
-        def is_new(reader: Reader, _: int) -> bool:
-            positions.require_new(reader, namespace, tracking)
+        def is_new(txn: ReadTxn, _: int) -> bool:
+            require_new(txn, namespace, tracking)
             return True
 
-        with translated():
-            self._log.append([*draft_events(events), positions.draft(namespace, tracking, Asker())], guard=is_new)
+        with translate_errors():
+            self._log.append(
+                [*draft_events(events), draft_position(namespace, tracking, Attribution())], precondition=is_new
+            )
 
     def max_tracking_id(self, application_name: str) -> int | None:
-        with translated():
-            return self._log.refresh().read(positions.max_id, f"{self.namespace}/{TRACKING}", application_name)
+        with translate_errors():
+            return self._log.view().read(max_tracking_id, f"{self.namespace}/{TRACKING}", application_name)
 
 
 class EventStoreProcessRecorder(EventStoreApplicationRecorder, EventStoreTrackingRecorder, ProcessRecorder):

@@ -1,194 +1,243 @@
-"""One thread in the log: finding its checkpoints and parts by the key index, and appending to it."""
+"""Reads a thread's checkpoints and parts through the key index, and appends to the thread."""
 
 import heapq
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
+from sys import getsizeof
 from typing import NamedTuple
 
-from eventstore import bookkeeping, indexes, lookups, streams
-from eventstore.backends.base import Reader
-from eventstore.drafts import draft_events
-from eventstore.errors import ConflictError, IntegrityError
-from eventstore.events import Event, NewEvent
-from eventstore.log import Log
-from eventstore.projections.memory.entries import too_new
-from eventstore.records import MAX_SEQ
-from eventstore.tools.adapters.langgraph import records, ropes
-from eventstore.tools.adapters.langgraph.records import Record, Value
-from eventstore.tools.adapters.langgraph.ropes import Rope
+from eventstore.errors import IntegrityError
+from eventstore.format.events import Event, NewEvent
+from eventstore.log.drafts import draft_events
+from eventstore.log.log import Log
+from eventstore.log.retry import StaleReadError, retry_if_stale
+from eventstore.log.txn import SORTED_KEY_BYTES, KeyVersions, ReadTxn
+from eventstore.log.view import LogView
+from eventstore.projections.entries.schema import newer_format_error
+from eventstore.projections.threads import saver_events
+from eventstore.projections.threads.ropes import Rope
+from eventstore.projections.threads.saver_events import (
+    PARTS,
+    ROOT_GRAPH,
+    SUBGRAPHS,
+    THREAD_KEY,
+    TYPES,
+    StoredCheckpoint,
+    Value,
+)
+from eventstore.tools.adapters.langgraph.chunking import Chunker
+from eventstore.tools.adapters.langgraph.thread_cache import ThreadCache, checked_thread_cache, thread_cache
 
-_MOST_ATTEMPTS = 1000
-_END = b"\xff"  # follows a slot's key, and sorts after all text
+_STALE = "Erasures or other writers keep changing this thread, so the write was not stored. Try again."
+_SUBGRAPH_PREFIX = re.compile(SUBGRAPHS + "[0-9a-f]{16}/")
 
 
-class Thread(NamedTuple):
-    """It keeps no state, so it is as right after an erasure, or another process's write, as before."""
+class LogThread(NamedTuple):
+    """The saver's access to one thread. Its checkpoints are looked up in the log each time."""
 
-    log: Log
+    log: LogView
     namespace: str
 
+    def cache(self) -> ThreadCache:
+        return thread_cache(self.log, self.namespace)
+
     def exists(self) -> bool:
-        """Say whether a saver has written here, even if it has deleted all since."""
-        events = streams.in_namespace(self.log, self.namespace, 0, self.log.seq(None), below=False)
-        return any(event.type in records.TYPES for event in events)
+        """Return whether a saver has ever written to this namespace, even if the thread was deleted since."""
+        events = self.log.events_in(self.namespace, 0, self.log.seq(), below=False)
+        return any(event.type in TYPES for event in events)
 
-    def is_blank(self) -> bool:
-        """Say whether nothing was written since the thread was last deleted, or ever."""
-        last_seq = partial(lookups.last_seq_of, namespace=self.namespace)
-        return self.log.read(lambda reader: last_seq(reader, key=records.THREAD_KEY) == last_seq(reader, key=None))
+    def is_empty(self) -> bool:
+        """Return whether nothing was written since the thread was last deleted, or ever."""
+        return self.log.read(lambda txn: txn.last_seq(self.namespace, THREAD_KEY) == txn.last_seq(self.namespace))
 
-    def find(self, checkpoint_ns: str, checkpoint_id: str | None) -> Record | None:
-        """Return a checkpoint, or with no id, the graph's latest."""
+    def find(self, checkpoint_ns: str, checkpoint_id: str | None) -> StoredCheckpoint | None:
+        """Return the checkpoint with this id or, without an id, the graph's latest."""
         if not checkpoint_id:
-            return next(self.newest_first(checkpoint_ns), None)
-        return Record.standing(self.log.read(self.events, records.key_of(checkpoint_ns, checkpoint_id)))
+            return self.log.read(lambda txn: next(self._replace(log=txn.view()).newest_first(checkpoint_ns), None))
+        return StoredCheckpoint.current(self.log.read(self.events, saver_events.key_of(checkpoint_ns, checkpoint_id)))
 
-    def newest_first(self, checkpoint_ns: str | None = None, before: str | None = None) -> Iterator[Record]:
-        """Yield the checkpoints of one graph, or of all, by falling id. Each costs a seek."""
-        if self.is_blank():
+    def newest_first(self, checkpoint_ns: str | None = None, before: str | None = None) -> Iterator[StoredCheckpoint]:
+        """Yield the checkpoints of one graph, or of all, in descending order of id. Each costs one seek."""
+        if self.is_empty():
             return iter(())
-        prefixes = self.log.read(self._graphs) if checkpoint_ns is None else [records.graph_prefix(checkpoint_ns)]
-        found = heapq.merge(*(self._under(prefix, before) for prefix in prefixes), key=_id, reverse=True)
-        return (record for record in found if before is None or record.id < before)
+        prefixes = (
+            self.log.read(self._graph_prefixes) if checkpoint_ns is None else [saver_events.graph_prefix(checkpoint_ns)]
+        )
+        found = heapq.merge(*(self._graph_checkpoints(prefix, before) for prefix in prefixes), key=_id, reverse=True)
+        return (checkpoint for checkpoint in found if before is None or checkpoint.id < before)
 
-    def sources(self, record: Record, channels: Iterable[str]) -> Iterator[tuple[Record, set[str]]]:
-        """Yield the ancestors, deleted or not, each with the channels that no nearer one has a full value of."""
-        wanted, seen = set(channels), {record.key}
-        while wanted and (key := record.parent_key) and key not in seen:
-            if (parent := Record.as_parent(self.log.read(self.events, key), record)) is None:
+    def delta_sources(
+        self, checkpoint: StoredCheckpoint, channels: Iterable[str]
+    ) -> Iterator[tuple[StoredCheckpoint, set[str]]]:
+        """Yield the ancestors, including deleted ones, each with the channels that no nearer one has a value for."""
+        wanted, seen = set(channels), {checkpoint.key}
+        while wanted and (key := checkpoint.parent_key) and key not in seen:
+            if (parent := StoredCheckpoint.as_parent(self.log.read(self.events, key), checkpoint)) is None:
                 return
             yield parent, wanted
             seen.add(key)
-            record, wanted = parent, wanted - parent.values.keys()
+            checkpoint, wanted = parent, wanted - parent.values.keys()
 
-    def events(self, reader: Reader, key: str) -> list[Event]:
+    def events(self, txn: ReadTxn, key: str) -> list[Event]:
         """Return a key's events since the thread was last deleted."""
-        return self._events_in(reader, indexes.slot_of(self.namespace, key))
+        return self._events_in(txn, txn.key(self.namespace, key))
 
-    def load(self, record: Record, values: Iterable[Value]) -> list[tuple[str, bytes]] | None:
-        """Return some values of a record as they were serialized, or None if it was erased since it was found."""
+    def load(self, checkpoint: StoredCheckpoint, values: Iterable[Value]) -> list[tuple[str, bytes]] | None:
+        """Return the serialized bytes of some of a checkpoint's values, or None if it was erased after it was found."""
 
-        def work(reader: Reader) -> list[tuple[str, bytes]] | None:
-            if lookups.event_at(reader, record.saved.seq).is_placeholder:
+        def work(txn: ReadTxn) -> list[tuple[str, bytes]] | None:
+            if txn.event(checkpoint.saved.seq).is_placeholder:
                 return None
-            return [(kind, ropes.join(rope, lambda name: self.part(reader, name))) for kind, rope in values]
+            known = checked_thread_cache(txn, self.namespace).parts
+
+            def part(name: str) -> Rope:
+                if (rope := known.get(name)) is None:
+                    known.remember(name, rope := self.part(txn, name), sum(map(getsizeof, rope)))
+                return rope
+
+            return [(kind, b"".join(_chunks_of(rope, part))) for kind, rope in values]
 
         return self.log.read(work)
 
-    def part(self, reader: Reader, name: str) -> Rope:
-        slot = indexes.slot_of(self.namespace, records.PARTS + name)
-        if not (seq := _last_seq_in(reader, slot)):
+    def part(self, txn: ReadTxn, name: str) -> Rope:
+        """Return a stored part, or raise IntegrityError if it is missing."""
+        versions = txn.key(self.namespace, PARTS + name)
+        if not (seq := versions.last_undated()):
             raise IntegrityError(
-                f"A checkpoint in {self.namespace!r} needs {records.PARTS}{name}, which was erased or lost. "
+                f"A checkpoint in {self.namespace!r} needs {PARTS}{name}, which was erased or lost. "
                 "Restore it from a backup, or erase the whole thread.",
                 None,
             )
-        rope: Rope = _understood(lookups.event_in_slot(reader, slot, seq)).data
+        rope: Rope = _check_version(versions.event(seq)).data
         return rope
 
-    def with_parts(self, events: Sequence[NewEvent], part: Callable[[Reader, str], Rope | None]) -> list[NewEvent]:
-        """Put before some events the parts that they need and the thread lacks. A stored part has all below it."""
+    def missing_parts(self, txn: ReadTxn, events: Sequence[NewEvent], part: Callable[[str], Rope]) -> list[NewEvent]:
+        """Return events for the parts that these events need and that the thread has not stored yet.
 
-        def lacking(reader: Reader) -> dict[str, Rope]:
-            def if_lacking(name: str) -> Rope | None:
-                return None if self._last_seq(reader, records.PARTS + name) else part(reader, name)
-
-            return ropes.reach((rope for each in events for rope in records.ropes_in(each.type, each.data)), if_lacking)
-
-        actor, run = events[-1].actor, events[-1].run
-        parts = (
-            NewEvent(
-                type=records.PART, namespace=self.namespace, key=records.PARTS + name, data=rope, actor=actor, run=run
-            )
-            for name, rope in self.log.read(lacking).items()
+        If a part is stored, so are all the parts that it refers to.
+        """
+        known = checked_thread_cache(txn, self.namespace).parts
+        missing = saver_events.reachable_parts(
+            (rope for each in events for rope in saver_events.ropes_in(each.type, each.data)),
+            lambda name: None if name in known or self._last_seq(txn, PARTS + name) else part(name),
         )
-        return [*parts, *events]
-
-    def _under(self, prefix: str, before: str | None) -> Iterator[Record]:
-        """The index sorts a key after those that begin with it, and long keys by their start. So we sort those."""
-        stem = _END
-
-        def stem_of(slot: bytes) -> bytes:
-            nonlocal stem
-            stem = stem if slot.startswith(stem) else indexes.sorted_part(slot)
-            return stem
-
-        for _, alike in groupby(self._slots(prefix, before), stem_of):
-            found = (Record.standing(self.log.read(self._events_in, slot)) for slot in alike)
-            yield from sorted(filter(None, found), key=_id, reverse=True)
-
-    def _slots(self, prefix: str, before: str | None) -> Iterator[bytes]:
-        """Yield slots in the index's falling order, leaving out most of those that are not before an id."""
-        low = indexes.slots_in(self.namespace, prefix)
-        high = low + _END
-        if before:
-            high = indexes.sorted_part(indexes.slot_of(self.namespace, prefix + before)) + _END
-            starts = [indexes.slot_of(self.namespace, prefix + before[:end]) for end in range(len(before))]
-            yield from self.log.read(lambda reader: [at for at in starts if at >= high and _last_seq_in(reader, at)])
-        slot = None
-        while slot := self.log.read(indexes.next_slot, low, high, slot, True):
-            yield slot
-
-    def _graphs(self, reader: Reader) -> list[str]:
-        """Return the key prefix of each graph, with a seek for each."""
-        prefixes = [records.ROOT_GRAPH]
-        start, low = indexes.slots_in(self.namespace), indexes.slots_in(self.namespace, records.SUBGRAPHS)
-        high = low + _END
-        while slot := indexes.next_slot(reader, low, high, None, False):
-            if prefix := records.SUBGRAPH_PREFIX.match(slot, len(start)):
-                prefixes.append(prefix[0].decode())
-            low = (start + prefix[0] if prefix else slot) + _END
-        return prefixes
-
-    def _events_in(self, reader: Reader, slot: bytes) -> list[Event]:
-        events: list[Event] = []
-        after = self._last_seq(reader, records.THREAD_KEY)
-        while seqs := indexes.list_after(reader, slot + indexes.UNDATED, after):
-            events += (_understood(lookups.event_in_slot(reader, slot, seq)) for seq in seqs)
-            after = seqs[-1]
-        return [event for event in events if event.type in records.TYPES]
-
-    def _last_seq(self, reader: Reader, key: str) -> int:
-        return _last_seq_in(reader, indexes.slot_of(self.namespace, key))
-
-
-def append_planned(log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchanged: Sequence[Thread] = ()) -> None:
-    """Append what `plan` returns, planning anew if an erasure came between, or a write to an `unchanged` thread.
-
-    A plan leans on stored parts, and may repeat names, that an erasure takes away. No other write can spoil it.
-    """
-
-    def state(reader: Reader) -> list[int]:
+        actor, run = events[-1].actor, events[-1].run
         return [
-            bookkeeping.last_erasure(reader),
-            *(lookups.last_seq_of(reader, each.namespace, None) for each in unchanged),
+            NewEvent(
+                type=saver_events.PART,
+                namespace=self.namespace,
+                key=PARTS + name,
+                data=rope,
+                actor=actor,
+                run=run,
+            )
+            for name, rope in missing.items()
         ]
 
-    def attempt() -> bool:
-        seen = log.refresh().read(state)
+    def append(self, event: NewEvent, parts: Chunker, *, linger: bool = False) -> None:
+        """Append an event, after those of its parts that are missing at the commit. No erasure can come between.
+
+        Raises StaleReadError if the event needs a part that is neither stored nor given.
+        """
+        drafts = draft_events([event])
+
+        def given_part(txn: ReadTxn, name: str) -> Rope:
+            if name not in parts:
+                raise StaleReadError(_STALE)
+            return parts.to_store(name, lambda other: bool(self._last_seq(txn, PARTS + other)))
+
+        def add_parts(txn: ReadTxn, _: int) -> bool:
+            drafts[:-1] = draft_events(self.missing_parts(txn, [event], partial(given_part, txn)))
+            return True
+
+        ropes = saver_events.ropes_in(event.type, event.data)
+        has_parts = any(isinstance(item, str) for rope in ropes for item in rope)
+        self.log.handle.append(drafts, precondition=add_parts if has_parts else None, linger=linger)
+
+    def _graph_checkpoints(self, prefix: str, before: str | None) -> Iterator[StoredCheckpoint]:
+        """Yield one graph's checkpoints in descending order of id.
+
+        The index sorts a key after the keys that it is a prefix of, and sorts long keys only by their start. So each
+        group of keys with a common stem is sorted here.
+        """
+        stem: str | None = None
+
+        def stem_of(key: KeyVersions) -> str:
+            nonlocal stem
+            stem = stem if stem is not None and key.sorted_key.startswith(stem) else key.sorted_key
+            return stem
+
+        for _, group in groupby(self._keys(prefix, before), stem_of):
+            found = (StoredCheckpoint.current(self.log.read(self._events_in, key)) for key in group)
+            yield from sorted(filter(None, found), key=_id, reverse=True)
+
+    def _keys(self, prefix: str, before: str | None) -> Iterator[KeyVersions]:
+        """Yield keys in descending index order, skipping most of those whose id is not before `before`."""
+        stop = prefix + (before or "")
+        starts = [stop[:end] for end in range(len(prefix), len(stop)) if len(stop[:end].encode()) < SORTED_KEY_BYTES]
+
+        def written(txn: ReadTxn) -> list[KeyVersions]:
+            return [key for start in starts if (key := txn.key(self.namespace, start)).last_undated()]
+
+        yield from self.log.read(written) if starts else ()
+        yield from self.log.map_keys(lambda key: key, self.namespace, start=prefix, stop=stop, reverse=True)
+
+    def _graph_prefixes(self, txn: ReadTxn) -> list[str]:
+        """Return the key prefix of each graph, at one seek per graph."""
+        prefixes, start, other = [ROOT_GRAPH], SUBGRAPHS, None
+        while key := next(txn.keys(self.namespace, SUBGRAPHS, start=start, after=other), None):
+            if graph := _SUBGRAPH_PREFIX.match(key.sorted_key):
+                prefixes.append(graph[0])
+                start, other = graph[0].removesuffix("/") + "0", None  # "0" is the character after the slash.
+            else:
+                other = key
+        return prefixes
+
+    def _events_in(self, txn: ReadTxn, key: KeyVersions) -> list[Event]:
+        versions = txn.same_key(key)
+        events = (_check_version(versions.event(seq)) for seq in versions.undated(self._last_seq(txn, THREAD_KEY)))
+        return [event for event in events if event.type in TYPES]
+
+    def _last_seq(self, txn: ReadTxn, key: str) -> int:
+        return txn.key(self.namespace, key).last_undated()
+
+
+def append_planned(log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchanged: Sequence[LogThread] = ()) -> None:
+    """Append the events that `plan` returns, and plan again after a concurrent erasure or write to `unchanged`.
+
+    A plan refers to stored parts, and may repeat names, which an erasure removes. No other write can invalidate it.
+    """
+
+    def state(txn: ReadTxn) -> list[int]:
+        return [txn.last_erasure(), *(txn.last_seq(each.namespace, None) for each in unchanged)]
+
+    def attempt() -> None:
+        seen = log.view().read(state)
         try:
             drafts = draft_events(plan())
-        except IntegrityError:
-            if log.read(state) == seen:
+        except IntegrityError as error:  # A part is missing. That is damage, unless an erasure has just removed it.
+            if log.view().read(state) == seen:
                 raise
-            return False
-        return not drafts or bool(log.append(drafts, guard=lambda reader, _: state(reader) == seen))
+            raise StaleReadError(_STALE) from error
+        if drafts and not log.append(drafts, precondition=lambda txn, _: state(txn) == seen):
+            raise StaleReadError(_STALE)
 
     log.require_writable()
-    if not any(attempt() for _ in range(_MOST_ATTEMPTS)):
-        raise ConflictError("Erasures or other writers keep overtaking this write. Try again.")
+    retry_if_stale(attempt)
 
 
-def _last_seq_in(reader: Reader, slot: bytes) -> int:
-    return indexes.last_listed(reader, slot + indexes.UNDATED, MAX_SEQ)
+def _chunks_of(rope: Rope, part: Callable[[str], Rope]) -> list[bytes]:
+    """Return the pieces of a rope, so that a long value is copied once and not at each level."""
+    return [chunk for item in rope for chunk in ([item] if isinstance(item, bytes) else _chunks_of(part(item), part))]
 
 
-def _understood(event: Event) -> Event:
-    if event.version != 1 and event.type in records.TYPES:
-        raise too_new(event)
+def _check_version(event: Event) -> Event:
+    if event.version != 1 and event.type in TYPES and not saver_events.has_known_version(event):
+        raise newer_format_error(event)
     return event
 
 
-def _id(record: Record) -> str:
-    return record.id
+def _id(checkpoint: StoredCheckpoint) -> str:
+    return checkpoint.id

@@ -1,8 +1,10 @@
-"""A session of the OpenAI Agents SDK, kept as the messages of one `Memory`."""
+"""A session for the OpenAI Agents SDK, stored as the messages of one `Memory`, and a memory for its tools."""
 
-from eventstore.extras import needing
+from eventstore.util.extras import require_extra
 
-with needing("openai-agents", "AgentsSession"):
+with require_extra("openai-agents", "AgentsSession"):
+    from eventstore.tools.adapters.openai_agents.memory import AgentsMemory
     from eventstore.tools.adapters.openai_agents.session import AgentsSession
+    from eventstore.tools.adapters.openai_agents.session_copy import copy_session
 
-__all__ = ["AgentsSession"]
+__all__ = ["AgentsMemory", "AgentsSession", "copy_session"]

@@ -1,10 +1,16 @@
-"""`AgentsSession`: the SDK's calls, and its compaction, each as one batch."""
+"""`AgentsSession`, which runs each call of the SDK, including compaction, as one atomic batch.
 
-from collections.abc import Awaitable, Callable, Sequence
+The SDK's four public methods are all that it needs. The hooks whose names begin with an underscore are private to the
+SDK, and each only makes a wrapper safer. If one is renamed or cannot be served, the SDK falls back to the public
+methods, as for any other session, and those destroy nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
-from agents import TResponseInputItem, get_current_trace
+from agents import TResponseInputItem
 from agents.memory import (
     SessionABC,
     SessionSettings,
@@ -13,42 +19,33 @@ from agents.memory import (
     resolve_session_limit,
 )
 
-from eventstore import lookups
-from eventstore.backends.base import Reader
 from eventstore.errors import InvalidInputError
-from eventstore.log import Log
-from eventstore.names import check_namespace
-from eventstore.points import Point
-from eventstore.projections.memory.committing import commit, still
-from eventstore.projections.memory.entries import (
-    Entry,
-)
+from eventstore.format.validate import check_namespace
+from eventstore.log.aio import in_thread
+from eventstore.log.log import Log
+from eventstore.log.points import Point
+from eventstore.log.retry import StaleReadError
+from eventstore.log.txn import ReadTxn
+from eventstore.projections.entries.preconditions import key_unchanged
+from eventstore.projections.entries.reader import EntryReader
+from eventstore.projections.entries.schema import Entry
+from eventstore.projections.entries.writer import EntryWriter, PendingWrite, compose_message
 from eventstore.projections.memory.memory import Memory, writer_of
-from eventstore.projections.memory.reading import Reading
-from eventstore.projections.memory.view import reading_of
-from eventstore.projections.memory.writes import Write, Writer, compose_message
-from eventstore.store import EventStore
-from eventstore.tools.adapters.naming import segment
-from eventstore.tools.adapters.openai_agents.live_messages import newest_first
-from eventstore.tools.planning import carry_out
-from eventstore.waiting import in_thread
-
-_NO_TRACE = "no-op"  # the id of every trace while tracing is off
-
-
-class _Suffix(msgspec.Struct, frozen=True):
-    """A session's last items, in the form that the SDK's automatic compaction takes. `complete` says they are all."""
-
-    items: list[TResponseInputItem]
-    complete: bool
-    replace_suffix: Callable[[int, list[TResponseInputItem]], Awaitable[bool]]
+from eventstore.projections.memory.transaction import transact_with_result
+from eventstore.store import EventStore, log_of
+from eventstore.tools.adapters.ids import segment
+from eventstore.tools.adapters.openai_agents import runs
+from eventstore.tools.adapters.openai_agents.adding import add_in_run, add_outside_run
+from eventstore.tools.adapters.openai_agents.item_cache import last_items
+from eventstore.tools.adapters.openai_agents.live_messages import last_messages, message_key
 
 
 class AgentsSession(SessionABC):
-    """Stands in for `SQLiteSession`. Its items are the messages of `memory`, in `NAMESPACE/sessions/SESSION_ID`.
+    """A replacement for `SQLiteSession`. Its items are the messages of `memory`, in `NAMESPACE/sessions/SESSION_ID`.
 
-    A write's run is `run`, or else the id of the SDK's current trace. Each write is one batch. One that is cancelled
-    runs to its end before the cancellation is raised, as in the SDK's own sessions.
+    Each item cites what prompted it, and a tool's output cites what the tool read from any memory of the store. A
+    write's run is `run`, or else an id for each run of the SDK. Each write is one atomic batch. A cancelled write
+    finishes before the cancellation is raised, as in the SDK's own sessions.
     """
 
     session_settings: SessionSettings | None
@@ -70,104 +67,148 @@ class AgentsSession(SessionABC):
         self.memory = Memory(
             store, f"{check_namespace(namespace)}/sessions/{segment(session_id)}", actor=actor, run=run
         )
+        self._log = log_of(store)
+        runs.watch_reads()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the last `limit` items, oldest first. None means the settings' limit, and a negative one all."""
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None and type(limit) is not int:
             raise InvalidInputError(f"limit must be a whole number or None, not {limit!r:.40}.")
-        # A runner that sees only a wrapper learns the limit so, and drops a tool's output whose call was cut off.
-        # The hook is the SDK's private one, and reading must outlive it.
-        if window := getattr(self, "_take_history_window", lambda: None)():
-            window.limit = limit
-        return _items_of(await in_thread(self._last, None if limit is None or limit < 0 else limit))
+        # This passes the limit to a runner that sees only a wrapper, so that it drops a tool output whose call was cut
+        # off.
+        with suppress(AttributeError, TypeError):
+            if window := self._take_history_window():
+                window.limit = limit
+        seqs, items = await in_thread(self._last, None if limit is None or limit < 0 else limit)
+        runs.note_history(self._key, seqs)
+        return cast(list[TResponseInputItem], items)
 
     _windowed_get_items = get_items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
-        """Add the items verbatim, all or none."""
-        if items:
-            await await_session_mutation(in_thread(self._add, items))
+        """Add the items unchanged, in one atomic batch."""
+        if not items:
+            return
+        messages, key = _to_messages(items), self._key
+        if step := runs.begin_step(key, messages[0]):
+            adding = in_thread(add_in_run, *writer_of(self.memory, None, ()), messages, step)
+            runs.note_written(key, await await_session_mutation(adding))
+        else:
+            seen = runs.seen_by_tool(self._log.log_id)
+            await await_session_mutation(in_thread(add_outside_run, *self._writer(None), messages, seen))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Delete the newest item and return it. No two callers get the same one, and history keeps it."""
-        popped = await await_session_mutation(in_thread(self._delete, "pop_item", 1))
-        return popped[0] if popped else None
+        return await self._pop_item_with_validation()
+
+    _validatable_pop = pop_item
 
     async def clear_session(self) -> None:
         """Delete all items. History keeps them, until the namespace is erased."""
-        await await_session_mutation(in_thread(self._delete, "clear_session", None))
+        await await_session_mutation(in_thread(self._clear))
 
     def close(self) -> None:
-        """Do nothing, for code that closes its `SQLiteSession`. All that is open belongs to the store."""
+        """Do nothing. It exists for code that closes its `SQLiteSession`; the store owns all open resources."""
+
+    async def _pop_item_with_validation(
+        self, validate: Callable[[TResponseInputItem], object] | None = None
+    ) -> TResponseInputItem | None:
+        """Pop the newest item, unless `validate` raises for it. This is a hook of `EncryptedSession`.
+
+        Without it, one pop with the wrong key would delete every item.
+        """
+        return await await_session_mutation(in_thread(self._pop, validate))
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
-        """The SDK's compaction looks for this. Without it, a kill between its clear and its add empties the session."""
-        if type(self) is not AgentsSession:  # A subclass may change items in `add_items`, which this would go around.
+        """Replace all items atomically. This is a hook of the SDK's compaction.
+
+        Without it, a crash between the SDK's clear and its add would leave the session empty.
+        """
+        if type(self) is not AgentsSession:  # A subclass may change items in `add_items`, which this would bypass.
             return False
         await await_session_mutation(in_thread(self._compact, None, items))
         return True
 
-    async def _get_compaction_snapshot(self, limit: int, *, prune_prefix: object = None) -> _Suffix | None:
-        """Automatic compaction looks for this. Without it, it drops what others add while it waits for the model.
+    async def _get_compaction_snapshot(self, limit: int, **_: object) -> Any:
+        """Return the last items, with a function that replaces them. This is a hook of the SDK's automatic compaction.
 
-        `prune_prefix` is for freeing the space of expired items, which no delete would do here.
+        Without it, a session with a limit would never be compacted. The SDK's option `prune_prefix` is ignored: it is
+        meant to free the space of expired items, and deletes free no space here.
         """
         if type(self) is not AgentsSession:
             return None
-        found = await in_thread(self._last, limit + 1)
-        shown = found[-limit:]
+        seqs, items = await in_thread(self._last, limit + 1)
 
         async def replace_suffix(start: int, items: list[TResponseInputItem]) -> bool:
-            gone = shown[start:]
-            return bool(gone) and await await_session_mutation(in_thread(self._compact, gone, items))
+            removed = seqs[-limit:][start:]
+            return bool(removed) and await await_session_mutation(in_thread(self._compact, removed, items))
 
-        return _Suffix(_items_of(shown), len(found) <= limit, replace_suffix)
+        try:  # The SDK's own class has the defaults of the fields that its later releases add.
+            from agents.memory.session import _CompactionSnapshot
 
-    def _last(self, limit: int | None) -> list[Entry]:
-        return newest_first(reading_of(self.memory), limit)[::-1]
+            shown = cast(list[TResponseInputItem], items[-limit:])
+            return _CompactionSnapshot(items=shown, complete=len(seqs) <= limit, replace_suffix=replace_suffix)
+        except (ImportError, TypeError):
+            return None
 
-    def _add(self, items: Sequence[TResponseInputItem]) -> None:
-        log, writer = self._writer(None)
-        commit(log, writer, [writer.message(each, None, None) for each in _checked(items)], None)
+    @property
+    def _key(self) -> runs.SessionKey:
+        return self._log.log_id, self.memory.namespace
 
-    def _delete(self, reason: str, limit: int | None) -> list[TResponseInputItem]:
-        """Delete the last items, and return them. What others add meanwhile stays."""
-        log, writer = self._writer(reason)
+    def _last(self, limit: int | None) -> tuple[list[int], list[dict[str, Any]]]:
+        return last_items(self._log.view(), self.memory.namespace, limit)
 
-        def plan(reading: Reading) -> tuple[list[Write], list[Entry]]:
-            gone = newest_first(reading, limit)
-            return _deletes(writer, gone, None), gone
+    def _pop(self, validate: Callable[[TResponseInputItem], object] | None) -> TResponseInputItem | None:
+        log, writer = self._writer("pop_item")
 
-        return _items_of(carry_out(log, writer, plan))
+        def plan(reader: EntryReader) -> tuple[list[PendingWrite], TResponseInputItem | None]:
+            seqs, _ = last_items(reader.log, reader.namespace, 1, reader.point.seq)
+            if not seqs:
+                return [], None
+            if (entry := reader.get(message_key(seqs[0]))) is None:
+                raise StaleReadError("Erasures keep overtaking the pop, so nothing was deleted. Try again.")
+            item = cast(TResponseInputItem, entry.message)
+            if validate:
+                validate(item)
+            return _deletes(writer, [entry], None), item
 
-    def _compact(self, last: list[Entry] | None, items: Sequence[TResponseInputItem]) -> bool:
-        """Put `items` in the place of all, or of `last` if those are still the last. Return whether that was done."""
+        return transact_with_result(log, writer, plan)
+
+    def _clear(self) -> None:
+        """Delete all messages. Those that others add concurrently remain."""
+        log, writer = self._writer("clear_session")
+
+        def plan(reader: EntryReader) -> tuple[list[PendingWrite], None]:
+            return _deletes(writer, last_messages(reader, None, include_hidden=True).entries[::-1], None), None
+
+        transact_with_result(log, writer, plan)
+
+    def _compact(self, last: list[int] | None, items: Sequence[TResponseInputItem]) -> bool:
+        """Replace all items with `items`, or only `last` if those are still the last. Return whether it did."""
         log, writer = self._writer("compaction")
-        added = _checked(items)
+        added = _to_messages(items)
 
-        def plan(reading: Reading) -> tuple[list[Write], bool]:
-            def is_unchanged(reader: Reader, _: Point) -> bool:
-                return lookups.last_seq_of(reader, reading.namespace, None) <= reading.point.seq
+        def plan(reader: EntryReader) -> tuple[list[PendingWrite], bool]:
+            def is_unchanged(txn: ReadTxn, _: Point) -> bool:
+                return txn.last_seq(reader.namespace, None) <= reader.point.seq
 
-            gone = newest_first(reading, None if last is None else len(last))[::-1]
-            writes = _merge(writer, gone, added)
+            removed = last_messages(reader, None if last is None else len(last)).entries
+            writes = _merge(writer, removed, added)
             if last is None:
                 return writes, True
-            if [each.seq for each in gone] != [each.seq for each in last]:
+            if [each.seq for each in removed] != last:
                 return [], False
             return [writes[0].only_if(is_unchanged), *writes[1:]], True
 
-        return carry_out(log, writer, plan)
+        return transact_with_result(log, writer, plan)
 
-    def _writer(self, reason: str | None) -> tuple[Log, Writer]:
+    def _writer(self, reason: str | None) -> tuple[Log, EntryWriter]:
         log, writer = writer_of(self.memory, reason, ())
-        if writer.run is None and (trace := get_current_trace()) and trace.trace_id != _NO_TRACE:
-            writer = msgspec.structs.replace(writer, run=trace.trace_id)
-        return log, writer
+        return log, msgspec.structs.replace(writer, run=writer.run or runs.current_run_id())
 
 
-def _checked(items: Sequence[object]) -> list[dict[str, Any]]:
+def _to_messages(items: Sequence[object]) -> list[dict[str, Any]]:
     for position, item in enumerate(items):
         if type(item) is not dict:
             raise InvalidInputError(
@@ -176,28 +217,27 @@ def _checked(items: Sequence[object]) -> list[dict[str, Any]]:
     return [compose_message(item) for item in items]
 
 
-def _deletes(writer: Writer, gone: list[Entry], deleted_as: str | None) -> list[Write]:
+def _deletes(writer: EntryWriter, removed: list[Entry], deleted_as: str | None) -> list[PendingWrite]:
     return [
-        writer.delete(each.key, deleted_as=deleted_as).only_if(still(each.namespace, each.key, each)) for each in gone
+        writer.delete(each.key, deleted_as=deleted_as).only_if(key_unchanged(each.namespace, each.key, each))
+        for each in removed
     ]
 
 
-def _merge(writer: Writer, gone: list[Entry], added: list[dict[str, Any]]) -> list[Write]:
-    """The new messages copy the old, and so are erased or reverted with any of them. A revert takes the deletes along.
+def _merge(writer: EntryWriter, removed: list[Entry], added: list[dict[str, Any]]) -> list[PendingWrite]:
+    """Return the writes that replace old messages with their compacted form.
 
-    Only the first names them all. Each other names the one before, which keeps the batch's size linear.
+    The new messages count as copies of the old, so they are erased or reverted with any of them, and a revert also
+    undoes the deletes. Only the first cites all the old messages. Each other cites the one before it, which keeps the
+    size of the batch linear.
     """
-    if not (gone and added):
-        return _deletes(writer, gone, None) + [writer.message(each, None, None) for each in added]
-    first = writer.explained(None, range(-len(gone), 0)).message(
-        added[0], None, None, sources=[each.seq for each in gone]
+    if not (removed and added):
+        return _deletes(writer, removed, None) + [writer.message(each, None, None) for each in added]
+    first = writer.with_reason(None, range(-len(removed), 0)).message(
+        added[0], None, None, sources=[each.seq for each in removed]
     )
     return [
-        *_deletes(writer, gone, "merged"),
+        *_deletes(writer, removed, "merged"),
         first,
         *(writer.message(each, None, None, sources=[-1]) for each in added[1:]),
     ]
-
-
-def _items_of(entries: list[Entry]) -> list[TResponseInputItem]:
-    return cast(list[TResponseInputItem], [entry.message for entry in entries])

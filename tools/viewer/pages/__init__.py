@@ -1,1 +1,1 @@
-"""What each page shows. Its template has the same name as its path."""
+"""The page functions. Each returns the values for the template that has the name of the page's path."""

@@ -1,4 +1,4 @@
-"""How memory carried on from snapshot to snapshot, and the figures that the agent gave, as plots."""
+"""The continuity page: how memory changed from snapshot to snapshot, and plots of the agent's own figures."""
 
 from datetime import datetime
 from itertools import pairwise
@@ -7,16 +7,16 @@ from typing import Any
 import msgspec
 
 from eventstore import Comparison, Continuity, Point, Snapshot
-from eventstore.tools.viewer.chores import Unfinished
-from eventstore.tools.viewer.opening import Progress
-from eventstore.tools.viewer.visit import Visit
+from eventstore.tools.viewer.background import JobPending
+from eventstore.tools.viewer.request import PageRequest
+from eventstore.util.reporting import Progress
 
-_SNAPSHOTS = 40
-_PATIENCE_SECONDS = 0.08
+_MAX_SNAPSHOTS = 40
+_MAX_WAIT_SECONDS = 0.08
 
 
 class Dot(msgspec.Struct):
-    """`x` and `y` run from 0 to 1, from the left and from the top."""
+    """A point of a plot. `x` and `y` run from 0 to 1, from the left and from the top."""
 
     x: float
     y: float
@@ -26,53 +26,56 @@ class Dot(msgspec.Struct):
 
 class Plot(msgspec.Struct):
     name: str
-    least: float
-    most: float
+    min_value: float
+    max_value: float
     dots: list[Dot]
 
 
-def plots(visit: Visit) -> dict[str, Any]:
-    continuity = Continuity(visit.view)
-    found = continuity.snapshots(_SNAPSHOTS + 1)
-    snapshots = found[-_SNAPSHOTS:]
-    steps, is_whole = _steps(visit, snapshots)
+def continuity_page(request: PageRequest) -> dict[str, Any]:
+    continuity = Continuity(request.view)
+    found = continuity.snapshots(_MAX_SNAPSHOTS + 1)
+    snapshots = found[-_MAX_SNAPSHOTS:]
+    steps, is_complete = _steps(request, snapshots)
     sizes = [step.total.kept + step.total.changed + step.total.added + step.total.dropped for step in steps]
     return {
         "snapshots": snapshots,
         "steps": steps,
-        "unfinished": not is_whole,
-        "most": max([1, *sizes]),
-        "plots": [_plot(figure, snapshots) for figure in continuity.trajectories(_SNAPSHOTS)],
-        "has_older": len(found) > _SNAPSHOTS,
+        "pending": not is_complete,
+        "max_size": max([1, *sizes]),
+        "plots": [_plot(figure, snapshots) for figure in continuity.trajectories(_MAX_SNAPSHOTS)],
+        "has_older": len(found) > _MAX_SNAPSHOTS,
     }
 
 
-def _steps(visit: Visit, snapshots: list[Snapshot]) -> tuple[list[Comparison], bool]:
-    """Each step may replay a few thousand events. So they are kept, and the page does not wait for many."""
-    known = visit.outline.memo(("steps", visit.namespace), dict[tuple[Point, Point], Comparison])
+def _steps(request: PageRequest, snapshots: list[Snapshot]) -> tuple[list[Comparison], bool]:
+    """Return the comparisons of consecutive snapshots, and whether they are ready.
+
+    Each may replay a few thousand events, so they are computed in the background and cached.
+    """
+    cached_steps = request.store_cache.cached(("steps", request.namespace), dict[tuple[Point, Point], Comparison])
     taken = [(number, snapshot.point) for number, snapshot in enumerate(snapshots) if snapshot.point]
     pairs = {(start, end): (first, last) for (first, start), (last, end) in pairwise(taken)}
 
     def compare(_: Progress) -> None:
         first, last = missing[0][0], missing[-1][1]
-        steps = Continuity(visit.view.at(snapshots[last].seq)).steps(last - first + 1)
-        known.update({(step.start, step.end): step for step in steps})
+        steps = Continuity(request.view.at(snapshots[last].seq)).steps(last - first + 1)
+        cached_steps.update({(step.start, step.end): step for step in steps})
 
-    if missing := [numbers for pair, numbers in pairs.items() if pair not in known]:
+    if missing := [numbers for pair, numbers in pairs.items() if pair not in cached_steps]:
         try:
-            visit.site.chores.attempt("steps", (visit.namespace, snapshots[-1].seq), _PATIENCE_SECONDS, compare)
-        except Unfinished:
+            request.state.jobs.run("steps", (request.namespace, snapshots[-1].seq), _MAX_WAIT_SECONDS, compare)
+        except JobPending:
             return [], False
-    return [known[pair] for pair in pairs if pair in known], True
+    return [cached_steps[pair] for pair in pairs if pair in cached_steps], True
 
 
 def _plot(name: str, snapshots: list[Snapshot]) -> Plot:
     given = [(number, each) for number, each in enumerate(snapshots) if name in each.figures]
-    least, most = (extreme(each.figures[name] for _, each in given) for extreme in (min, max))
+    min_value, max_value = (extreme(each.figures[name] for _, each in given) for extreme in (min, max))
     dots = []
     for number, snapshot in given:
         value = snapshot.figures[name]
-        extent = most / 2 - least / 2  # Halves cannot overflow.
+        extent = max_value / 2 - min_value / 2  # Halves cannot overflow.
         x = number / (len(snapshots) - 1) if len(snapshots) > 1 else 0.5
-        dots.append(Dot(x, (most / 2 - value / 2) / extent if extent else 0.5, snapshot.time, value))
-    return Plot(name, least, most, dots)
+        dots.append(Dot(x, (max_value / 2 - value / 2) / extent if extent else 0.5, snapshot.time, value))
+    return Plot(name, min_value, max_value, dots)

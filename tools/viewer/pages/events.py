@@ -1,55 +1,69 @@
-"""The event list, and one event."""
+"""The event list page, and the page of one event."""
 
 from typing import Any
 
 from eventstore import Event, NotFoundError
-from eventstore.tools.json_values import dump_json
-from eventstore.tools.viewer.graph import graph_of
-from eventstore.tools.viewer.paging import Stretch, walk
-from eventstore.tools.viewer.reading import Gap, add_row, event_at, readable, sound
-from eventstore.tools.viewer.strip import bodiless
-from eventstore.tools.viewer.visit import Visit
+from eventstore.tools.present.json_values import dump_json
+from eventstore.tools.viewer.event_reader import Gap, add_row, event_at, read_with_gaps, without_gaps
+from eventstore.tools.viewer.health_strip import count_placeholders
+from eventstore.tools.viewer.lineage_graph import build_graph
+from eventstore.tools.viewer.paging import CursorPage, scan_page
+from eventstore.tools.viewer.request import PageRequest
 
 _FILTERS = ("actor", "run", "type")
-_MOST_EVENTS_A_PAGE = 30_000  # No index serves the filters.
+_MAX_EVENTS_PER_PAGE = 30_000  # The filters are not indexed, so a page scans the log.
 
 
-def listing(visit: Visit) -> dict[str, Any]:
-    place = visit.place
-    wanted = [(name, value) for name in _FILTERS if (value := getattr(place, name))]
+def events_page(request: PageRequest) -> dict[str, Any]:
+    params = request.params
+    filters = [(name, value) for name in _FILTERS if (value := getattr(params, name))]
 
-    def gather(rows: list[Event | Gap], row: Event | Gap) -> None:
+    def collect(rows: list[Event | Gap], row: Event | Gap) -> None:
         if isinstance(row, Gap):
-            if not wanted or row.fate == "damaged":  # A damaged event may be one that matches.
+            if not filters or row.status == "damaged":  # A damaged event may be one that matches.
                 add_row(rows, row)
-        elif all(getattr(row, name) == value for name, value in wanted):
+        elif all(getattr(row, name) == value for name, value in filters):
             rows.append(row)
 
-    events = readable(visit.store, 0, visit.until, None if place.everywhere else place.namespace, reverse=True)
-    stretch: Stretch[Event | Gap] = walk(events, gather, visit.head if place.whole else _MOST_EVENTS_A_PAGE)
-    if damaged := [row.seq for row in stretch.items if isinstance(row, Gap) and row.fate == "damaged"]:
-        visit.site.checks.doubt(f"Event {damaged[0]}")
-    seen = {name: sorted({getattr(event, name) for event in sound(stretch.items)} - {None}) for name in _FILTERS}
-    unplaced = 0
-    if wanted or not place.everywhere:
-        unplaced = bodiless(visit.outline.accounts(visit.head), (stretch.before or 1) - 1, visit.until)
-    return {"stretch": stretch, "seen": seen, "is_filtered": bool(wanted), "unplaced": unplaced}
+    events = read_with_gaps(
+        request.store, 0, request.until, None if params.everywhere else params.namespace, reverse=True
+    )
+    cursor_page: CursorPage[Event | Gap] = scan_page(
+        events, collect, request.head if params.whole else _MAX_EVENTS_PER_PAGE
+    )
+    if damaged := [row.seq for row in cursor_page.items if isinstance(row, Gap) and row.status == "damaged"]:
+        request.state.checker.recheck_after_damage(f"Event {damaged[0]}")
+    suggestions = {
+        name: sorted({getattr(event, name) for event in without_gaps(cursor_page.items)} - {None}) for name in _FILTERS
+    }
+    placeholder_count = 0
+    if filters or not params.everywhere:
+        placeholder_count = count_placeholders(
+            request.store_cache.audit_events(request.head), (cursor_page.before or 1) - 1, request.until
+        )
+    return {
+        "cursor_page": cursor_page,
+        "suggestions": suggestions,
+        "is_filtered": bool(filters),
+        "placeholder_count": placeholder_count,
+    }
 
 
-def details(visit: Visit) -> dict[str, Any]:
-    event = _chosen(visit)
-    graph = graph_of(visit.store, event.seq, visit.head, whole=visit.place.whole)
-    return {"event": event, "graph": graph, "data": None if isinstance(event, Gap) else data(visit)}
+def event_page(request: PageRequest) -> dict[str, Any]:
+    event = _requested_event(request)
+    graph = build_graph(request.store, event.seq, request.head, whole=request.params.whole)
+    return {"event": event, "graph": graph, "data": None if isinstance(event, Gap) else event_data(request)}
 
 
-def data(visit: Visit) -> str:
-    if isinstance(event := _chosen(visit), Gap):
-        raise NotFoundError(f"Event {event.seq:,} is {event.fate}, and has no data to show.")
+def event_data(request: PageRequest) -> str:
+    """Return the requested event's data as JSON text."""
+    if isinstance(event := _requested_event(request), Gap):
+        raise NotFoundError(f"Event {event.seq:,} is {event.status}, and has no data to show.")
     return dump_json(event.data, indent=2)
 
 
-def _chosen(visit: Visit) -> Event | Gap:
-    seq = visit.place.seq
-    if seq is None or seq > visit.head:
-        raise NotFoundError(f"There is no such event: the log has {visit.head:,}.")
-    return event_at(visit.store, seq)
+def _requested_event(request: PageRequest) -> Event | Gap:
+    seq = request.params.seq
+    if seq is None or seq > request.head:
+        raise NotFoundError(f"There is no such event: the log has {request.head:,}.")
+    return event_at(request.store, seq)

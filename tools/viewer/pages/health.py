@@ -1,24 +1,24 @@
-"""What the last check found, and where along the log."""
+"""The health page: the result of the last check, and where in the log the problems are."""
 
 from contextlib import suppress
 from typing import Any
 
 from eventstore import EventStoreError
-from eventstore.tools.viewer.paging import page_of
-from eventstore.tools.viewer.strip import Account, strip_of
-from eventstore.tools.viewer.visit import Visit
+from eventstore.tools.viewer.health_strip import AuditEvent, build_strip
+from eventstore.tools.viewer.paging import paginate
+from eventstore.tools.viewer.request import PageRequest
 
 
-def findings(visit: Visit) -> dict[str, Any]:
-    head, accounts = 0, list[Account]()
-    with suppress(EventStoreError):  # The check says what is wrong.
-        head = visit.head
-        accounts = visit.outline.accounts(head)
-    visit.site.checks.start_first()
-    report = visit.site.checks.last.report
+def health_page(request: PageRequest) -> dict[str, Any]:
+    head, audit_events = 0, list[AuditEvent]()
+    with suppress(EventStoreError):  # The health report describes the damage.
+        head = request.head
+        audit_events = request.store_cache.audit_events(head)
+    request.state.checker.start_once()
+    report = request.state.checker.last.report
     return {
         "report": report,
         "head": head,
-        "strip": strip_of(report, accounts, head),
-        "accounts": page_of(accounts[::-1], visit.place.page, 20),
+        "strip": build_strip(report, audit_events, head),
+        "audit_events": paginate(audit_events[::-1], request.params.page, 20),
     }

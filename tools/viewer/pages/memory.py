@@ -1,4 +1,4 @@
-"""A namespace's memory at a point: its two windows by stratum, and all its entries."""
+"""The memory pages: a namespace's two windows at a point, by stratum, and the list of all its entries."""
 
 from itertools import islice
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event
-from eventstore.tools.viewer.paging import Page, page_of, walk
-from eventstore.tools.viewer.reading import WRITES, readable, sound
-from eventstore.tools.viewer.visit import Visit
+from eventstore.tools.viewer.event_reader import WRITE_TYPES, read_with_gaps, without_gaps
+from eventstore.tools.viewer.paging import NumberedPage, paginate, scan_page
+from eventstore.tools.viewer.request import PageRequest
 
 _TITLES = {
     "identity": "Identity",
@@ -18,60 +18,64 @@ _TITLES = {
     None: "Messages",
     "learning": "Learnings",
 }
-_PATIENCE_SECONDS = 2
-_ROWS_A_GROUP = 8
-_MOST_EVENTS_A_PAGE = 5000
+_MAX_WAIT_SECONDS = 2
+_ROWS_PER_GROUP = 8
+_MAX_EVENTS_PER_PAGE = 5000
 
 
-class Group(msgspec.Struct):
+class StratumGroup(msgspec.Struct):
     name: str
     title: str
-    page: Page[Entry]
+    page: NumberedPage[Entry]
 
 
-class Window(msgspec.Struct):
+class WindowPanel(msgspec.Struct):
+    """The short-term or the long-term window, as it is displayed."""
+
     name: str
-    held: int
+    size: int
     capacity: int
-    groups: list[Group]
+    groups: list[StratumGroup]
 
 
-def windows(visit: Visit) -> dict[str, Any]:
-    view = visit.view
+def windows_page(request: PageRequest) -> dict[str, Any]:
+    view = request.view
     settings = view.settings()
-    short, long = visit.site.chores.attempt(
-        "windows", visit.namespace, _PATIENCE_SECONDS, lambda _: (view.short_term(), view.long_term())
+    short, long = request.state.jobs.run(
+        "windows", request.namespace, _MAX_WAIT_SECONDS, lambda _: (view.short_term(), view.long_term())
     )
-    both = (
-        _window(visit, "short-term", short, settings.short_term_capacity),
-        _window(visit, "long-term", long, settings.long_term_capacity),
+    panels = (
+        _window(request, "short-term", short, settings.short_term_capacity),
+        _window(request, "long-term", long, settings.long_term_capacity),
     )
-    latest = sound(islice(readable(visit.store, 0, visit.seq, visit.namespace, reverse=True), _MOST_EVENTS_A_PAGE))
+    latest = without_gaps(
+        islice(read_with_gaps(request.store, 0, request.seq, request.namespace, reverse=True), _MAX_EVENTS_PER_PAGE)
+    )
     return {
-        "windows": both,
-        "last": next((event for event in latest if event.namespace == visit.namespace), None),
-        "below": page_of(visit.tree.children(visit.namespace), 1),
+        "windows": panels,
+        "last": next((event for event in latest if event.namespace == request.namespace), None),
+        "below": paginate(request.tree.children(request.namespace), 1),
     }
 
 
-def entries(visit: Visit) -> dict[str, Any]:
-    """Going by the writes, a page costs the same however many keys there are."""
+def entries_page(request: PageRequest) -> dict[str, Any]:
+    """List the live entries by scanning their writes, so that a page costs the same however many keys there are."""
 
-    def gather(found: list[Entry], event: Event) -> None:
-        if event.type in WRITES and event.namespace == visit.namespace:
-            entry = visit.view.get(str(event.key))
+    def collect(found: list[Entry], event: Event) -> None:
+        if event.type in WRITE_TYPES and event.namespace == request.namespace:
+            entry = request.view.get(str(event.key))
             found += [entry] if entry and entry.seq == event.seq else []
 
-    events = visit.store.read(0, visit.until, visit.namespace, reverse=True)
-    return {"stretch": walk(events, gather, _MOST_EVENTS_A_PAGE)}
+    events = request.store.read(0, request.until, request.namespace, reverse=True)
+    return {"cursor_page": scan_page(events, collect, _MAX_EVENTS_PER_PAGE)}
 
 
-def _window(visit: Visit, name: str, held: list[Entry], capacity: int) -> Window:
+def _window(request: PageRequest, name: str, entries: list[Entry], capacity: int) -> WindowPanel:
     groups = []
     for stratum, title in _TITLES.items():
         group = f"{name}/{stratum or 'messages'}"
-        if found := [entry for entry in reversed(held) if entry.stratum == stratum]:
-            is_open = visit.place.group == group
-            page = page_of(found, visit.place.page) if is_open else page_of(found, 1, _ROWS_A_GROUP)
-            groups.append(Group(group, title, page))
-    return Window(name, len(held), capacity, groups)
+        if found := [entry for entry in reversed(entries) if entry.stratum == stratum]:
+            is_open = request.params.group == group
+            page = paginate(found, request.params.page) if is_open else paginate(found, 1, _ROWS_PER_GROUP)
+            groups.append(StratumGroup(group, title, page))
+    return WindowPanel(name, len(entries), capacity, groups)

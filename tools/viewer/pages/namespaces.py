@@ -1,10 +1,10 @@
-"""All namespaces, for a store with more than the tree can show."""
+"""The namespace list page, for a store with more namespaces than the sidebar can show."""
 
 from typing import Any
 
-from eventstore.tools.viewer.paging import page_of
-from eventstore.tools.viewer.visit import Visit
+from eventstore.tools.viewer.paging import paginate
+from eventstore.tools.viewer.request import PageRequest
 
 
-def listing(visit: Visit) -> dict[str, Any]:
-    return {"page": page_of(visit.tree.matching(visit.place.query or ""), visit.place.page, 120)}
+def namespaces_page(request: PageRequest) -> dict[str, Any]:
+    return {"page": paginate(request.tree.matching(request.params.query or ""), request.params.page, 120)}

@@ -1,0 +1,1 @@
+"""Operations on a whole store: erase, purge, seal, backup, fork, restore, repair and info."""

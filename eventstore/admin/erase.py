@@ -1,0 +1,126 @@
+"""Erasure: removing the bodies of selected events from the log.
+
+One transaction replaces the records, which hides them at once. LMDB leaves the old bytes in its file, until a purge.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from eventstore.admin.erase_selection import Kept, Selection
+from eventstore.admin.purge import purge_files
+from eventstore.errors import IntegrityError, StorageError
+from eventstore.format.events import LOST
+from eventstore.log import lookups, scan, tombstones
+from eventstore.log.log import Log
+from eventstore.log.tombstones import Attribution, apply_erasures
+from eventstore.log.txn import WriteTxn
+from eventstore.util.reporting import Progress
+from eventstore.util.spans import Span, show_spans, spans_of
+
+_ALWAYS_OUT_OF_REACH = (
+    "Forks, exports and archives that were made earlier.",
+    "Backups, until their next run, and any copy of one.",
+    "Freed blocks of the disk, and snapshots of the file system.",
+)
+
+
+class Erasure(msgspec.Struct, frozen=True):
+    """The result of an erasure: what it removed, and what remains.
+
+    `seq` is the event that records it, or None for a dry run or if there was nothing to erase. Among the remaining
+    events, `derived` ones have an erased event among their causes, `exposed` ones were written while an erased one was
+    in the prompt, and `cited` ones are the messages and entries that erased ones were made from. `kept` lists what
+    retention had to keep, and why. `lost` lists the log's lost events, which could not be examined, and which a backup
+    may still hold.
+    """
+
+    seq: int | None
+    events: int
+    spans: list[Span]
+    by_namespace: dict[str, int]
+    dry_run: bool
+    purged: bool
+    out_of_reach: list[str]
+    derived: list[Span] = []
+    exposed: list[Span] = []
+    cited: list[Span] = []
+    kept: list[Kept] = []
+    lost: list[Span] = []
+
+
+def erase(
+    log: Log, selection: Selection, attribution: Attribution, *, purging: bool, dry_run: bool, progress: Progress | None
+) -> Erasure:
+    """Erase the selected events and, with `purging`, purge their bytes.
+
+    Most of the selection is made without a lock. It is extended under the writer lock, to cover what was appended
+    meanwhile.
+    """
+    request = attribution.request("erase")
+    if not dry_run:
+        log.require_writable()
+    view = log.view()
+    seen = view.seq()
+    selection.extend(view, 0, seen)
+
+    def work(txn: WriteTxn) -> int | None:
+        selection.extend(txn.view(), seen, txn.last_seq())
+        spans = spans_of(sorted(selection.namespaces))
+        if not spans:
+            return None
+        _, *erasures = txn.append([request, *tombstones.erasure_drafts(spans)])
+        apply_erasures(txn.rows, erasures)
+        return erasures[-1].seq
+
+    seq = None if dry_run else log.write(work)
+    if seq:
+        log.drop_caches()
+    if purging and not dry_run:
+        try:
+            log.view(fresh=True)
+            # A lost event cannot be selected, but may be one that was meant, and damaged files may still hold it.
+            purge_files(log, progress, discard_damaged=bool(seq or any(scan.ever_lost(log, seen))))
+        except (StorageError, IntegrityError) as error:
+            done = f"The erasure at seq {seq} has hidden its events, but they are not purged. " if seq else ""
+            error.args = (f"{done}{error} Fix this, then run `eventstore purge`.",)
+            raise
+    derived, exposed, cited = selection.derived(), selection.exposed(), selection.cited()
+    lost = _lost_events(log)
+    return Erasure(
+        seq,
+        len(selection.namespaces),
+        spans_of(sorted(selection.namespaces)),
+        dict(sorted(Counter(selection.namespaces.values()).items())),
+        dry_run,
+        purging and not dry_run,
+        [*_describe_remaining(derived, exposed, cited), *_describe_other_copies(log, lost), *_ALWAYS_OUT_OF_REACH],
+        derived,
+        exposed,
+        cited,
+        selection.kept(),
+        lost,
+    )
+
+
+def _describe_remaining(derived: list[Span], exposed: list[Span], cited: list[Span]) -> Iterator[str]:
+    if cited:
+        yield f"Messages and entries that these cite, and that may hold the same text: {show_spans(cited)}."
+    if derived:
+        yield f"Events that came from these, and stay until their keys are erased: {show_spans(derived)}."
+    if exposed:
+        yield f"Events that were exposed to these, in a prompt, and stay: {show_spans(exposed)}."
+
+
+def _lost_events(log: Log) -> list[Span]:
+    once_lost = set(scan.ever_lost(log, log.view().seq()))
+    return spans_of(seq for seq in sorted(once_lost) if log.read(lookups.event_at, seq).type == LOST)
+
+
+def _describe_other_copies(log: Log, lost: list[Span]) -> Iterator[str]:
+    if lost:
+        yield f"Whatever the lost events held, in the backups that still have them: {show_spans(lost)}."
+    if log.shared:
+        yield "The replicas of hosts that are offline, until they next connect."
+        yield "PostgreSQL's write-ahead log until it is recycled, its archives, its base backups and its dumps."

@@ -1,0 +1,1 @@
+"""The hash-chained log: appending to it, indexing it and reading it."""

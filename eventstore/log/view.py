@@ -1,0 +1,165 @@
+"""`LogView`: the way in which the layers above the log read it."""
+
+from collections.abc import Callable, Hashable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from eventstore.format.events import Event
+from eventstore.log import indexes, points, scan
+from eventstore.log.txn import KeyVersions, ReadTxn
+from eventstore.storage.kv import SCAN_ROWS, Arguments, Caches, KvReader, Readable, T
+from eventstore.storage.kv import Blobs as Blobs
+
+if TYPE_CHECKING:
+    from eventstore.log.log import Log
+
+MAX_KEYS_PER_TXN = SCAN_ROWS // 4
+
+
+class LogView(msgspec.Struct, eq=False):
+    """Read access to a log, which sees every write that was acknowledged before the view was made.
+
+    `Log.view` is the only way to get one, and brings the replica of a shared log up to date first. So make one for each
+    public call, and do not keep it. It holds no lock and no transaction. Later writes may show too: to get one
+    consistent history, pin a point, and read up to its seq. All ranges are `after < seq <= until`.
+    """
+
+    handle: "Log"
+    rows: Readable  # Only the log's own packages may use this.
+
+    @property
+    def log_id(self) -> str:
+        return self.handle.log_id
+
+    @property
+    def caches(self) -> Caches:
+        """The saved states of projections."""
+        return self.handle.caches
+
+    @property
+    def derived(self) -> dict[Hashable, Any]:
+        """What projections keep in this process between calls. An erasure clears it."""
+        return self.handle.derived
+
+    def clock_us(self) -> int:
+        """Return the current time by the log's clock. It may be before the last event's time.
+
+        That is the handle's clock, except that on a shared log the database's clock replaces the system clock.
+        """
+        return self.handle.clock_us()
+
+    def point(self, at: points.At | None = None) -> points.Point:
+        """Pin a point: by default, now.
+
+        A write gets its time before it commits, so a time after the last event's waits for any write in progress. A
+        seq, a tag and now never wait.
+        """
+        if not points.is_time(at):
+            return self.rows.read(points.resolve, at, self.clock_us)
+        time_us, is_settled = self.rows.read(points.resolve_time, at, self.clock_us, self.handle.clock)
+        if not is_settled:
+            self._settle(time_us)
+        return self.rows.read(points.at_time, time_us)
+
+    def seq(self, at: points.At | None = None) -> int:
+        """Return a point's seq. For a seq or now, this reads no event, and so works next to a damaged one."""
+        return self.point(at).seq if points.is_time(at) else self.rows.read(points.resolve_seq, at, self.clock_us)
+
+    def read(self, work: Callable[[ReadTxn, *Arguments], T], /, *arguments: *Arguments) -> T:
+        """Return `work(txn, *arguments)`, run in one short transaction. It may be run more than once."""
+        return self.rows.read(_in_txn, self.handle, work, arguments)
+
+    def read_key(
+        self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
+    ) -> T:
+        """Like `read`, for work on the versions of one key."""
+        return self.rows.read(_on_key, self.handle, indexes.key_prefix(namespace, key), work, arguments)
+
+    def map_keys(
+        self,
+        work: Callable[[KeyVersions], T],
+        namespace: str,
+        prefix: str = "",
+        *,
+        start: str | None = None,
+        stop: str | None = None,
+        reverse: bool = False,
+    ) -> Iterator[T]:
+        """Yield `work(versions)` for each of `ReadTxn.keys`, lazily, a few keys in each transaction."""
+
+        def chunk(txn: ReadTxn, after: KeyVersions | None, limit: int) -> tuple[list[T], KeyVersions | None]:
+            keys = list(
+                islice(txn.keys(namespace, prefix, start=start, stop=stop, reverse=reverse, after=after), limit)
+            )
+            return list(map(work, keys)), keys[-1] if len(keys) == limit else None
+
+        last, limit = None, 4
+        while True:
+            results, last = self.read(chunk, last, limit)
+            yield from results
+            if last is None:
+                return
+            limit = min(2 * limit, MAX_KEYS_PER_TXN)
+
+    def event(self, seq: int) -> Event:
+        """Return an event, or its placeholder if it was erased or lost."""
+        return self.read(ReadTxn.event, seq)
+
+    def last_erasure(self) -> int:
+        return self.read(ReadTxn.last_erasure)
+
+    def events(self, after: int, until: int, *, reverse: bool = False, placeholders: bool = False) -> Iterator[Event]:
+        """Yield the events of a range, lazily. Those that were erased or lost are left out, or are `placeholders`."""
+        return scan.all_events(self.rows, after, until, reverse=reverse, placeholders=placeholders)
+
+    def events_in(
+        self, namespace: str, after: int, until: int, *, below: bool, reverse: bool = False
+    ) -> Iterator[Event]:
+        """Yield a namespace's events and, with `below`, those of the namespaces under it."""
+        return scan.in_namespace(self.rows, namespace, after, until, below=below, reverse=reverse)
+
+    def events_of(self, namespace: str, key: str, after: int, until: int, *, reverse: bool = False) -> Iterator[Event]:
+        """Yield a key's events."""
+        return scan.of_key(self.rows, namespace, key, after, until, reverse=reverse)
+
+    def audit_events(self, event_type: str, after: int, until: int) -> Iterator[Event]:
+        """Yield the log's own events of one type: its erasures, or its repairs."""
+        return scan.audit_events(self.rows, event_type, after, until)
+
+    def namespaces(self, until: int) -> Iterator[str]:
+        """Yield, in no order, the namespaces that have an event up to a seq. It costs a seek for each."""
+        return scan.namespaces(self.rows, until)
+
+    def _settle(self, time_us: int) -> None:
+        if self.handle.has_system_clock:
+            self.handle.backend.settle(time_us, self.handle.deadline())
+
+
+class TxnView(LogView):
+    """A view whose reads all run in one open transaction, and that uses the clock of that transaction."""
+
+    _txn: ReadTxn
+
+    def clock_us(self) -> int:
+        return self._txn.clock_us()
+
+    def read(self, work: Callable[[ReadTxn, *Arguments], T], /, *arguments: *Arguments) -> T:
+        return work(self._txn, *arguments)
+
+    def read_key(
+        self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
+    ) -> T:
+        return work(self._txn.key(namespace, key), *arguments)
+
+    def _settle(self, time_us: int) -> None:
+        """Do not wait: an open transaction cannot see other writes, and a writer would wait for itself."""
+
+
+def _in_txn(rows: KvReader, log: "Log", work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    return work(ReadTxn(rows, log), *arguments)
+
+
+def _on_key(rows: KvReader, log: "Log", prefix: bytes, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    return work(KeyVersions(ReadTxn(rows, log), prefix), *arguments)

@@ -1,1 +1,0 @@
-"""Checkpoints and proofs, in the forms of transparency logs, so that their tools can check ours."""

@@ -1,0 +1,1 @@
+"""Ordered key-value tables with transactions, on which the log is built."""

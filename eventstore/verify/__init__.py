@@ -1,0 +1,1 @@
+"""Checking a stored log against its hashes, seals and indexes."""

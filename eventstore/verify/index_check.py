@@ -1,0 +1,114 @@
+"""Checking that the indexes miss nothing and add nothing, in constant memory, while others append.
+
+First, the lookups that readers use must find every event, which also counts the postings that there should be. Then the
+indexes hold nothing else if they have no more postings than that.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from eventstore.format.events import Event
+from eventstore.log import indexes, lookups, scan
+from eventstore.storage.kv import KvReader, Readable, last_under
+from eventstore.util.spans import spans_of
+
+
+def find_unindexed(reader: KvReader, events: Sequence[Event]) -> tuple[list[int], int]:
+    """Return the seqs of those ascending events that an index misses, and how many postings all of them should have."""
+    unindexed: set[int] = set()
+    postings = 0
+    for prefix, seqs in _seq_ranges(events):
+        postings += len(seqs)
+        if not indexes.range_covers(reader, prefix, seqs[0], seqs[-1]):
+            unindexed.update([seq for seq in seqs if not indexes.range_covers(reader, prefix, seq, seq)] or seqs)
+    keyed = [event for event in events if event.key is not None or event.idempotency_key is not None]
+    remaining = _not_in_newest_list(reader, keyed)
+    postings += len(keyed) - len(remaining)
+    for event in remaining:
+        found = _find_by_keys(reader, event)
+        postings += len(found)
+        if not all(found):
+            unindexed.add(event.seq)
+    return sorted(unindexed), postings
+
+
+def _seq_ranges(events: Sequence[Event]) -> Iterator[tuple[bytes, range]]:
+    """Yield the unbroken seq ranges of these events, each with the index prefix that should list it."""
+    open_ranges: dict[bytes, range] = {}
+    for namespace, group in groupby(events, attrgetter("namespace")):
+        seqs = [event.seq for event in group]
+        for first, last in [(seqs[0], seqs[-1])] if seqs[-1] - seqs[0] < len(seqs) else spans_of(seqs):
+            for prefix in indexes.ranges_of(namespace):
+                seq_range = open_ranges.get(prefix)
+                if seq_range and seq_range.stop != first:
+                    yield prefix, seq_range
+                open_ranges[prefix] = range(
+                    seq_range.start if seq_range and seq_range.stop == first else first, last + 1
+                )
+    yield from open_ranges.items()
+
+
+def _not_in_newest_list(reader: KvReader, events: list[Event]) -> list[Event]:
+    """Return the events that need a lookup of their own.
+
+    Most events have one posting, in their key's newest version list, and those lists are fetched in one call. A lookup
+    finds whatever is in such a list as long as it is sorted, which `has_extra_postings` checks.
+    """
+    plain = [event for event in events if event.valid_from is None and event.idempotency_key is None]
+    _, postings = indexes.key_rows(plain)
+    lists = dict(reader.get_many(row_key for row_key, _ in postings))
+    found = {
+        event.seq for event, (key, seq) in zip(plain, postings, strict=True) if not lists.get(key, b"").find(seq) % 8
+    }
+    return [event for event in events if event.seq not in found]
+
+
+def _find_by_keys(reader: KvReader, event: Event) -> list[bool]:
+    """Return, for each posting that an event's key and idempotency key need, whether it is there."""
+    found = []
+    if event.idempotency_key is not None:
+        found.append(lookups.seq_of_idempotency_key(reader, event.namespace, event.idempotency_key) == event.seq)
+    if event.key is not None:
+        prefix = indexes.key_prefix(event.namespace, event.key)
+        kind = indexes.UNDATED if event.valid_from is None else indexes.DATED
+        found.append(indexes.last_listed(reader, prefix + kind, event.seq) == event.seq)
+        if event.valid_from is not None:
+            found.append(reader.get(indexes.valid_from_key(prefix, event.valid_from, event.seq)) == b"")
+    return found
+
+
+def has_extra_postings(source: Readable, until: int, postings: int) -> bool:
+    """Return whether the indexes have more than `postings` postings up to `until`, or any out of order or past the
+    head.
+
+    A max valid-from row that is wrong, missing or superfluous counts too.
+    """
+    highest = 0
+    for table in indexes.TABLES:
+        for key, value in scan.rows(source, table, bytes([table[0] + 1])):
+            prefix, kind, rest = indexes.split_row_key(key) if table == indexes.KEYS else (b"", b"", b"")
+            if kind == indexes.MAX_VALID_FROM or (kind == indexes.DATED and len(rest) == 8):
+                if not source.read(_has_right_max_valid_from, prefix, rest):
+                    return True
+                if kind == indexes.MAX_VALID_FROM:
+                    continue
+            if table == indexes.NAMESPACES:
+                first, last = indexes.seq_of(key), int.from_bytes(value)
+                if first <= until:
+                    postings -= max(1, min(last, until) - first + 1)
+            else:
+                seqs = indexes.unpack_list(value or key[-8:]) or (0,)
+                if len(value) % 8 or tuple(sorted(seqs)) != seqs:
+                    return True
+                last = seqs[-1]
+                postings -= len(seqs) if last <= until else sum(seq <= until for seq in seqs)
+            if last > highest:
+                highest = last
+    return postings < 0 or highest > source.read(lookups.last_seq)
+
+
+def _has_right_max_valid_from(reader: KvReader, prefix: bytes, first: bytes) -> bool:
+    seqs, stored_max = (reader.get(prefix + kind + first) for kind in (indexes.DATED, indexes.MAX_VALID_FROM))
+    _, before = last_under(reader, prefix + indexes.MAX_VALID_FROM, first) or (None, b"")
+    return seqs is not None and stored_max == indexes.max_valid_from(reader, before, seqs)

@@ -1,0 +1,1 @@
+"""Building a prompt from a memory, within a budget of tokens."""

@@ -1,0 +1,1 @@
+"""Memory's entries: their event types, and reading and writing the versions of a key."""

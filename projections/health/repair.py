@@ -1,0 +1,169 @@
+"""The public `repair` and `promote`: a health check, followed by `admin.repair` or `postgres.repair`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from eventstore.admin.repair import Repair, RepairOptions, promote_folder, repair_folder
+from eventstore.errors import IntegrityError, InvalidInputError
+from eventstore.location import check_outside, check_path, witness_of
+from eventstore.log.tombstones import Attribution
+from eventstore.projections.health.check import StorePath, run_phases
+from eventstore.store import EventStore, address_of, secret_of
+from eventstore.util.reporting import Progress
+from eventstore.util.temporary import temporary_scope
+from eventstore.util.times import Clock, make_clock
+
+if TYPE_CHECKING:
+    from eventstore.postgres.address import Address
+
+
+@temporary_scope()
+def repair(
+    path: StorePath,
+    backup: StorePath | None = None,
+    *,
+    accept_loss: bool = False,
+    dry_run: bool = False,
+    discard_damaged: bool = False,
+    secret: bytes | str | None = None,
+    witness: StorePath | None = None,
+    actor: str | None = None,
+    run: str | None = None,
+    reason: str | None = None,
+    clock: Callable[[], datetime] | None = None,
+    progress: Progress | None = None,
+) -> Repair:
+    """Rebuild a damaged store from the records that match its chain: its own, and those of a `backup`.
+
+    If some event has no good copy, this raises IntegrityError and changes nothing, unless you `accept_loss`. The
+    damaged files stay in the store's folder until a call with `discard_damaged`. A sound store is left as it is.
+
+    For a shared log, it downloads a damaged replica again, and restores what the database has lost from the replica.
+    """
+    attribution = Attribution(actor, run, reason)
+    if address := address_of(path):
+        if backup is not None or accept_loss:
+            raise InvalidInputError(
+                "A shared log is repaired from a host's replica, so it takes neither a backup nor accept_loss. If no "
+                "host has the events, promote a backup, and back that up into a new log."
+            )
+        return _repair_shared(str(path), address, dry_run, secret, witness, attribution, make_clock(clock), progress)
+    folder = check_path(path)
+    source = None if backup is None else check_outside(backup, folder, "The backup")
+    options = _check_folder(folder, accept_loss, dry_run, secret, witness, attribution, clock, progress)
+    outcome = repair_folder(msgspec.structs.replace(options, backup=source, keep_damaged=not discard_damaged))
+    _update_witness(options)
+    return outcome
+
+
+@temporary_scope()
+def promote(
+    path: StorePath,
+    *,
+    accept_loss: bool = False,
+    dry_run: bool = False,
+    secret: bytes | str | None = None,
+    witness: StorePath | None = None,
+    actor: str | None = None,
+    run: str | None = None,
+    reason: str | None = None,
+    clock: Callable[[], datetime] | None = None,
+    progress: Progress | None = None,
+) -> Repair:
+    """Check a backup, and turn it into the live store. The old one must never be written again.
+
+    If the `witness` saw later events, they are lost, which you must accept; what they erased is erased here too.
+    A backup that needs no repair keeps its head, so no event records `actor`, `run` and `reason`.
+    """
+    if address := address_of(path):
+        return _promote_shared(str(path), address, dry_run, secret, witness, progress)
+    folder = check_path(path)
+    attribution = Attribution(actor, run, reason)
+    options = _check_folder(folder, accept_loss, dry_run, secret, witness, attribution, clock, progress)
+    outcome = promote_folder(options)
+    _update_witness(options)
+    return outcome
+
+
+def _repair_shared(
+    url: str,
+    address: "Address",
+    dry_run: bool,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    attribution: Attribution,
+    clock: Clock,
+    progress: Progress | None,
+) -> Repair:
+    from eventstore.postgres.repair import repair_database, repair_replica
+
+    attribution.request("repair")  # This rejects a bad actor, run or reason early.
+    findings, other_phases = run_phases(url, secret, witness, progress)
+    failed = {phase.name for phase in (*findings.phases, *other_phases) if phase.verdict == "failed"}
+    if "witness" in failed and "chain" not in failed:
+        raise IntegrityError(f"{findings.faults[0].message} No replica can repair that, so nothing was changed.")
+    if failed - {"database"}:
+        if dry_run:
+            return Repair(dry_run=True)
+        repair_replica(address, secret_of(secret))
+    outcome = repair_database(address, secret_of(secret), attribution, clock, dry_run=dry_run)
+    return msgspec.structs.replace(outcome, was_sound=outcome.was_sound and not failed)
+
+
+def _promote_shared(
+    url: str,
+    address: "Address",
+    dry_run: bool,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    progress: Progress | None,
+) -> Repair:
+    from eventstore.postgres.repair import make_primary
+
+    findings, other_phases = run_phases(url, secret, witness, progress)
+    faults = [fault for phase in (*findings.phases, *other_phases) for fault in phase.faults]
+    if faults or findings.pending:
+        problem = faults[0].message if faults else "Its last run was interrupted."
+        raise IntegrityError(f"The backup was not promoted. {problem} Bring it up to date first.")
+    make_primary(address, secret_of(secret), dry_run=dry_run)
+    return Repair(was_sound=True, dry_run=dry_run, still_lost=findings.lost)
+
+
+def _check_folder(
+    folder: str,
+    accept_loss: bool,
+    dry_run: bool,
+    secret: bytes | str | None,
+    witness: StorePath | None,
+    attribution: Attribution,
+    clock: Callable[[], datetime] | None,
+    progress: Progress | None,
+) -> RepairOptions:
+    """Check the store, and return the options for repairing it."""
+    attribution.request("repair")  # This rejects a bad actor, run or reason early.
+    if (witness_file := witness_of(witness, folder)) and not witness_file.exists():
+        raise InvalidInputError(f"There is no witness at {witness_file.path}. Name the right file, or none.")
+    findings, other_phases = run_phases(folder, secret, witness, progress)
+    failed = [phase.name for phase in (*findings.phases, *other_phases) if phase.verdict == "failed"]
+    return RepairOptions(
+        folder=folder,
+        findings=findings,
+        failed_phases=failed,
+        accept_loss=accept_loss,
+        dry_run=dry_run,
+        secret=secret_of(secret),
+        witness=witness_file,
+        attribution=attribution,
+        clock=make_clock(clock),
+        progress=progress,
+    )
+
+
+def _update_witness(options: RepairOptions) -> None:
+    """Bring the witness up to the new head, which opening the store does."""
+    if options.witness and not options.dry_run:
+        secret = options.secret.material if options.secret else None
+        EventStore(options.folder, create=False, secret=secret, witness=options.witness.path).close()

@@ -1,0 +1,212 @@
+"""Detecting a file's format, and opening the source that imports it. The content decides, never the file's name."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+import msgspec
+
+from eventstore.errors import InvalidInputError
+from eventstore.format.validate import DEFAULT_NAMESPACE
+from eventstore.tools.formats import (
+    archive,
+    chat,
+    chatgpt,
+    chatgpt_files,
+    continuity_region,
+    facts,
+    mcp_graph,
+    mem0,
+    qgc1_codec,
+    trmm,
+)
+from eventstore.tools.formats.archive import ArchiveSource
+from eventstore.tools.formats.continuity_region import RingSource
+from eventstore.tools.formats.memory_json import document
+from eventstore.tools.formats.memory_json.import_history import HistorySource
+from eventstore.tools.formats.memory_json.import_state import JsonSource
+from eventstore.tools.formats.qgc1 import QgcSource
+from eventstore.tools.formats.sqlite import snapshot
+from eventstore.tools.formats.sqlite.source import SqliteSource
+from eventstore.tools.formats.trmm import TrmmSource
+from eventstore.tools.ingest.messages import ChatSource
+from eventstore.tools.ingest.record_checks import BadRecords, describe_value
+from eventstore.tools.ingest.source import Source
+from eventstore.tools.present.format_names import (
+    ARCHIVE,
+    CHAT,
+    CHATGPT,
+    CONTINUITY,
+    FACTS,
+    JSON,
+    MCP,
+    MEM0,
+    QGC,
+    SQLITE,
+    TRMM,
+)
+from eventstore.tools.textio import csv_records
+from eventstore.tools.textio.json_records import read_json
+from eventstore.tools.textio.records import BYTE_ORDER_MARK, Record, is_utf8, open_text, peek
+from eventstore.tools.textio.temp_db import open_temp_db
+from eventstore.util.reporting import Progress
+
+_PREFIX_BYTES = 64
+_PREFIX_CHARACTERS = 256 * 1024
+_BYTES_PER_REPORT = 1024 * 1024
+_DETECTION_RECORDS = 20  # More than one, since the first record may be bad.
+_JSON_START = re.compile(r"\s*(\{|\[\s*([\[\]{\"]|$))")  # A CSV file's title may be in brackets.
+_JSON_FORMATS: dict[str, Callable[[Any], bool]] = {
+    ARCHIVE: archive.looks_like,
+    JSON: document.looks_like,
+    CHAT: chat.looks_like,
+    CHATGPT: chatgpt.looks_like,
+    MCP: mcp_graph.looks_like,
+    FACTS: facts.looks_like,
+    MEM0: mem0.looks_like,
+}
+
+
+class ImportOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The caller's options for an import."""
+
+    format: str | None = None
+    conversation: str | None = None
+    user: str | None = None
+    skip_bad: bool = False
+    namespace: str | None = None
+    run: str | None = None
+    reason: str | None = None
+
+
+class SourceOpener:
+    """Reads and checks one file or folder. The resources of its source stay open until `stack` is closed."""
+
+    def __init__(self, options: ImportOptions, progress: Progress | None, stack: ExitStack) -> None:
+        self.bad = BadRecords(skip=options.skip_bad)
+        self._options, self._progress, self._stack = options, progress, stack
+
+    def folder(self, path: str) -> Source:
+        return self._chatgpt_source(chatgpt_files.read_folder(Path(path), self._progress), "folder")
+
+    def file(self, file: BinaryIO, path: str | None) -> Source:
+        """Open a file, which has no `path` if it came through a pipe or standard input."""
+        start, prefix, format = file.tell(), file.read(_PREFIX_BYTES), self._options.format
+        file.seek(start)
+        if format == SQLITE or (format is None and snapshot.looks_like(prefix)):
+            return SqliteSource(file, path, self._options.namespace, self.bad, self._progress, self._stack)
+        if format == TRMM or (format is None and trmm.looks_like(prefix)):
+            return TrmmSource(trmm.decode(_read_limited(file, trmm.MAX_FILE_BYTES)))
+        if format == CONTINUITY or (format is None and continuity_region.looks_like(prefix)):
+            return RingSource(continuity_region.decode(_read_limited(file, continuity_region.MAX_FILE_BYTES)))
+        if format == QGC or (format is None and qgc1_codec.looks_like(prefix)):
+            return QgcSource(qgc1_codec.decode(_read_limited(file, qgc1_codec.MAX_FILE_BYTES)))
+        if chatgpt_files.is_zip(prefix):
+            return self._chatgpt_source(chatgpt_files.read_zip(file, self._progress), "zip")
+        text = self._stack.enter_context(open_text(file))
+        if header := _table_header(text, format):
+            rows = self._with_progress(csv_records.read_csv(text, header), file)
+            return facts.FactsSource(rows, self.bad, self._stack.enter_context(open_temp_db()), header.notes())
+        format, records = (format, read_json(text)) if format else _detect_format(read_json(text))
+        if format in (ARCHIVE, JSON):
+            return self._native_source(format, records, file)
+        return self._source(format, self._with_progress(records, file))
+
+    def _native_source(self, format: str, records: Iterator[Record], file: BinaryIO) -> Source:
+        """Open an archive or a JSON export. These are checked as a whole, so no record can be skipped."""
+        first = next(records, Record(""))
+        if first.fault:
+            raise InvalidInputError(first.fault)
+        if format == ARCHIVE:
+            return ArchiveSource(first.value, records)
+        memory = document.decode(first.value)
+        if isinstance(memory, document.HistoryHeader):
+            _check_history_options(self._options, memory)
+            return HistorySource(memory, self._with_progress(records, file), self._stack.enter_context(open_temp_db()))
+        if next(records, None):
+            raise InvalidInputError("It holds more than one JSON document. Import them one at a time.")
+        return JsonSource(memory)
+
+    def _chatgpt_source(self, records: Iterable[Record], what: str) -> Source:
+        if self._options.format not in (None, CHATGPT):
+            raise InvalidInputError(f"It is a {what}, but only a ChatGPT export can be one.")
+        return self._source(CHATGPT, records)
+
+    def _source(self, format: str, records: Iterable[Record]) -> Source:
+        database, bad = self._stack.enter_context(open_temp_db()), self.bad
+        if format == CHAT:
+            return ChatSource(chat.ChatMessages(records, bad), self._options.conversation, database)
+        if format == CHATGPT:
+            return ChatSource(chatgpt.ChatGptMessages(records, bad), None, database)
+        if format == MEM0:
+            return mem0.Mem0Source(records, bad, database, self._options.user)
+        return (mcp_graph.McpSource if format == MCP else facts.FactsSource)(records, bad, database)
+
+    def _with_progress(self, records: Iterable[Record], file: BinaryIO) -> Iterator[Record]:
+        size, reported = os.fstat(file.fileno()).st_size, 0
+        for record in records:
+            yield record
+            if self._progress and (done := file.tell()) >= min(size, reported + _BYTES_PER_REPORT) > reported:
+                self._progress(reported := done, size)
+
+
+def _check_history_options(options: ImportOptions, header: document.HistoryHeader) -> None:
+    """Refuse the options that the import of a history file would have to ignore."""
+    if options.run is not None or options.reason is not None:
+        raise InvalidInputError(
+            "It is an export with history, whose events keep their own run and reason, so the import takes neither. "
+            "To undo the import, revert to the point before it."
+        )
+    if header.namespace is None and options.namespace not in (None, DEFAULT_NAMESPACE):
+        raise InvalidInputError(
+            "It is an export of a whole store, whose namespaces keep their names, so the import takes no namespace."
+        )
+
+
+def _table_header(text: TextIO, format: str | None) -> csv_records.CsvHeader | None:
+    """Return the CSV header of a text file, or None if it is JSON. Refuse a file that is neither."""
+    prefix = peek(text, _PREFIX_CHARACTERS)
+    lines = [line for line in prefix.replace(BYTE_ORDER_MARK, "").splitlines() if line.strip()]
+    is_json = [_JSON_START.match(line) for line in lines[:_DETECTION_RECORDS]]
+    if lines and not is_json[0]:
+        if format in (None, FACTS) and (header := csv_records.find_header(prefix, facts.COLUMNS)):
+            return header
+        if not is_utf8(lines[0]) or "\0" in lines[0]:
+            what = (
+                "UTF-8 text" if format else "UTF-8 text, a TRMM or QGC1 file, a continuity region or an SQLite database"
+            )
+            raise InvalidInputError(f"It is not {what}. If it is text, save it as UTF-8.")
+        if format in (None, FACTS) and not any(is_json):
+            raise InvalidInputError(
+                f"It is neither JSON nor a table with the columns 'key' and 'value'. It begins {lines[0]!r:.80}."
+            )
+    return None
+
+
+def _detect_format(records: Iterator[Record]) -> tuple[str, Iterator[Record]]:
+    """Return the format that the first records show, and all the records."""
+    seen: list[Record] = []
+    for record in islice(records, _DETECTION_RECORDS):
+        seen.append(record)
+        value = record.value[0] if type(record.value) is list and record.value else record.value
+        if format := next((name for name, looks_like in _JSON_FORMATS.items() if looks_like(value)), None):
+            return format, chain(seen, records)
+    if not seen:
+        raise InvalidInputError("It holds no messages, facts or other records.")
+    if type(seen[0].value) is dict and "role" not in seen[0].value:
+        raise InvalidInputError(
+            f"{seen[0].location} is not in a format that can be imported. {describe_value(seen[0].value)} "
+            "A message has 'role' and 'content', and a fact 'key' and 'value'."
+        )
+    return CHAT, chain(seen, records)
+
+
+def _read_limited(file: BinaryIO, max_bytes: int) -> bytes:
+    content = file.read(max_bytes + 1)
+    if len(content) > max_bytes:
+        raise InvalidInputError(f"It has more than {max_bytes:,} bytes, which is the limit for its format.")
+    return content

@@ -1,0 +1,1 @@
+"""The Markdown and CSV exports, which are for people to read."""

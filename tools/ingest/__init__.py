@@ -1,0 +1,1 @@
+"""What all importers share: checking records, skipping those that are already stored, and appending in batches."""

@@ -1,0 +1,1 @@
+"""Reading text files as streams of records, and writing files safely."""

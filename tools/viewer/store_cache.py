@@ -1,0 +1,83 @@
+"""A cache of what many pages need from the store, and would be too slow to read for each."""
+
+import threading
+from collections.abc import Callable, Hashable
+from itertools import islice
+from typing import Any, TypeVar
+
+from eventstore import EventStore, IntegrityError, Point
+from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
+from eventstore.tools.viewer.health_strip import AuditEvent, read_audit_events
+from eventstore.tools.viewer.namespace_tree import NamespaceTree
+
+T = TypeVar("T")
+
+_MISSING = object()
+_MAX_VALUES = 64
+_MAX_EVENTS_SCANNED = 20_000
+
+
+class StoreCache:
+    """An open store, with its namespace tree and an LRU cache of values that were computed from it."""
+
+    def __init__(self, store: EventStore) -> None:
+        self.store = store
+        self._lock = threading.RLock()
+        self._values: dict[Hashable, Any] = {}
+        self._last_audit_seq: int | None = None
+        self._tree, self._tree_seq = NamespaceTree(), 0
+
+    def drop_if_stale(self, head: int) -> int:
+        """Clear the cache after an erasure or a repair, as nothing else changes the past. Return the last one's seq."""
+        with self._lock:
+            if (audit_seq := self._last_in(".log", head)) != self._last_audit_seq:
+                self._values, self._tree, self._tree_seq, self._last_audit_seq = {}, NamespaceTree(), 0, audit_seq
+        return audit_seq
+
+    def cached(self, name: Hashable, read: Callable[[], T]) -> T:
+        """Return the value that is cached under `name`, calling `read` if there is none."""
+        values = self._values  # After a concurrent erasure, the value goes into a dict that was discarded.
+        found = values.get(name, _MISSING)
+        value: T = read() if found is _MISSING else found
+        with self._lock:
+            values.pop(name, None)
+            values[name] = value
+            if len(values) > _MAX_VALUES:
+                del values[next(iter(values))]
+        return value
+
+    def tags(self, head: int) -> dict[str, Point]:
+        def read() -> dict[str, Point]:
+            events = without_gaps(read_with_gaps(self.store, 0, head, ".tags"))
+            return {str(tag.key): self.store.point(tag.data) for tag in events}
+
+        return self.cached(("tags", self._last_in(".tags", head)), read)
+
+    def audit_events(self, head: int) -> list[AuditEvent]:
+        return self.cached("audit_events", lambda: read_audit_events(self.store, head))
+
+    def tree(self, head: int) -> NamespaceTree:
+        with self._lock:
+            if head > self._tree_seq:
+                self._tree.add(self._namespaces(self._tree_seq, head))
+                self._tree_seq = head
+            return self._tree
+
+    def first_namespace(self, head: int) -> str | None:
+        """Return the namespace to open first: that of the latest write to memory, or else the first by name."""
+        latest = without_gaps(islice(read_with_gaps(self.store, 0, head, reverse=True), 1000))
+        found = (event.namespace for event in latest if event.type.startswith("memory."))
+        return next(found, None) or self.tree(head).first()
+
+    def _namespaces(self, after: int, head: int) -> set[str]:
+        """Return the namespaces written after seq `after`. If damage blocks the index, scan only the latest events."""
+        try:
+            if not after or head - after > _MAX_EVENTS_SCANNED:
+                return set(self.store.namespaces(at=head))
+        except IntegrityError:
+            pass
+        events = without_gaps(read_with_gaps(self.store, max(after, head - _MAX_EVENTS_SCANNED), head))
+        return {event.namespace for event in events if not event.namespace.startswith(".")}
+
+    def _last_in(self, namespace: str, head: int) -> int:
+        return next((event.seq for event in read_with_gaps(self.store, 0, head, namespace, reverse=True)), 0)
