@@ -1,50 +1,18 @@
 """The viewer and the report in a real browser."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from eventstore import EventStore, Memory, repair
 from eventstore.tools.viewer import write_report
 from eventstore.tools.viewer.store_spec import StoreSpec
-from support import PATIENCE_SECONDS, cli, destroy, missing
+from support import cli, destroy
 from viewing import HOSTILE, hostile_store, showing, travel_agent, viewing
 
 ALICE = "users/alice"
 NO_SUCH_TAG = "There is no tag named 'yesterday'. A point is a seq, a time such as 2026-03-01, or a tag's name."
-HURRY = "{ const later = setTimeout; setTimeout = (work, ms) => later(work, ms / 5); }"  # The page polls once a second.
-
-
-@pytest.fixture(scope="module")
-def tab():
-    """One for all tests, since a new one takes most of a second."""
-    if not (program := shutil.which("chromium")):
-        missing("chromium is not installed")
-    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
-        tab = browser.new_page(viewport={"width": 1300, "height": 900})
-        tab.add_init_script(HURRY)
-        tab.problems, tab.urls = [], []
-        tab.on("pageerror", lambda error: tab.problems.append(str(error)))
-        tab.on("dialog", lambda dialog: tab.problems.append(dialog.message))
-        tab.on("console", lambda line: "Failed to load" in line.text or tab.problems.append(line.text))
-        tab.on("request", lambda request: tab.urls.append(request.url))
-        yield tab
-
-
-@pytest.fixture
-def page(tab):
-    """It must end with no error, no breach of the policy, and no request to another host."""
-    tab.problems, tab.urls = [], []
-    yield tab
-    tab.unroute_all()
-    tab.emulate_media(color_scheme="light")
-    tab.goto("about:blank")
-    assert tab.problems == []
-    assert [url for url in tab.urls if not url.startswith(("http://127.0.0.1:", "file:"))] == []
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ All values are HTML-escaped, and characters that would hide or reorder text are 
 
 import re
 from datetime import datetime
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,6 +17,7 @@ from eventstore.tools.present.wording import count, entries
 from eventstore.tools.viewer import highlight, text
 from eventstore.tools.viewer.event_reader import WRITE_TYPES, Gap
 
+_STYLESHEETS = ("viewer", "entries", "conversations", "lineage", "events", "health", "report")
 _ACTIVE = re.compile(f"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff{ACTIVE_CHARACTERS}]")
 
 
@@ -26,6 +29,13 @@ def load_templates() -> None:
     """Compile all templates in advance, since that takes longer than rendering any page."""
     for name in _TEMPLATES.list_templates():
         _TEMPLATES.get_template(name)
+
+
+@cache
+def stylesheet() -> str:
+    """Return all the style rules as one text, the general ones first."""
+    static = files(str(__package__)) / "static"
+    return "\n".join((static / f"{name}.css").read_text("utf-8") for name in _STYLESHEETS)
 
 
 def _escape_controls(value: object) -> object:

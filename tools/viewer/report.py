@@ -5,7 +5,6 @@ from base64 import b64encode
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
-from importlib.resources import files
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +25,7 @@ from eventstore.tools.viewer.changes import ExplainedChange, explain, facts_firs
 from eventstore.tools.viewer.event_reader import Gap, add_row, last_seq, read_with_gaps, without_gaps
 from eventstore.tools.viewer.health_strip import AuditEvent, build_strip, count_placeholders, read_audit_events
 from eventstore.tools.viewer.redaction import health_without_folders, without_folders, without_names
-from eventstore.tools.viewer.render import render
+from eventstore.tools.viewer.render import render, stylesheet
 from eventstore.tools.viewer.store_spec import display_name
 from eventstore.util.reporting import Progress
 
@@ -137,7 +136,7 @@ def _write_html(
     checkpoint: str | None,
     problem: str | None,
 ) -> None:
-    style = files(str(__package__)).joinpath("static/viewer.css").read_text("utf-8")
+    style = stylesheet()
     diff_errors = contents.diff_errors if contents else {}
     page = render(
         "report",

@@ -29,7 +29,14 @@ class PageParams(
     seq: _Count | None = None
     start: str | None = None
     at: str | None = None
+    valid_at: str | None = None
     query: str | None = None
+    where: str | None = None
+    conversation: str | None = None
+    branch: str | None = None
+    after: str | None = None
+    depth: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
+    rewind: bool = False
     below: bool = False
     actor: str | None = None
     run: str | None = None

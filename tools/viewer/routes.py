@@ -13,8 +13,21 @@ from starlette.types import ASGIApp
 
 from eventstore import EventStoreError, IntegrityError, InvalidInputError, NotFoundError
 from eventstore.tools.viewer.background import JobPending
-from eventstore.tools.viewer.pages import continuity, diff, entry, events, health, memory, namespaces, search
-from eventstore.tools.viewer.render import load_templates, render
+from eventstore.tools.viewer.pages import (
+    continuity,
+    conversations,
+    diff,
+    entry,
+    event,
+    events,
+    health,
+    incident,
+    memory,
+    namespaces,
+    search,
+    shown,
+)
+from eventstore.tools.viewer.render import load_templates, render, stylesheet
 from eventstore.tools.viewer.request import PageParams, PageRequest, parse_params
 from eventstore.tools.viewer.security import SecurityMiddleware
 from eventstore.tools.viewer.state import ViewerState
@@ -27,7 +40,12 @@ _PAGES: dict[str, Callable[[PageRequest], dict[str, Any]]] = {
     "diff": diff.diff_page,
     "search": search.search_page,
     "events": events.events_page,
-    "event": events.event_page,
+    "event": event.event_page,
+    "data": event.data_page,
+    "conversations": conversations.conversations_page,
+    "conversation": conversations.conversation_page,
+    "shown": shown.shown_page,
+    "incident": incident.incident_page,
     "continuity": continuity.continuity_page,
     "health": health.health_page,
     "namespaces": namespaces.namespaces_page,
@@ -73,6 +91,7 @@ def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
         _layout_values(first)
     routes = [
         Mount("/static", StaticFiles(packages=[(str(__package__), "static")])),
+        Route("/style.css", lambda _: Response(stylesheet(), media_type="text/css")),
         Route("/pulse", pulse),
         Route("/check", check, methods=["POST"]),
         Route("/", page),
@@ -84,8 +103,6 @@ def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
 def _dispatch(request: PageRequest) -> Response | tuple[str, dict[str, Any]]:
     """Return a finished response, such as a redirect, or the name and values of the template to render."""
     params = request.params
-    if request.page == "data":
-        return PlainTextResponse(events.event_data(request))
     if request.page not in _PAGES:
         raise NotFoundError("There is no such page.")
     if request.state.store_cache is None:
