@@ -203,7 +203,7 @@ def test_markup_in_a_memory_stays_text_on_every_page(page, path):
         page.goto(viewer.address(at=f"no {HOSTILE}"))
         assert_inert(page, scripts=1)
         page.goto(viewer.address("data", seq=5))
-        assert (page.evaluate("document.contentType"), page.evaluate("window.pwned")) == ("text/plain", None)
+        assert_inert(page, scripts=1)
 
 
 def test_markup_in_a_memory_stays_text_in_the_report_which_needs_nothing_else(page, path, tmp_path):
