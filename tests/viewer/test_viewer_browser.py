@@ -107,6 +107,8 @@ def test_search_an_entry_its_graph_and_back_by_keyboard_alone(page, agent):
     expect(page.locator("#current")).to_contain_text("Lives in Paris")
     expect(page.locator(".notice:visible")).to_contain_text("It is next written")
     page.go_back()
+    expect(page.locator("#current")).to_contain_text("Lives in Oslo")
+    page.go_back()
     expect(page.locator("#q")).to_have_value("lives")
     page.fill("#at", "onboarded")
     page.keyboard.press("Enter")
