@@ -11,12 +11,12 @@ from eventstore.format.events import HasSeq
 from eventstore.format.validate import check_name
 from eventstore.log import lookups
 from eventstore.storage.kv import KvReader
+from eventstore.util.seqs import parse_seq
 from eventstore.util.times import EARLIEST_US, LATEST_US, Clock, When, end_us, format_us, from_us, start_us, to_us
 
 TAG_TYPE = "eventstore.tag"
 TAG_NAMESPACE = ".tags"
 
-_SEQ = re.compile(r"\s*-?[0-9]{1,30}\s*")
 _NUMBER_OR_DATE = re.compile(r"\s*(\d{4}-\d\d.*|[-+.]*\d[-+.,:/_\s\d]*([eE][-+]?\d+)?)\s*", re.DOTALL)
 
 
@@ -40,16 +40,16 @@ At = int | When | Point | HasSeq | dict[str, Any]  # The last is a point as an e
 
 def is_time(at: object) -> TypeGuard[When]:
     if isinstance(at, str):
-        return bool(_NUMBER_OR_DATE.fullmatch(at)) and not _SEQ.fullmatch(at)
+        return bool(_NUMBER_OR_DATE.fullmatch(at)) and parse_seq(at) is None
     return isinstance(at, date)
 
 
 def resolve(reader: KvReader, at: At | None, clock: Clock) -> Point:
     """Resolve any point except a time, for which see `LogView.point`. None means now. The seq must exist."""
     if isinstance(at, str):
-        if not _SEQ.fullmatch(at):
-            return _find_tag(reader, at)
-        at = int(at)
+        at = _read_text(reader, at)
+        if isinstance(at, Point):
+            return at
     if at is None:
         return now(reader, clock)
     if type(at) is dict and at.keys() == {"seq", "time"}:
@@ -68,10 +68,10 @@ def resolve(reader: KvReader, at: At | None, clock: Clock) -> Point:
 def resolve_seq(reader: KvReader, at: At | None, clock: Clock) -> int:
     """Return only a point's seq. For a seq, or now, this reads no event, and so works next to a damaged one."""
     head = lookups.last_seq(reader)
+    if isinstance(at, str):
+        at = _read_text(reader, at)
     if at is None:
         return head
-    if isinstance(at, str) and _SEQ.fullmatch(at):
-        at = int(at)
     return at if type(at) is int and 0 <= at <= head else resolve(reader, at, clock).seq
 
 
@@ -126,12 +126,22 @@ def point_of(data: dict[str, Any]) -> Point:
     return Point(data["seq"], to_us(data["time"]))
 
 
-def _find_tag(reader: KvReader, name: str) -> Point:
+def _read_text(reader: KvReader, text: str) -> Point | int | None:
+    """Return the tag's point or the seq that text names, or None for "now". A tag named "#12" or "now" wins."""
+    seq = parse_seq(text)
+    if (seq is None or not _NUMBER_OR_DATE.fullmatch(text)) and (tagged := _find_tag(reader, text)):
+        return tagged
+    if seq is None and text.strip().lower() != "now":
+        raise InvalidInputError(
+            f"There is no tag named {text!r}. A point is a seq, a time such as 2026-03-01, or a tag's name."
+        )
+    return seq
+
+
+def _find_tag(reader: KvReader, name: str) -> Point | None:
     seq = lookups.last_seq_of(reader, TAG_NAMESPACE, check_name(name, "point"))
     if not seq:
-        raise InvalidInputError(
-            f"There is no tag named {name!r}. A point is a seq, a time such as 2026-03-01, or a tag's name."
-        )
+        return None
     tag = lookups.event_at(reader, seq)
     if (tag.namespace, tag.key) != (TAG_NAMESPACE, name):
         raise lookups.index_mismatch(seq)

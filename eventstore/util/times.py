@@ -15,6 +15,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _DAY_US = 86_400_000_000
 _TICK_SECONDS = max(1e-6, time.get_clock_info("time").resolution)
 _BARE_DATE_LENGTH = len("2026-03-01")
+_UTC_SUFFIX = re.compile(r"(?<=\d)\s*UTC$", re.IGNORECASE)
 
 
 def to_us(moment: datetime) -> int:
@@ -94,6 +95,7 @@ def _parse(when: When) -> date:
     cause = ""
     if isinstance(when, str) and re.match(r"\d{4}-\d\d-\d\d($|[Tt ])", text := when.strip()):
         try:
+            text = _UTC_SUFFIX.sub("Z" if ":" in text else "", text)
             kind = date if len(text) == _BARE_DATE_LENGTH else datetime
             return kind.fromisoformat(text.upper())
         except ValueError as error:

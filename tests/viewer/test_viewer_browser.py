@@ -181,7 +181,7 @@ def test_a_damaged_store_shows_where_and_then_its_repair(page, path, tmp_path):
 
 
 def assert_inert(page, scripts):
-    expect(page.locator("main")).to_contain_text('<img src=x onerror="')
+    expect(page.locator("main")).to_contain_text("<img src=x onerror=")
     assert page.evaluate("window.pwned") is None
     assert page.locator("script").count() == scripts
     assert page.locator("img[src=x], [onerror]").count() == 0

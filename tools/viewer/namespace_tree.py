@@ -56,6 +56,14 @@ class NamespaceTree:
     def children(self, namespace: str) -> list[str]:
         return self._children.get(namespace, [])
 
+    def descendants(self, namespace: str) -> Iterator[str]:
+        """Yield the namespaces under this one that have events, in the tree's order."""
+        pending = self.children(namespace)[::-1]
+        while pending:
+            if (name := pending.pop()) in self._with_events:
+                yield name
+            pending += reversed(self.children(name))
+
     def around(self, chosen: str | None) -> TreeNode:
         """Return the root of the part to display: all of a small tree, or else the part near `chosen`."""
         expanded = {"", *paths_to(chosen or "")}

@@ -1,62 +1,27 @@
 """A request for a page: its URL parameters, the store at the chosen point, and links to other pages."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
+from typing import Any
 
 import msgspec
 
-from eventstore import EventStore, IntegrityError, InvalidInputError, Memory, MemoryView, Point
+from eventstore import EventStore, IntegrityError, Memory, MemoryView, Point
 from eventstore.tools.viewer.event_reader import last_seq
 from eventstore.tools.viewer.namespace_tree import NamespaceTree
+from eventstore.tools.viewer.params import PageParams, page_url
 from eventstore.tools.viewer.state import ViewerState
 from eventstore.tools.viewer.store_cache import StoreCache
 
-_Count = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
-
-
-class PageParams(
-    msgspec.Struct, frozen=True, omit_defaults=True, rename={"namespace": "n", "start": "from", "query": "q"}
-):
-    """A page's query parameters.
-
-    `position` (0 to 1 along the timeline) and `step` (a number of events) are moves, which redirect to an `at`.
-    """
-
-    namespace: str | None = None
-    key: str | None = None
-    seq: _Count | None = None
-    start: str | None = None
-    at: str | None = None
-    valid_at: str | None = None
-    query: str | None = None
-    where: str | None = None
-    conversation: str | None = None
-    branch: str | None = None
-    after: str | None = None
-    depth: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
-    rewind: bool = False
-    below: bool = False
-    actor: str | None = None
-    run: str | None = None
-    type: str | None = None
-    everywhere: bool = False
-    group: str | None = None
-    whole: bool = False
-    before: _Count | None = None
-    page: _Count = 1
-    axis: Literal["time", "events"] | None = None
-    position: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
-    step: Annotated[int, msgspec.Meta(ge=-1000, le=1000)] | None = None
-    token: str = ""
-
-
-def parse_params(parameters: Mapping[str, str]) -> PageParams:
-    try:
-        return msgspec.convert({name: value for name, value in parameters.items() if value}, PageParams, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInputError(f"This address has an invalid parameter. {error}.") from None
+_VALID_TIME_PAGES = ("entries", "entry", "search", "conversations", "conversation")
+_NAMESPACE_VIEWS = {  # page -> the view that shows the same for another namespace
+    **{page: page for page in ("entries", "conversations", "diff", "search", "events", "continuity")},
+    "entry": "entries",
+    "conversation": "conversations",
+    "shown": "conversations",
+    "event": "events",
+    "data": "events",
+}
+_FILTERS = ("start", "query", "where", "below", "actor", "run", "type")  # They mean the same in any namespace.
 
 
 class PageRequest:
@@ -121,26 +86,37 @@ class PageRequest:
     def view(self) -> MemoryView:
         return Memory(self.store, self.namespace).at(self.point)
 
+    @property
+    def uses_valid_time(self) -> bool:
+        return self.page in _VALID_TIME_PAGES
+
+    @property
+    def namespace_view(self) -> str | None:
+        """The page that choosing another namespace leads to, or None for its memory."""
+        return self.params.view if self.page == "namespaces" else _NAMESPACE_VIEWS.get(self.page)
+
+    def url_in(self, namespace: str) -> str:
+        """Return the URL of this view in another namespace, with the filters that do not depend on the namespace."""
+        view = self.namespace_view or "memory"
+        filters = {name: getattr(self.params, name) for name in _FILTERS} if view == self.page else {}
+        return self.url_for(view, namespace=namespace, **filters)
+
     def url_for(self, page: str, /, **fields: Any) -> str:
-        """Return the URL of a page, in this namespace and at this point unless `fields` override them."""
+        """Return the URL of a page, in this namespace, at this point and valid time, unless `fields` override them."""
         params = self.params
         kept: dict[str, Any] = {
             "namespace": params.namespace,
             "at": params.at,
+            "valid_at": params.valid_at,
             "axis": params.axis,
             "token": params.token,
         }
-        return _url(page, PageParams(**kept | fields))
+        return page_url(page, PageParams(**kept | fields))
 
     def url_with(self, **changes: Any) -> str:
         """Return this page's URL with some parameters changed. Paging is reset unless `changes` set it."""
-        reset = {"before": None, "page": 1, "position": None, "step": None}
-        return _url(self.page, msgspec.structs.replace(self.params, **reset | changes))
+        reset = {"before": None, "after": None, "page": 1, "position": None, "step": None}
+        return page_url(self.page, msgspec.structs.replace(self.params, **reset | changes))
 
     def static_url(self, path: str) -> str:
-        return _url(path, PageParams(token=self.params.token))
-
-
-def _url(page: str, params: PageParams) -> str:
-    fields = {name: 1 if value is True else value for name, value in msgspec.to_builtins(params).items()}
-    return f"/{'' if page == 'memory' else page}?{urlencode(fields, safe='/:')}"
+        return page_url(path, PageParams(token=self.params.token))

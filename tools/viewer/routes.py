@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
@@ -27,11 +28,13 @@ from eventstore.tools.viewer.pages import (
     search,
     shown,
 )
+from eventstore.tools.viewer.params import PageParams, page_url, parse_params
 from eventstore.tools.viewer.render import load_templates, render, stylesheet
-from eventstore.tools.viewer.request import PageParams, PageRequest, parse_params
+from eventstore.tools.viewer.request import PageRequest
 from eventstore.tools.viewer.security import SecurityMiddleware
 from eventstore.tools.viewer.state import ViewerState
 from eventstore.tools.viewer.timeline import build_timeline, resolve_move
+from eventstore.tools.viewer.typed_points import normalise_points
 
 _PAGES: dict[str, Callable[[PageRequest], dict[str, Any]]] = {
     "memory": memory.windows_page,
@@ -59,7 +62,9 @@ def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
         request = PageRequest(state, http_request.path_params.get("page", "memory"), PageParams(token=token))
         pulse = state.pulse()  # Read first, so that the page is at least as new as its pulse.
         try:
-            request.params = parse_params(http_request.query_params)
+            request.params, refusals = parse_params(http_request.query_params)
+            if refusals:
+                raise refusals[0]
             result = _dispatch(request)
             if isinstance(result, Response):
                 return result
@@ -87,7 +92,7 @@ def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
     load_templates()
     with suppress(EventStoreError):  # Fill the caches for the first page before the address is printed.
         first = PageRequest(state, "memory", PageParams())
-        first.params = PageParams(namespace=first.store_cache.first_namespace(first.head))
+        first.params = PageParams(namespace=first.store_cache.first_view(first.head)[1])
         _layout_values(first)
     routes = [
         Mount("/static", StaticFiles(packages=[(str(__package__), "static")])),
@@ -102,20 +107,23 @@ def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
 
 def _dispatch(request: PageRequest) -> Response | tuple[str, dict[str, Any]]:
     """Return a finished response, such as a redirect, or the name and values of the template to render."""
-    params = request.params
     if request.page not in _PAGES:
         raise NotFoundError("There is no such page.")
     if request.state.store_cache is None:
         if request.page != "health":
             return RedirectResponse(request.url_for("health"))
         return "health", health.health_page(request)
+    normalise_points(request)
+    params = request.params
     if params.position is not None or params.step is not None:
-        return RedirectResponse(
-            request.url_with(at=resolve_move(request), seq=params.seq if request.page == "event" else None)
-        )
-    with suppress(IntegrityError):
-        if params.namespace is None and (namespace := request.store_cache.first_namespace(request.head)):
-            return RedirectResponse(request.url_with(namespace=namespace, before=params.before, page=params.page))
+        seq = None if request.page == "entry" else params.seq  # An entry's graph follows the point.
+        return RedirectResponse(request.url_with(at=resolve_move(request), seq=seq))
+    if params.namespace is None:
+        with suppress(IntegrityError):
+            view, namespace = request.store_cache.first_view(request.head)
+            if namespace:
+                page = view if request.page == "memory" else request.page
+                return RedirectResponse(page_url(page, msgspec.structs.replace(params, namespace=namespace)))
     if request.page != "health" and not request.head:
         return "empty", {}
     return request.page, _PAGES[request.page](request)

@@ -63,11 +63,20 @@ class StoreCache:
                 self._tree_seq = head
             return self._tree
 
-    def first_namespace(self, head: int) -> str | None:
-        """Return the namespace to open first: that of the latest write to memory, or else the first by name."""
-        latest = without_gaps(islice(read_with_gaps(self.store, 0, head, reverse=True), 1000))
-        found = (event.namespace for event in latest if event.type.startswith("memory."))
-        return next(found, None) or self.tree(head).first()
+    def first_view(self, head: int) -> tuple[str, str | None]:
+        """Return the page and the namespace to open first.
+
+        That is the memory that was written last or, if it is a thread or a session, the list that has it. Without
+        either, it is the first namespace by name.
+        """
+        for event in without_gaps(islice(read_with_gaps(self.store, 0, head, reverse=True), 1000)):
+            parent = event.namespace.rpartition("/")[0]
+            is_session = event.type == "memory.message" and parent.endswith("/sessions")
+            if is_session or event.type.startswith("langgraph."):
+                return "conversations", parent or event.namespace
+            if event.type.startswith("memory.") and event.type != "memory.receipt":
+                return "memory", event.namespace
+        return "memory", self.tree(head).first()
 
     def _namespaces(self, after: int, head: int) -> set[str]:
         """Return the namespaces written after seq `after`. If damage blocks the index, scan only the latest events."""

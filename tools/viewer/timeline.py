@@ -17,6 +17,7 @@ _SAMPLES_PER_BIN = 10
 _MIN_BUSY_BINS, _MIN_DURATION = 20, timedelta(minutes=1)
 _LABEL_CHARACTERS, _CHARACTER_WIDTH = 22, 0.0075  # the latter as a fraction of the timeline's width
 _MAX_EVENTS_PER_STEP = 5000
+_MAX_DESCENDANTS, _MAX_WITH_SNAPSHOTS = 200, 20  # how many are searched for snapshots, and how many are marked
 
 
 class Axis(msgspec.Struct, frozen=True):
@@ -67,20 +68,17 @@ class ActivityTimeline(msgspec.Struct):
     tags: list[Marker]
     snapshots: list[Marker]
     has_time_axis: bool
+    first_time: datetime | None
 
 
 def build_timeline(request: PageRequest, seq: int, time: datetime | None) -> ActivityTimeline:
     axis, namespace = choose_axis(request), request.namespace
     *settled, last = bins = list(pairwise(axis.ends))
-    found = request.store_cache.cached(
-        ("activity", namespace, axis.ends[:-1]),
-        lambda: [_summarise_bin(request.store, namespace, *each) for each in settled],
+    own = request.store_cache.cached(
+        ("activity", namespace, axis.ends[:-1]), lambda: [_count(request.store, namespace, *each) for each in settled]
     )
-    own, snapshot_events = zip(*found, _summarise_bin(request.store, namespace, *last), strict=True)
-    snapshots = [
-        Marker(axis.position_of(event.seq, event.time), str(event.seq), f"Snapshot at seq {event.seq:,}")
-        for event in filter(None, snapshot_events)
-    ]
+    own = [*own, _count(request.store, namespace, *last)]
+    snapshots = _snapshot_markers(request, axis)
     max_count = max(until - after for after, until in bins)
     bars = [
         Bar(sqrt((until - after) / max_count), sqrt(count / max_count), after >= seq)
@@ -88,9 +86,9 @@ def build_timeline(request: PageRequest, seq: int, time: datetime | None) -> Act
     ]
     slider_steps = _SLIDER_STEPS if axis.start else min(request.head, _SLIDER_STEPS)
     position = 1.0 if request.params.at is None else axis.position_of(seq, time)
-    return ActivityTimeline(
-        axis, slider_steps, position, bars, _tag_markers(request, axis), snapshots, _time_axis(request) is not None
-    )
+    tags, has_time_axis = _tag_markers(request, axis), _time_axis(request) is not None
+    first_time = first.time if isinstance(first := event_at(request.store, 1), Event) else None
+    return ActivityTimeline(axis, slider_steps, position, bars, tags, snapshots, has_time_axis, first_time)
 
 
 def choose_axis(request: PageRequest) -> Axis:
@@ -112,12 +110,12 @@ def resolve_move(request: PageRequest) -> str | None:
     if params.position is not None:
         return choose_axis(request).at(params.position)
     step, seq = params.step or 0, request.seq
-    namespace = None if params.everywhere or request.page in ("health", "event") else params.namespace
+    namespace = None if params.everywhere or request.page in ("health", "event", "incident") else params.namespace
+    key = params.key if namespace and request.page == "entry" else None
     span = (seq, request.head) if step > 0 else (0, seq)
-    events = without_gaps(
-        read_with_gaps(request.store, *span, namespace, params.key if namespace else None, reverse=step <= 0)
-    )
-    is_exact = namespace in request.tree and request.page != "events" and not params.below
+    events = without_gaps(read_with_gaps(request.store, *span, namespace, key, reverse=step <= 0))
+    shows_below = params.below or request.page in ("events", "conversations", "continuity")
+    is_exact = namespace in request.tree and not shows_below
     stops = (
         event.seq
         for scanned, event in enumerate(events, 1)
@@ -149,12 +147,30 @@ def _time_axis(request: PageRequest) -> Axis | None:
     return Axis((0, *ends, request.head), first.time, last.time)
 
 
-def _summarise_bin(store: EventStore, namespace: str, after: int, until: int) -> tuple[float, Event | None]:
-    """Return the number of a bin's events that are in the namespace, and the last snapshot among them."""
-    snapshot_events = without_gaps(read_with_gaps(store, after, until, namespace, "eventstore.snapshot", reverse=True))
-    return _count(store, namespace, after, until), next(
-        (e for e in snapshot_events if e.type == "memory.snapshot"), None
-    )
+def _snapshot_markers(request: PageRequest, axis: Axis) -> list[Marker]:
+    """Return a marker for the last snapshot of each bin, in the namespace or under it."""
+    store, cache = request.store, request.store_cache
+
+    def with_snapshots() -> tuple[str, ...]:
+        names = (request.namespace, *islice(request.tree.descendants(request.namespace), _MAX_DESCENDANTS))
+        return tuple(islice((name for name in names if _last_snapshot(store, name, 0, request.head)), _MAX_WITH_SNAPSHOTS))
+
+    def last_in(after: int, until: int) -> Event | None:
+        found = filter(None, (_last_snapshot(store, name, after, until) for name in names))
+        return max(found, key=lambda event: event.seq, default=None)
+
+    names = cache.cached(("with_snapshots", request.namespace, request.head), with_snapshots)
+    *settled, last = pairwise(axis.ends)
+    events = cache.cached(("snapshots", names, axis.ends[:-1]), lambda: [last_in(*each) for each in settled])
+    return [
+        Marker(axis.position_of(e.seq, e.time), str(e.seq), f"Snapshot of {e.namespace} at seq {e.seq:,}")
+        for e in filter(None, (*events, last_in(*last)))
+    ]
+
+
+def _last_snapshot(store: EventStore, namespace: str, after: int, until: int) -> Event | None:
+    events = without_gaps(read_with_gaps(store, after, until, namespace, "eventstore.snapshot", reverse=True))
+    return next((event for event in events if event.type == "memory.snapshot"), None)
 
 
 def _count(store: EventStore, namespace: str, after: int, until: int) -> float:

@@ -1,18 +1,22 @@
 """The continuity page: how memory changed from snapshot to snapshot, and plots of the agent's own figures."""
 
 from datetime import datetime
-from itertools import pairwise
+from itertools import dropwhile, islice, pairwise
 from typing import Any
 
 import msgspec
 
-from eventstore import Comparison, Continuity, Point, Snapshot
+from eventstore import Comparison, Continuity, IntegrityError, Memory, Point, Snapshot
 from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.request import PageRequest
 from eventstore.util.reporting import Progress
 
 _MAX_SNAPSHOTS = 40
 _MAX_WAIT_SECONDS = 0.08
+_MAX_DATE_LABELS = 8
+_ROWS_BELOW, _MAX_NAMESPACES_PER_PAGE = 50, 1000
+_MAX_WHOLE_DIGITS = 15
+_MIN_DIGITS, _MAX_DIGITS = 6, 17  # Seventeen significant digits tell any two floats apart.
 
 
 class Dot(msgspec.Struct):
@@ -25,10 +29,23 @@ class Dot(msgspec.Struct):
 
 
 class Plot(msgspec.Struct):
+    """One figure at each snapshot. `low`, `high` and `last` are values as they are displayed."""
+
     name: str
-    min_value: float
-    max_value: float
+    low: str
+    high: str
+    last: str
     dots: list[Dot]
+
+
+class LatestSnapshots(msgspec.Struct):
+    """One page of the namespaces under the chosen one, each with its latest snapshot, or None if that is damaged.
+
+    The next page begins after the namespace `after`, which is None at the end.
+    """
+
+    rows: list[tuple[str, Snapshot | None]]
+    after: str | None = None
 
 
 def continuity_page(request: PageRequest) -> dict[str, Any]:
@@ -44,7 +61,39 @@ def continuity_page(request: PageRequest) -> dict[str, Any]:
         "max_size": max([1, *sizes]),
         "plots": [_plot(figure, snapshots) for figure in continuity.trajectories(_MAX_SNAPSHOTS)],
         "has_older": len(found) > _MAX_SNAPSHOTS,
+        "labels": _step_labels(steps),
+        "below": _latest_below(request),
+        "format_figure": format_figure,
     }
+
+
+def format_figure(value: float, digits: int = _MIN_DIGITS) -> str:
+    """Return a figure with this many significant digits. Only a tiny or a huge one gets an exponent."""
+    whole_digits = len(f"{abs(value):.0f}")
+    precision = max(digits, whole_digits) if whole_digits <= _MAX_WHOLE_DIGITS else digits
+    return f"{value or 0:{',' if whole_digits > 4 else ''}.{precision}g}"
+
+
+def _latest_below(request: PageRequest) -> LatestSnapshots:
+    names, found = request.tree.descendants(request.namespace), LatestSnapshots([])
+    if after := request.params.after:
+        names = dropwhile(lambda name: name.split("/") <= after.split("/"), names)
+    for name in islice(names, _MAX_NAMESPACES_PER_PAGE):
+        try:
+            found.rows += [(name, each) for each in Continuity(Memory(request.store, name).at(request.point)).snapshots(1)]
+        except IntegrityError:
+            found.rows.append((name, None))
+        found.after = name
+        if len(found.rows) == _ROWS_BELOW:
+            break
+    return found if next(names, None) else LatestSnapshots(found.rows)
+
+
+def _step_labels(steps: list[Comparison]) -> dict[int, str]:
+    """Return labels for some of the steps, by index: their dates or, if two share a date, their seqs."""
+    ends = {index: steps[index].end for index in range(0, len(steps), -(-len(steps) // _MAX_DATE_LABELS) or 1)}
+    dates = {index: end.time.date().isoformat() for index, end in ends.items()}
+    return dates if len(set(dates.values())) == len(dates) else {index: f"#{end.seq}" for index, end in ends.items()}
 
 
 def _steps(request: PageRequest, snapshots: list[Snapshot]) -> tuple[list[Comparison], bool]:
@@ -78,4 +127,8 @@ def _plot(name: str, snapshots: list[Snapshot]) -> Plot:
         extent = max_value / 2 - min_value / 2  # Halves cannot overflow.
         x = number / (len(snapshots) - 1) if len(snapshots) > 1 else 0.5
         dots.append(Dot(x, (max_value / 2 - value / 2) / extent if extent else 0.5, snapshot.time, value))
-    return Plot(name, min_value, max_value, dots)
+    precisions = range(_MIN_DIGITS, _MAX_DIGITS + 1)
+    ends = {min_value, max_value, dots[-1].value}
+    digits = next(each for each in precisions if len({format_figure(value, each) for value in ends}) == len(ends))
+    low, high, last = (format_figure(value, digits) for value in (min_value, max_value, dots[-1].value))
+    return Plot(name, low, high, last, dots)
