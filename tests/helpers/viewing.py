@@ -48,10 +48,10 @@ class Viewer:
         self.url = url
         self.root, _, self.token = self.url.partition("/?token=")
 
-    def address(self, page="", **parameters):
+    def address(self, page="", /, **parameters):
         return f"{self.root}/{page}?{urlencode({'token': self.token} | parameters)}"
 
-    def get(self, page="", **parameters):
+    def get(self, page="", /, **parameters):
         return self.open(self.address(page, **parameters))
 
     def open(self, url, **options):

@@ -115,7 +115,7 @@ class PageRequest:
 
     def url_with(self, **changes: Any) -> str:
         """Return this page's URL with some parameters changed. Paging is reset unless `changes` set it."""
-        reset = {"before": None, "after": None, "page": 1, "position": None, "step": None}
+        reset = {"before": None, "page": 1, "position": None, "step": None}
         return page_url(self.page, msgspec.structs.replace(self.params, **reset | changes))
 
     def static_url(self, path: str) -> str:

@@ -17,6 +17,7 @@ _SAMPLES_PER_BIN = 10
 _MIN_BUSY_BINS, _MIN_DURATION = 20, timedelta(minutes=1)
 _LABEL_CHARACTERS, _CHARACTER_WIDTH = 22, 0.0075  # the latter as a fraction of the timeline's width
 _MAX_EVENTS_PER_STEP = 5000
+_PAGES_WITH_DESCENDANTS = ("entries", "diff", "search", "events", "conversations", "continuity")
 _MAX_DESCENDANTS, _MAX_WITH_SNAPSHOTS = 200, 20  # how many are searched for snapshots, and how many are marked
 
 
@@ -114,7 +115,7 @@ def resolve_move(request: PageRequest) -> str | None:
     key = params.key if namespace and request.page == "entry" else None
     span = (seq, request.head) if step > 0 else (0, seq)
     events = without_gaps(read_with_gaps(request.store, *span, namespace, key, reverse=step <= 0))
-    shows_below = params.below or request.page in ("events", "conversations", "continuity")
+    shows_below = request.page in _PAGES_WITH_DESCENDANTS and params.depth != 0
     is_exact = namespace in request.tree and not shows_below
     stops = (
         event.seq
@@ -153,7 +154,9 @@ def _snapshot_markers(request: PageRequest, axis: Axis) -> list[Marker]:
 
     def with_snapshots() -> tuple[str, ...]:
         names = (request.namespace, *islice(request.tree.descendants(request.namespace), _MAX_DESCENDANTS))
-        return tuple(islice((name for name in names if _last_snapshot(store, name, 0, request.head)), _MAX_WITH_SNAPSHOTS))
+        return tuple(
+            islice((name for name in names if _last_snapshot(store, name, 0, request.head)), _MAX_WITH_SNAPSHOTS)
+        )
 
     def last_in(after: int, until: int) -> Event | None:
         found = filter(None, (_last_snapshot(store, name, after, until) for name in names))

@@ -80,7 +80,9 @@ def _latest_below(request: PageRequest) -> LatestSnapshots:
         names = dropwhile(lambda name: name.split("/") <= after.split("/"), names)
     for name in islice(names, _MAX_NAMESPACES_PER_PAGE):
         try:
-            found.rows += [(name, each) for each in Continuity(Memory(request.store, name).at(request.point)).snapshots(1)]
+            found.rows += [
+                (name, each) for each in Continuity(Memory(request.store, name).at(request.point)).snapshots(1)
+            ]
         except IntegrityError:
             found.rows.append((name, None))
         found.after = name

@@ -15,8 +15,8 @@ const POLL_MS = 1000;
 const MAX_PAGE_AGE_MS = 5000;
 const COPIED_MS = 2000;
 const LONG_STEP = 10;
-const TRANSIENT_PARAMS = ["before", "after", "page", "position", "step"];
-const ROWS = "[data-row], .entry, .message, tbody tr, .columns li";
+const TRANSIENT_PARAMS = ["before", "page", "position", "step"];
+const ROWS = "[data-row], .entry, .turn, .thread-row, tbody tr, .columns li";
 
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
@@ -253,13 +253,13 @@ function returnTo(place) {
 function arrive(navigation) {
   lateArrival = document.querySelector("#content .empty-state progress") ? navigation : null;
   root.removeAttribute("data-tree-open");
-  byId("choose").setAttribute("aria-expanded", "false");
+  byId("tree-toggle").setAttribute("aria-expanded", "false");
   const tab = document.querySelector("#tabs [aria-current]");
   if (tab) byId("tabs").scrollLeft = tab.offsetLeft - byId("tabs").offsetLeft - (byId("tabs").clientWidth - tab.clientWidth) / 2;
   if (navigation.place) return returnTo(navigation.place);
   if (!navigation.keepScroll) scrollTo(0, 0);
   if (byId(navigation.focus)) return focus(byId(navigation.focus));
-  const list = navigation.pagedIn && (byId(navigation.pagedIn) ?? byId("content"));
+  const list = navigation.findList && navigation.findList();
   const named = byId(new URL(navigation.url, location).hash.slice(1));
   const target = named ?? (list || byId("content")).querySelector("[data-target]");
   if (target && (list || navigation.form || !navigation.keepScroll)) reveal(target, "start");
@@ -372,7 +372,7 @@ function onClick(event) {
     const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     root.dataset.theme = isDark ? "light" : "dark";
     localStorage.setItem("theme", root.dataset.theme);
-  } else if (target?.id === "choose") {
+  } else if (target?.id === "tree-toggle") {
     target.setAttribute("aria-expanded", root.toggleAttribute("data-tree-open"));
     document.querySelector("#tree [aria-current]")?.focus();
   } else if (target?.id === "check") {
@@ -400,8 +400,16 @@ function follow(link, url) {
     url,
     keepScroll: link.matches("[data-stay], #timeline a"),
     focus: link.id === "to-search" && "q",
-    pagedIn: link.matches(".pager a, [rel=next], [rel=prev]") && link.parentElement.closest("[id]:not(.pager)").id,
+    findList: link.matches(".pager a, [rel=next], [rel=prev]") && listFinder(link.closest(".pager") ?? link),
   });
+}
+
+// Returns a function that finds, on the next page, the list that a pager belongs to.
+function listFinder(pager) {
+  const [{ id }, { className }] = [pager.parentElement.closest("[id]"), pager.parentElement];
+  const lists = () => [...new Set(all(".pager", byId(id) ?? byId("content")).map((each) => each.parentElement))].filter((each) => each.className === className);
+  const rank = lists().indexOf(pager.parentElement);
+  return () => lists()[rank] ?? byId(id) ?? byId("content");
 }
 
 // Returns whether a key scrolls a region around the element, or around the last click within it.
