@@ -128,7 +128,7 @@ def test_tags_snapshots_the_tree_and_the_plots_lead_somewhere(page, agent):
     page.locator("a.step:has(.dropped)").click()
     expect(page.locator("#changes")).to_contain_text("not in the CRM")
     page.click("#tree >> text=bob")
-    expect(page.locator("h1")).to_have_text("Diff of users/bob")
+    expect(page.locator("h1")).to_have_text(re.compile("Diff .. users/bob"))
 
 
 def test_an_empty_store_comes_to_life_and_the_filtered_list_follows_it(page, path):

@@ -116,6 +116,8 @@ class PageRequest:
     def url_with(self, **changes: Any) -> str:
         """Return this page's URL with some parameters changed. Paging is reset unless `changes` set it."""
         reset = {"before": None, "page": 1, "position": None, "step": None}
+        if changes.keys() & {"at", "valid_at", "step"} and self.params.after != "end":
+            reset["after"] = None  # A cursor may name what did not exist then, while a list always has an end.
         return page_url(self.page, msgspec.structs.replace(self.params, **reset | changes))
 
     def static_url(self, path: str) -> str:

@@ -12,7 +12,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from eventstore import EventStoreError, IntegrityError, InvalidInputError, NotFoundError
+from eventstore import EventStoreError, IntegrityError, InvalidInputError, Memory, NotFoundError
 from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.pages import (
     continuity,
@@ -28,7 +28,7 @@ from eventstore.tools.viewer.pages import (
     search,
     shown,
 )
-from eventstore.tools.viewer.params import PageParams, page_url, parse_params
+from eventstore.tools.viewer.params import InvalidParameterError, PageParams, page_url, parse_params
 from eventstore.tools.viewer.render import load_templates, render, stylesheet
 from eventstore.tools.viewer.request import PageRequest
 from eventstore.tools.viewer.security import SecurityMiddleware
@@ -53,6 +53,7 @@ _PAGES: dict[str, Callable[[PageRequest], dict[str, Any]]] = {
     "health": health.health_page,
     "namespaces": namespaces.namespaces_page,
 }
+_PAGES_OF_ANY_NAMESPACE = ("events", "event", "data", "shown", "incident", "health", "namespaces")  # also of ".log"
 
 
 def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
@@ -124,9 +125,20 @@ def _dispatch(request: PageRequest) -> Response | tuple[str, dict[str, Any]]:
             if namespace:
                 page = view if request.page == "memory" else request.page
                 return RedirectResponse(page_url(page, msgspec.structs.replace(params, namespace=namespace)))
+    if request.page not in _PAGES_OF_ANY_NAMESPACE:
+        _check_namespace(request)
     if request.page != "health" and not request.head:
         return "empty", {}
     return request.page, _PAGES[request.page](request)
+
+
+def _check_namespace(request: PageRequest) -> None:
+    """Refuse a namespace that cannot hold a memory, even on a page that would only find nothing in it."""
+    try:
+        Memory(request.store, request.namespace)
+    except InvalidInputError as error:
+        request.params = msgspec.structs.replace(request.params, namespace=None)
+        raise InvalidParameterError("n", str(error)) from None
 
 
 def _layout_values(request: PageRequest) -> dict[str, Any]:

@@ -56,6 +56,7 @@ function urlWith(changes) {
   const url = new URL(currentUrl);
   url.hash = "";
   for (const name of TRANSIENT_PARAMS) url.searchParams.delete(name);
+  if (url.searchParams.get("after") !== "end") url.searchParams.delete("after"); // A list has an end at any point.
   for (const [name, value] of Object.entries(changes)) {
     if (value === "") url.searchParams.delete(name);
     else url.searchParams.set(name, value);
@@ -262,7 +263,7 @@ function arrive(navigation) {
   const list = navigation.findList && navigation.findList();
   const named = byId(new URL(navigation.url, location).hash.slice(1));
   const target = named ?? (list || byId("content")).querySelector("[data-target]");
-  if (target && (list || navigation.form || !navigation.keepScroll)) reveal(target, "start");
+  if (target && (list || navigation.form || !navigation.keepScroll)) reveal(target, "center");
   else if (list) reveal(stopOf(rows(list)[0] ?? list), "nearest");
 }
 
