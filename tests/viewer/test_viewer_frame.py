@@ -155,7 +155,7 @@ def test_a_parent_shows_the_snapshots_under_it_up_to_the_point(path):
         store.append([NewEvent(type="own", namespace="users/quiet")])
     with showing(path) as viewer:
         pages = list(viewer.pages(viewer.get("continuity", n="users"), "Next"))
-        assert "after" not in viewer.open(pages[1].links("‹")[0]).parameters
+        assert "after" not in viewer.open(f"{pages[1].url}&step=-1").parameters
         assert (len(pages), [name for page in pages for name in re.findall(r"users/\w+", page.text)]) == (2, names)
         assert "Snapshot of users/u03 at seq 4" in pages[0].html
         assert re.findall(r"users/\w+", viewer.get("continuity", n="users", at=2).text) == names[:2]
