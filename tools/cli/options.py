@@ -38,18 +38,12 @@ def _parse_object(context: click.Context, parameter: click.Parameter, text: str 
     """Parse a flag's JSON object, in which a datetime or bytes may be spelled out as in an export."""
     if text is None:
         return None
-    from eventstore.tools.present.json_values import decode_tagged
-    from eventstore.tools.textio.json_records import parse_json  # slow to import, and seldom needed
+    from eventstore.tools.textio.json_objects import parse_object  # slow to import, and seldom needed
 
     try:
-        parsed = decode_tagged(parse_json(text))
+        return parse_object(text)
     except InvalidInputError as error:
         raise click.BadParameter(str(error)) from None
-    except RecursionError:
-        raise click.BadParameter("It is nested too deep.") from None
-    if type(parsed) is not dict:
-        raise click.BadParameter('It must be a JSON object, such as {"topic": "travel"}.')
-    return parsed
 
 
 def metadata(help: str) -> Callable[[Function], Function]:
