@@ -1,8 +1,9 @@
-"""The text of the metadata filter box, which is the JSON of the library's `where`, or a list of conditions.
+"""The metadata filter: the text of its box, and the chips that add to it.
 
-A condition is a path, an operator and a value, as in `team=red` or `source.year>=2025`. Spaces, commas or "and"
-separate conditions, and all must hold. A value in quotes is text. One without quotes is text too, and also the number,
-boolean, null or time that it spells, since a person cannot be expected to know which of them was stored.
+The text is the JSON of the library's `where`, or a list of conditions. A condition is a path, an operator and a value,
+as in `team=red` or `source.year>=2025`. Spaces, commas or "and" separate conditions, and all must hold. A value in
+quotes is text. One without quotes is text too, and also the number, boolean, null or time that it spells, since a
+person cannot be expected to know which of them was stored.
 """
 
 import re
@@ -10,14 +11,17 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from eventstore import InvalidInputError
+import msgspec
+
+from eventstore import Entry, InvalidInputError
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.present.metadata import entry_filter
+from eventstore.tools.present.metadata import entry_filter, flat_fields
 from eventstore.tools.textio.json_objects import parse_object
 from eventstore.tools.textio.json_records import parse_json
 from eventstore.util.times import from_us, start_us
 
-MAX_CHARACTERS = 4000
+_MAX_CHARACTERS = 4000
+_MAX_CHIP_CHARACTERS = 500
 
 _ORDERS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -31,39 +35,76 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,19})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _PLAIN = re.compile(r"\w[\w./@+-]*")
 
 
+class Chip(msgspec.Struct, frozen=True):
+    """One field of an entry's metadata.
+
+    `condition` is the text of a filter for it, if there is one. In a diff, `mark` may be "old" or "new".
+    """
+
+    path: str
+    value: str
+    condition: str | None
+    mark: str | None = None
+
+
+class FilterBox:
+    """What was typed into the filter box: the filter `where` that it describes, or else a `problem`."""
+
+    def __init__(self, text: str | None) -> None:
+        self.text = text or ""
+        self.where: dict[str, Any] | None = None
+        self.problem: str | None = None
+        try:
+            self.where = parse_where(text)
+        except InvalidInputError as error:
+            self.problem = str(error)
+        self.accepts = entry_filter(self.where)
+
+    def narrowed(self, condition: str) -> str:
+        """Return the box's text with a chip's condition added."""
+        if self.where is None:
+            return condition
+        text = self.text.strip().rstrip(", ")
+        if f", {condition}, " in f", {text}, ":
+            return text
+        if not text.startswith("{") and not condition.startswith("{"):
+            return f"{text}, {condition}"
+        parts, new = self.where["$and"] if self.where.keys() == {"$and"} else [self.where], parse_where(condition)
+        return text if new in parts else dump_json({"$and": [*parts, new]})
+
+
 def parse_where(text: str | None) -> dict[str, Any] | None:
     """Return the filter that a text describes, or None for a blank one. It raises InvalidInputError for a bad one."""
     if not (text := (text or "").strip()):
         return None
-    if len(text) > MAX_CHARACTERS:
-        raise InvalidInputError(f"The filter is longer than {MAX_CHARACTERS:,} characters.")
+    if len(text) > _MAX_CHARACTERS:
+        raise InvalidInputError(f"The filter is longer than {_MAX_CHARACTERS:,} characters.")
     where = _parse_json(text) if text.startswith(("{", "[")) else _all_of(_parse_conditions(text))
     entry_filter(where)
     return where or None
 
 
-def condition_text(path: str, value: Any) -> str:
-    """Return the text of a filter for the entries that have this value at this path."""
-    if type(value) in (dict, list, bytes):
-        return dump_json({path: {"$eq": value}})
-    name = path if _PLAIN.fullmatch(path) else dump_json(path)
+def chips_of(entry: Entry | None) -> list[Chip]:
+    fields = flat_fields(entry.metadata) if entry and entry.metadata else ()
+    return [Chip(path, _value_text(value), _condition_for(path, value)) for path, value in fields]
+
+
+def _value_text(value: Any) -> str:
+    """Return a value as it is typed, but text of several words without quotes."""
     if isinstance(value, datetime):
-        return f"{name}={value.isoformat()}"
-    is_plain = type(value) is str and _PLAIN.fullmatch(value) and len(_readings(value)) == 1
-    return f"{name}={value if is_plain else dump_json(value)}"
+        return value.isoformat()
+    return value if type(value) is str and value.strip() and len(_readings(value)) == 1 else dump_json(value)
 
 
-def narrowed(text: str | None, condition: str) -> str:
-    """Return the text of a valid filter with one more condition, from `condition_text`."""
-    if not (text := (text or "").strip(" ,")):
-        return condition
-    if f", {condition}, " in f", {text}, ":
-        return text
-    if text.startswith("{") or condition.startswith("{"):
-        old, new = parse_where(text) or {}, parse_where(condition)
-        parts = old["$and"] if old.keys() == {"$and"} else [old]
-        return text if new in parts else dump_json({"$and": [*parts, new]})
-    return f"{text}, {condition}"
+def _condition_for(path: str, value: Any) -> str | None:
+    """Return the text of a filter for this value at this path, unless no filter of a fit length can name them."""
+    if type(value) in (dict, list, bytes) or (type(value) is float and not _NUMBER.fullmatch(repr(value))):
+        text = dump_json({path: {"$eq": value}})
+    else:
+        is_quoted = type(value) is str and not _PLAIN.fullmatch(value)
+        name = path if _PLAIN.fullmatch(path) else dump_json(path)
+        text = f"{name}={dump_json(value) if is_quoted else _value_text(value)}"
+    return None if path.startswith("$") or value != value or len(text) > _MAX_CHIP_CHARACTERS else text
 
 
 def _parse_json(text: str) -> dict[str, Any]:
@@ -83,9 +124,10 @@ def _parse_conditions(text: str) -> list[dict[str, Any]]:
             )
         path, sign, value = match.groups()
         position = match.end()
-        if position < len(text) and re.search(r"(?i)\s(or|\|\|)\Z", value):
+        if re.search(r"(?i)\s(or|\|\|)\Z", value) and position < len(text):
             raise InvalidInputError('For "or", write JSON, as in {"$or": [{"team": "red"}, {"team": "blue"}]}.')
-        conditions.append(_condition(_unquoted(path), sign, _readings(value)))
+        readings = [_unquoted(value)] if re.fullmatch(_QUOTED, value) else _readings(value)
+        conditions.append(_condition(_unquoted(path), sign, readings))
     return conditions
 
 
@@ -105,9 +147,9 @@ def _readings(value: str) -> list[Any]:
         return [value, _WORDS[value.lower()]]
     if _NUMBER.fullmatch(value):
         return [value, int(value) if value.lstrip("-").isdigit() else float(value)]
-    with suppress(InvalidInputError):
+    with suppress(InvalidInputError, OverflowError):
         return [value, from_us(start_us(value))]
-    return [_unquoted(value)]
+    return [value]
 
 
 def _unquoted(text: str) -> str:

@@ -3,12 +3,15 @@
 import re
 from bisect import bisect_left
 from difflib import SequenceMatcher
+from typing import Any
 
 from eventstore import Entry
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.viewer.text import entry_text, shorten
+from eventstore.tools.present.wording import count
+from eventstore.tools.viewer.text import entry_text, value_text
 
 Run = tuple[str, str]  # "same", "old", "new", "match" or "cut", and its text
+Field = tuple[str, list[Run]]  # the name of a field of a dict, and its value
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: each character counts as a word
 _WORDS = re.compile(rf"[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
@@ -16,6 +19,8 @@ _WORD_CHARACTER = re.compile(rf"[^\W{_UNSPACED}]")
 _MAX_CHARACTERS_COMPARED = 20_000
 _UNCHANGED_KEPT, _CHANGED_KEPT = 200, 1000  # characters kept at each end of a long run
 _MIN_STEM_LENGTH = 4
+_MAX_FIELDS = 12
+_MIN_CUT = 20  # Fewer characters would take less room than the mark that they were cut.
 
 
 def diff_entries(before: Entry | None, after: Entry | None) -> list[Run]:
@@ -24,6 +29,28 @@ def diff_entries(before: Entry | None, after: Entry | None) -> list[Run]:
     if old == new and before and after and before.value != after.value:  # such as 5 and "5"
         old, new = dump_json(before.value), dump_json(after.value)
     return compare(old, new)
+
+
+def diff_fields(before: Entry | None, after: Entry | None) -> list[Field] | None:
+    """Return the word diff of each field, if both versions are dicts of a few fields. One may be missing."""
+    old, new = (_fields_of(entry) if entry else {} for entry in (before, after))
+    if old is None or new is None:
+        return None
+    fields = []
+    for name in new | old:
+        was, now = (value_text(each[name]) or '""' if name in each else "" for each in (old, new))
+        if was == now and name in old and name in new:  # Perhaps 5 and "5".
+            was, now = (was, now) if type(old[name]) is type(new[name]) else (dump_json(old[name]), dump_json(new[name]))
+        fields.append((name, compare(was, now)))
+    return fields
+
+
+def excerpt_fields(entry: Entry, query: str, max_length: int) -> list[Field] | None:
+    """Return an excerpt of each field, if the entry's value is a dict of a few fields."""
+    if (fields := _fields_of(entry)) is None:
+        return None
+    each_length = max(max_length // len(fields), max_length // 3)
+    return [(name, mark_matches(value_text(value) or '""', query, each_length)) for name, value in fields.items()]
 
 
 def compare(old: str, new: str) -> list[Run]:
@@ -41,7 +68,10 @@ def compare(old: str, new: str) -> list[Run]:
 
 
 def mark_matches(text: str, query: str, max_length: int) -> list[Run]:
-    """Return an excerpt around the first match, marking the words that share a prefix with a query word."""
+    """Return an excerpt around the first match, marking the words that share a prefix with a query word.
+
+    What is left out at either end is a run of the kind "cut".
+    """
     words = {word[: max(_MIN_STEM_LENGTH, len(word) - 3)] for word in _WORDS.findall(query) if word.isalnum()}
     stems = (
         re.escape(word) + (r"\w*" if len(word) >= _MIN_STEM_LENGTH else r"\b")
@@ -49,13 +79,28 @@ def mark_matches(text: str, query: str, max_length: int) -> list[Run]:
         if _starts_spaced_word(word)
     )
     choices = [*(rf"\b{stem}" for stem in stems), *(word for word in words if not _starts_spaced_word(word))]
-    if not choices:
-        return [("same", shorten(text, max_length))]
-    pattern = re.compile(f"({'|'.join(sorted(choices))})", re.IGNORECASE)
-    first = pattern.search(text)
+    pattern = re.compile(f"({'|'.join(sorted(choices)) or '(?!)'})", re.IGNORECASE)
+    first = pattern.search(text) if choices else None
     start = first.start() - max_length // 4 if first and first.end() > max_length else 0
-    shown = shorten("…" + text[start:] if start > 0 else text, max_length)
-    return [("match" if number % 2 else "same", part) for number, part in enumerate(pattern.split(shown)) if part]
+    start = _word_start(text, start) if start > _MIN_CUT else 0
+    end = _word_start(text, start + max_length) if len(text) > start + max_length + _MIN_CUT else len(text)
+    parts = enumerate(pattern.split(text[start:end]))
+    runs = [("match" if number % 2 else "same", part) for number, part in parts if part]
+    return [*_cut(start, "earlier"), *runs, *_cut(len(text) - end, "more")]
+
+
+def _fields_of(entry: Entry) -> dict[str, Any] | None:
+    is_dict = type(entry.value) is dict and entry.message is None and not entry.probe
+    return entry.value if is_dict and 0 < len(entry.value) <= _MAX_FIELDS else None
+
+
+def _word_start(text: str, position: int) -> int:
+    """Move a position back to the start of its word, if that is near."""
+    return text.rfind(" ", max(0, position - _MIN_CUT), position) + 1 or position
+
+
+def _cut(characters: int, which: str) -> list[Run]:
+    return [("cut", count(characters, f"{which} character"))] if characters else []
 
 
 def _starts_spaced_word(text: str) -> bool:
@@ -90,4 +135,4 @@ def _elide_middle(kind: str, text: str) -> list[Run]:
     kept = _UNCHANGED_KEPT if kind == "same" else _CHANGED_KEPT
     if len(text) <= 3 * kept:
         return [(kind, text)]
-    return [(kind, text[:kept]), ("cut", f"{len(text) - 2 * kept:,} more characters"), (kind, text[-kept:])]
+    return [(kind, text[:kept]), *_cut(len(text) - 2 * kept, "more"), (kind, text[-kept:])]

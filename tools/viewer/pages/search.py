@@ -4,6 +4,8 @@ from typing import Any
 
 from eventstore import Hit
 from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.row_format import RowFormat
+from eventstore.tools.viewer.scope import Scope
 from eventstore.util.reporting import Progress
 
 _HITS_PER_PAGE = 20
@@ -11,12 +13,16 @@ _MAX_WAIT_SECONDS = 1
 
 
 def search_page(request: PageRequest) -> dict[str, Any]:
-    params, view = request.params, request.view
-    limit = params.page * _HITS_PER_PAGE
+    params, view, scope = request.params, request.view, Scope(request)
+    query, limit = (params.query or "").strip(), params.page * _HITS_PER_PAGE
+    row_format = RowFormat(params.where, query)
 
     def search(progress: Progress) -> list[Hit]:
-        return view.search(params.query or "", limit + 1, below=params.below, progress=progress)
+        where = row_format.filter.where
+        return view.search(query, limit + 1, where=where, valid_at=params.valid_at, below=scope.below, progress=progress)
 
-    scope = request.namespace, params.below
-    found = request.state.jobs.run("search", scope, _MAX_WAIT_SECONDS, search) if params.query else []
-    return {"hits": found[limit - _HITS_PER_PAGE : limit], "has_more": len(found) > limit}
+    found = []
+    if query and not row_format.filter.problem:
+        found = request.state.jobs.run("search", (scope.namespace, scope.below), _MAX_WAIT_SECONDS, search)
+    hits = found[limit - _HITS_PER_PAGE : limit]
+    return {"hits": hits, "has_more": len(found) > limit, "query": query, "scope": scope, "format": row_format}
