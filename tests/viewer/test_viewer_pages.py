@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import threading
+from collections import Counter
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -122,11 +123,11 @@ def test_all_entries_a_window_and_a_search_are_paged(large):
 @pytest.mark.parametrize(("start", "end"), [(2200, 2602), (2602, 2350), (0, 2100)])
 def test_a_large_namespaces_diff_has_each_change_once_over_its_pages(large, start, end):
     store, viewer = large
-    expected = [change.key for change in Memory(store, "big").diff(start, end)]
-    first = viewer.get("diff", n="big", at=end, **{"from": start})
-    assert sorted(key for page in viewer.pages(first, "Older") for key in listed_keys(page)) == expected
-    whole = viewer.open(first.links("Compare every key")[0])
-    assert [key for page in viewer.pages(whole, "Next") for key in listed_keys(page)] == expected
+    changes = sorted(Memory(store, "big").diff(start, end), key=lambda change: change.action != "changed")
+    first = viewer.get("diff", n="big", at=end, depth=0, **{"from": start})
+    assert [key for page in viewer.pages(first, "Next") for key in listed_keys(page)] == [each.key for each in changes]
+    for action, number in Counter(change.action for change in changes).items():
+        assert first.links(f"{number} {action}")
 
 
 def test_the_tree_shows_the_part_around_the_chosen_namespace(large):
@@ -183,7 +184,7 @@ def test_odd_keys_and_values_can_be_reached_and_hide_nothing(path):
     with showing(path) as viewer:
         first = viewer.get()
         entries = [viewer.open(url) for url in first.links() if url.startswith("/entry?")]
-        assert {entry.parameters["key"] for entry in entries if "At this point" in entry.text} > set(values)
+        assert {entry.parameters["key"] for entry in entries if "At this point" in entry.text} == set(values)
         assert r"left \u202eright\x1b[2J" in first.text
         assert '{"$base64": "AAE="}' in first.text
         for answer in (*entries, *(viewer.get(view, key="0", seq=4, q="word") for view in VIEWS)):

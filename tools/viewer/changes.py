@@ -7,10 +7,12 @@ import msgspec
 
 from eventstore import Change, Entry, MemoryView
 from eventstore.tools.present.json_values import dump_json
+from eventstore.tools.present.message_preview import speaker_label
 from eventstore.tools.viewer.filters import Chip, chips_of
 from eventstore.tools.viewer.highlight import Field, diff_fields
 
-GROUPS = ("changed", "removed", "added", "chat")  # in the order in which they are listed
+# The groups of changes, in the order in which they are listed. Those of facts are named by their action alone.
+GROUPS = tuple(kind + action for kind in ("", "message-", "summary-") for action in ("changed", "removed", "added"))
 
 
 class ExplainedChange(msgspec.Struct):
@@ -28,6 +30,10 @@ class ExplainedChange(msgspec.Struct):
     def entry(self) -> Entry | None:
         """The version whose attributes the row shows."""
         return self.change.after or self.expired or self.change.before
+
+    @property
+    def speaker(self) -> str | None:
+        return speaker_label(self.entry) if self.entry and self.entry.message is not None else None
 
     @property
     def fields(self) -> list[Field] | None:
@@ -63,8 +69,7 @@ def is_chat(key: str) -> bool:
 
 
 def group_of(change: Change) -> str:
-    """Return a fact's action, or "chat" for any change to a message or a summary."""
-    return "chat" if is_chat(change.key) else change.action
+    return f"{change.key.partition('/')[0]}-{change.action}" if is_chat(change.key) else change.action
 
 
 def facts_first(changes: Iterable[Change]) -> list[Change]:
@@ -74,13 +79,17 @@ def facts_first(changes: Iterable[Change]) -> list[Change]:
 
 def explain(change: Change, end: MemoryView, start_seq: int) -> ExplainedChange:
     """Return a change with its cause. `end` is the memory at the end of the diff, which may precede its start."""
-    if end.point.seq < start_seq:
-        if change.after:
-            return ExplainedChange(change, change.after)
+    is_backward = end.point.seq < start_seq
+    if change.after:
+        note = None if is_backward else _why_current(change.after, change.before, end, start_seq)
+        return ExplainedChange(change, change.after, note)
+    if change.before and change.before.message is not None:  # In a thread, each call of `history` is a replay.
+        return _explain_deletion(
+            change, change.deletion, None if change.deletion else "It was not there at that point."
+        )
+    if is_backward:
         has_history = end.history(change.key, limit=1)
         return ExplainedChange(change, None, "It had no value then." if has_history else "It did not exist yet.")
-    if change.after:
-        return ExplainedChange(change, change.after, _why_current(change.after, change.before, end, start_seq))
     return _explain_removal(change, end, start_seq)
 
 
@@ -117,17 +126,21 @@ def _explain_removal(change: Change, end: MemoryView, start_seq: int) -> Explain
     if expired := end.get(change.key, include_expired=True):
         return _explain_expiry(change, expired, end)
     if change.deletion:
-        deletion = last if last and last.deleted and not last.reverted else change.deletion
-        return ExplainedChange(change, deletion, "A revert undid it." if deletion.deleted_as == "reverted" else None)
+        return _explain_deletion(change, last if last and last.deleted and not last.reverted else change.deletion)
     if last and last.valid_until and last.valid_until <= now and not (before and before.valid_until):
         return ExplainedChange(change, last, f"This write was valid only until {_time(last.valid_until)}:")
     if before and before.valid_until and before.valid_until <= now:
         return ExplainedChange(change, None, f"It was valid until {_time(before.valid_until)}.")
     if before and before.expires_at and before.expires_at <= now:
-        return ExplainedChange(change, None, f"It expired at {_time(before.expires_at)}.")
+        return ExplainedChange(change, None, f"It expired without a write, at {_time(before.expires_at)}.")
     if last:
         return ExplainedChange(change, last, "This was its last write, which left no live value:")
     return ExplainedChange(change, None, "It had no value at the end, though nothing was written to it.")
+
+
+def _explain_deletion(change: Change, deletion: Entry | None, note: str | None = None) -> ExplainedChange:
+    is_revert = deletion is not None and deletion.deleted_as == "reverted"
+    return ExplainedChange(change, deletion, "A revert undid it." if is_revert else note)
 
 
 def _explain_expiry(change: Change, expired: Entry, end: MemoryView) -> ExplainedChange:
@@ -135,11 +148,12 @@ def _explain_expiry(change: Change, expired: Entry, end: MemoryView) -> Explaine
     is_same = change.before is not None and change.before.seq == expired.seq
     written = change.before if is_same else end.at(expired.seq).history(expired.key, limit=1)[0]
     has_run_out = written is not None and written.expires_at == expired.expires_at
-    how = "expired" if has_run_out else "ended when its task was completed,"
-    ending = f"{how} at {_time(expired.expires_at or end.point.time)}"
+    when = _time(expired.expires_at or end.point.time)
     if is_same:
-        return ExplainedChange(change, None, f"It {ending}.", expired)
-    return ExplainedChange(change, expired, f"This write replaced it, and {ending}:")
+        how = "It expired without a write" if has_run_out else "Its task was completed"
+        return ExplainedChange(change, None, f"{how}, at {when}.", expired)
+    how = "which expired" if has_run_out else "whose task was completed"
+    return ExplainedChange(change, expired, f"This was its last write, {how} at {when}:")
 
 
 def _time(time: datetime) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from eventstore import Entry
 from eventstore.tools.present.json_values import dump_json
+from eventstore.tools.present.message_preview import preview_of
 from eventstore.tools.present.wording import count
 from eventstore.tools.viewer.text import entry_text, value_text
 
@@ -25,7 +26,9 @@ _MIN_CUT = 20  # Fewer characters would take less room than the mark that they w
 
 def diff_entries(before: Entry | None, after: Entry | None) -> list[Run]:
     """Return the word diff of two versions of an entry."""
-    old, new = ("" if entry is None or entry.deleted else entry_text(entry, 2) for entry in (before, after))
+    old, new = _text_to_compare(before), _text_to_compare(after)
+    if old == new and before and after and before.message != after.message:
+        old, new = entry_text(before, 2), entry_text(after, 2)
     if old == new and before and after and before.value != after.value:  # such as 5 and "5"
         old, new = dump_json(before.value), dump_json(after.value)
     return compare(old, new)
@@ -39,8 +42,8 @@ def diff_fields(before: Entry | None, after: Entry | None) -> list[Field] | None
     fields = []
     for name in new | old:
         was, now = (value_text(each[name]) or '""' if name in each else "" for each in (old, new))
-        if was == now and name in old and name in new:  # Perhaps 5 and "5".
-            was, now = (was, now) if type(old[name]) is type(new[name]) else (dump_json(old[name]), dump_json(new[name]))
+        if was == now and type(old[name]) is not type(new[name]):  # such as 5 and "5"
+            was, now = dump_json(old[name]), dump_json(new[name])
         fields.append((name, compare(was, now)))
     return fields
 
@@ -82,11 +85,18 @@ def mark_matches(text: str, query: str, max_length: int) -> list[Run]:
     pattern = re.compile(f"({'|'.join(sorted(choices)) or '(?!)'})", re.IGNORECASE)
     first = pattern.search(text) if choices else None
     start = first.start() - max_length // 4 if first and first.end() > max_length else 0
+    start = min(start, len(text) - max_length)
     start = _word_start(text, start) if start > _MIN_CUT else 0
     end = _word_start(text, start + max_length) if len(text) > start + max_length + _MIN_CUT else len(text)
     parts = enumerate(pattern.split(text[start:end]))
     runs = [("match" if number % 2 else "same", part) for number, part in parts if part]
     return [*_cut(start, "earlier"), *runs, *_cut(len(text) - end, "more")]
+
+
+def _text_to_compare(entry: Entry | None) -> str:
+    if entry is None or entry.deleted:
+        return ""
+    return entry_text(entry, 2) if entry.message is None else preview_of(entry)
 
 
 def _fields_of(entry: Entry) -> dict[str, Any] | None:

@@ -19,7 +19,9 @@ def search_page(request: PageRequest) -> dict[str, Any]:
 
     def search(progress: Progress) -> list[Hit]:
         where = row_format.filter.where
-        return view.search(query, limit + 1, where=where, valid_at=params.valid_at, below=scope.below, progress=progress)
+        return view.search(
+            query, limit + 1, where=where, valid_at=params.valid_at, below=scope.below, progress=progress
+        )
 
     found = []
     if query and not row_format.filter.problem:
