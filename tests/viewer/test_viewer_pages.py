@@ -270,7 +270,15 @@ def test_slow_work_goes_on_behind_the_page_and_is_then_waited_for():
     assert jobs.run("search", "this", PATIENCE_SECONDS, work) == 2
 
 
-@pytest.mark.parametrize(("view", "title"), [("", "Replaying the namespace"), ("search", "Indexing the namespace")])
+@pytest.mark.parametrize(
+    ("view", "title"),
+    [
+        ("", "Replaying the namespace"),
+        ("search", "Indexing the namespace"),
+        ("entries", "Reading the log"),
+        ("diff", "Comparing every key"),
+    ],
+)
 def test_a_page_whose_job_is_slow_shows_its_progress(agent, monkeypatch, view, title):
     def never_in_time(_, kind, *arguments):
         raise JobPending(SimpleNamespace(kind=kind, percent=25))

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event, IntegrityError
+from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.changes import is_chat
 from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
 from eventstore.tools.viewer.live_entries import THREAD_TYPES, LastMessages, LiveEntries, last_messages
@@ -86,9 +87,15 @@ def entries_page(request: PageRequest) -> dict[str, Any]:
         events = request.store.read(0, until, request.namespace, reverse=True)
         return scan_page(events, collect, sys.maxsize if params.whole else _MAX_EVENTS_PER_PAGE)
 
-    found = None if row_format.filter.problem else _scan_in_background(request, scan)
-    is_cut_short = found and found.before and len(found.items) < _MIN_ROWS_OF_A_FULL_PAGE
-    return {"cursor_page": found, "is_cut_short": is_cut_short, "scope": scope, "format": row_format}
+    values = {"scope": scope, "format": row_format, "pending": None}
+    if row_format.filter.problem:
+        return values
+    try:
+        found = _scan_in_background(request, scan)
+    except JobPending as pending:
+        return values | {"pending": pending}
+    is_cut_short = found.before and len(found.items) < _MIN_ROWS_OF_A_FULL_PAGE
+    return values | {"cursor_page": found, "is_cut_short": is_cut_short}
 
 
 def _scan_in_background(
