@@ -50,6 +50,14 @@ if TYPE_CHECKING:
     from eventstore.projections.entries.conversations import Conversation
     from eventstore.projections.entries.schema import Change, Entry
     from eventstore.projections.entries.settings import Settings
+    from eventstore.projections.entries.transcript_types import (
+        Branch,
+        ConversationInfo,
+        MessagePart,
+        Transcript,
+        TranscriptGap,
+        TranscriptMessage,
+    )
     from eventstore.projections.fold.project import Projection, project
     from eventstore.projections.health.check import HealthReport, check_health
     from eventstore.projections.health.history import Generation, health_history, record_health
@@ -115,6 +123,14 @@ _MODULES = {
     "projections.entries.conversations": ("Conversation",),
     "projections.entries.schema": ("Change", "Entry"),
     "projections.entries.settings": ("Settings",),
+    "projections.entries.transcript_types": (
+        "Branch",
+        "ConversationInfo",
+        "MessagePart",
+        "Transcript",
+        "TranscriptGap",
+        "TranscriptMessage",
+    ),
     "projections.fold.project": ("Projection", "project"),
     "projections.health.check": ("HealthReport", "check_health"),
     "projections.health.history": ("Generation", "health_history", "record_health"),
@@ -141,6 +157,7 @@ __all__ = [
     "AsyncMemoryView",
     "Backup",
     "Beliefs",
+    "Branch",
     "Cause",
     "Change",
     "ClosedError",
@@ -150,6 +167,7 @@ __all__ = [
     "Context",
     "Continuity",
     "Conversation",
+    "ConversationInfo",
     "Counts",
     "Departure",
     "Doubt",
@@ -178,6 +196,7 @@ __all__ = [
     "Memory",
     "MemoryBatch",
     "MemoryView",
+    "MessagePart",
     "MissingExtraError",
     "NewEvent",
     "NewerFormatError",
@@ -204,6 +223,9 @@ __all__ = [
     "TimeAhead",
     "TraceCheck",
     "Traces",
+    "Transcript",
+    "TranscriptGap",
+    "TranscriptMessage",
     "UnavailableError",
     "Usage",
     "check_health",

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import pairwise
 
 import msgspec
 
@@ -72,6 +73,18 @@ def spans_of(log: LogView, namespace: str, conversation: str, until: int) -> Ite
     packed = fold(log, ConversationIndex(), namespace, until, below=False).packed.get(conversation, b"")
     for end in range(len(packed), 0, -_SPAN.size):
         yield _SPAN.unpack_from(packed, end - _SPAN.size)
+
+
+def ranges_of(log: LogView, namespace: str, conversation: str | None, until: int) -> list[tuple[int, int]]:
+    """Return, oldest first, ranges of seqs that hold all of a conversation's messages, and those of no other.
+
+    None stands for the messages that were given no conversation.
+    """
+    if conversation is not None:
+        return list(spans_of(log, namespace, conversation, until))[::-1]
+    packed = fold(log, ConversationIndex(), namespace, until, below=False).packed
+    named = [(0, 0), *sorted(span for each in packed.values() for span in _SPAN.iter_unpack(each)), (until + 1, 0)]
+    return [(end + 1, start - 1) for (_, end), (start, _) in pairwise(named) if end + 1 < start]
 
 
 def conversation_totals(newest_first: Iterable[Entry], count_tokens: TokenCounter) -> list[Conversation]:

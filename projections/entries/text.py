@@ -14,8 +14,8 @@ PROSE_FIELDS = ("content", "text", "output", *INPUT_FIELDS)  # A model reads the
 
 _MEDIA = ("image", "image_url", "input_image", "audio", "input_audio", "file", "input_file", "document")
 _FIELDS_SHOWN_APART = ("role", "name", "content")
-_REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
-_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 _MIN_ENCODED_CHARACTERS = 200
 # These are compiled on first use, so that a program that only gets and puts starts faster.
 _DATA_URL_START = r"data:([\w.+-]{1,40}/[\w.+-]{1,80})[\w;=.-]{0,80};base64,"
@@ -30,7 +30,7 @@ def text_of(entry: Entry) -> str:
     rest = {
         name: value for name, value in entry.message.items() if name not in _FIELDS_SHOWN_APART and value is not None
     }
-    return " ".join([*map(_text_of_part, _parts(entry)), *([as_text(_readable(rest, ""))] if rest else [])])
+    return " ".join([*map(_text_of_part, _parts(entry)), *([as_text(readable(rest, ""))] if rest else [])])
 
 
 def text_for_model(entry: Entry) -> str:
@@ -56,9 +56,9 @@ def without_reasoning(message: dict[str, Any]) -> dict[str, Any]:
     """Return a message without its thinking parts and fields. Of a reasoning item, only the type is left."""
     if message.get("type") == "reasoning":
         return message if "role" in message else {"type": "reasoning"}
-    kept = {name: value for name, value in message.items() if name not in _REASONING_FIELDS}
+    kept = {name: value for name, value in message.items() if name not in REASONING_FIELDS}
     if type(parts := kept.get("content")) is list:
-        kept["content"] = [part for part in parts if type(part) is not dict or part.get("type") not in _REASONING_PARTS]
+        kept["content"] = [part for part in parts if type(part) is not dict or part.get("type") not in REASONING_PARTS]
     return kept
 
 
@@ -121,20 +121,20 @@ def _text_of_part(part: Any) -> str:
     if is_media(part):
         return f"({part['type']})"
     prose = _prose_of_part(part)
-    return as_text(_readable(part, "content")) if prose is None else prose
+    return as_text(readable(part, "content")) if prose is None else prose
 
 
-def _readable(value: Any, field: str) -> Any:
+def readable(value: Any, field: str) -> Any:
     """Return a field of a message with a name in the place of each image, file, signature and encrypted text."""
     if type(value) is str:
         return "(encoded)" if field not in PROSE_FIELDS and is_encoded(value) else value
     if type(value) is list:
-        return [_readable(item, field) for item in value]
+        return [readable(item, field) for item in value]
     if type(value) is not dict or field in INPUT_FIELDS:
         return value
     if field in PROSE_FIELDS and is_media(value):
         return f"({value['type']})"
-    return {name: _readable(item, name) for name, item in value.items()}
+    return {name: readable(item, name) for name, item in value.items()}
 
 
 def _without_files(value: Any) -> Any:

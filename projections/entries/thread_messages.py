@@ -71,7 +71,7 @@ class ThreadReader:
                 yield graph, channel, list(self._entries(Shown(number, None) for number in numbers))
 
     def get(self, key: str) -> Entry | None:
-        return self._entry(self._shown.get(_number_in(key)))
+        return self._entry(self._shown.get(number_in(key)))
 
     def history(self, key: str | None = None) -> list[Entry]:
         """Return each arrival, edit and removal of the messages, or of one, oldest first. It replays the thread.
@@ -85,7 +85,7 @@ class ThreadReader:
             if key is not None and key != key_name(message.key):
                 continue
             if after is None:
-                found.append(_removal(event, message, before and before.conversation))
+                found.append(removal_entry(event, message, before and before.conversation))
             elif before and before.number == after.number and (position := positions.get(after.number)) is not None:
                 found[position] = msgspec.structs.replace(found[position], conversation=after.conversation)
             elif entry := read_entry(
@@ -116,7 +116,7 @@ class ThreadReader:
 
     def place_of(self, entry: Entry) -> list[Any]:
         """Return where in its event a message is stored, in a form that holds none of its text."""
-        key = _number_in(entry.key)
+        key = number_in(entry.key)
         return next((_place(each) for each in self._ledger.messages if (each.seq, each.key) == (entry.seq, key)), [])
 
     def first_written(self, seq: int, places: Any = None) -> list[Entry]:
@@ -184,7 +184,7 @@ def key_name(key: int) -> str:
     return f"{THREAD_MESSAGE_PREFIX}{key:016x}"
 
 
-def _number_in(key: str) -> int:
+def number_in(key: str) -> int:
     return int(key.removeprefix(THREAD_MESSAGE_PREFIX), 16)
 
 
@@ -192,7 +192,7 @@ def _place(message: Message) -> list[Any]:
     return [message.slot if isinstance(message.slot, int) else -1, message.offset, message.size]
 
 
-def _removal(event: Event, message: Message, conversation: str | None) -> Entry:
+def removal_entry(event: Event, message: Message, conversation: str | None) -> Entry:
     return msgspec.structs.replace(_written(event, message, conversation), deleted=True, deleted_as=REMOVED)
 
 

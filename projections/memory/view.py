@@ -4,7 +4,7 @@ import heapq
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -31,6 +31,9 @@ from eventstore.projections.windows.departures import Departure, departures
 from eventstore.projections.windows.state import Score
 from eventstore.util.reporting import Progress
 from eventstore.util.times import When, format_us
+
+if TYPE_CHECKING:
+    from eventstore.projections.entries.transcript_types import Branch, ConversationInfo, Transcript
 
 
 class MemoryView:
@@ -131,6 +134,75 @@ class MemoryView:
         if thread := reader.thread():
             newest = _newest_first(newest, reversed(list(thread.entries())))
         return conversation_totals(newest, check_counter(count_tokens))
+
+    def list_conversations(
+        self,
+        *,
+        below: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
+        where: Mapping[str, Any] | None = None,
+        valid_at: When | None = None,
+        written_after: int = 0,
+    ) -> "list[ConversationInfo]":
+        """List the conversations, sessions and threads, by namespace and then in the order in which they began.
+
+        `below` takes in the namespaces under this one. For the next page, pass the last `cursor` of this one as
+        `after`. The filters are those of `transcript`: only messages that pass them are counted.
+        """
+        from eventstore.projections.entries.conversation_list import list_conversations
+        from eventstore.projections.entries.transcript_types import check_filter
+
+        reader = reader_of(self)
+        chosen = check_filter(reader.point, where, valid_at, written_after)
+        found = list(islice(list_conversations(reader, chosen, bool(below), after), check_limit(limit)))
+        self._report([each.opening.entry for each in found if each.opening])
+        return found
+
+    def transcript(
+        self,
+        conversation: str | None = None,
+        *,
+        branch: str | None = None,
+        after: str | None = None,
+        before: str | None = None,
+        around: str | int | None = None,
+        last: bool = False,
+        limit: int | None = 50,
+        where: Mapping[str, Any] | None = None,
+        valid_at: When | None = None,
+        written_after: int = 0,
+    ) -> "Transcript":
+        """Return a page of one conversation, oldest first, with its removed messages marked in their places.
+
+        None is the conversation without a name, such as a session or a thread's main list. The page is the first one,
+        the `last` one, or the one `after` or `before` a message's key. `around` takes a message's key or an event's
+        seq, and finds the conversation and the branch too. `where` filters by metadata, `valid_at` by the time of
+        sending, and `written_after` by seq.
+        """
+        from eventstore.projections.entries.transcript import check_position, read_transcript
+        from eventstore.projections.entries.transcript_types import check_filter
+
+        reader = reader_of(self)
+        name = None if conversation is None else check_name(conversation, "conversation")
+        branch = None if branch is None else check_name(branch, "branch")
+        position = check_position(after, before, around, bool(last), check_limit(limit))
+        found = read_transcript(
+            reader, name, branch, position, check_filter(reader.point, where, valid_at, written_after)
+        )
+        self._report([message.entry for message in found.messages])
+        return found
+
+    def branches(self, *, limit: int | None = None, valid_at: When | None = None) -> "list[Branch]":
+        """Return the branches of a LangGraph thread: the current one, and then the others, the latest first."""
+        from eventstore.projections.entries.thread_transcript import open_thread
+        from eventstore.projections.entries.transcript_types import check_filter
+
+        reader, limit = reader_of(self), check_limit(limit)
+        thread = open_thread(reader, check_filter(reader.point, None, valid_at, 0))
+        found = list(islice(thread.branches(), limit)) if thread else []
+        self._report([each.first.entry for each in found if each.first])
+        return found
 
     def tail(self, stratum: str, *, limit: int | None = None) -> list[Entry]:
         """Return a stratum's live entries in the order of their writing, and with `limit`, the last ones."""

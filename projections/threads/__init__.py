@@ -6,5 +6,6 @@
 - `versions` numbers the messages, and knows which event first wrote each.
 - `ledger` folds a thread's events: which messages each checkpoint holds, and which each task wrote.
 - `branch` follows the messages of the current branch as they come and go.
+- `outline` lays out all branches and conversations, with the messages that have left them.
 - `steps` decodes one event for people.
 """

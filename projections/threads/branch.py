@@ -31,7 +31,7 @@ def all_messages(ledger: Ledger) -> dict[int, Shown]:
     """Return the messages of all conversations by key, in order."""
     found: dict[int, Shown] = {}
     for channel, numbers in _channels(ledger).items():
-        conversation = _name_of(channel)
+        conversation = name_of(channel)
         for number in numbers:
             found.setdefault(ledger.messages[number].key, Shown(number, conversation))
     return found
@@ -54,7 +54,7 @@ class BranchTracker:
             before, after = self._shown.pop(key, None), None
             if holders := self._holders[key]:
                 channel = min(holders)
-                after = self._shown[key] = Shown(holders[channel], _name_of(channel))
+                after = self._shown[key] = Shown(holders[channel], name_of(channel))
             else:
                 del self._holders[key]
             found += [(before, after)] if before != after else []
@@ -81,14 +81,19 @@ class BranchTracker:
 def _channels(ledger: Ledger) -> dict[_Channel, list[int]]:
     """Return the channels in order, the main one first. The others lack the start that they share with it."""
     found = {(graph, channel): numbers for graph, channel, numbers in ledger.current()}
-    names = ledger.channels or [channel for (graph, channel), numbers in found.items() if numbers and graph == ROOT]
-    main = ROOT, MESSAGES if MESSAGES in names or not names else names[0]
+    held = [channel for (graph, channel), numbers in found.items() if numbers and graph == ROOT]
+    main = ROOT, main_channel(ledger.channels or held)
     shared = found.pop(main, [])
     others = {(True, *name): without_common_start(found[name], shared) for name in sorted(found)}
     return {(False, *main): shared} | others
 
 
-def _name_of(channel: _Channel) -> str | None:
+def main_channel(names: list[str]) -> str:
+    """Return which of the root graph's channels of messages is the main conversation."""
+    return MESSAGES if MESSAGES in names or not names else names[0]
+
+
+def name_of(channel: _Channel) -> str | None:
     """Return a conversation's name: a root channel's, or a subgraph's nodes and any channel other than `messages`."""
     is_other, graph, name = channel
     nodes = [segment.partition(":")[0] for segment in graph.split("|")] if graph else []

@@ -61,7 +61,7 @@ class _Write(msgspec.Struct, array_like=True, gc=False):
     deleted_at: int = 0
 
 
-class _Checkpoint(msgspec.Struct, array_like=True, gc=False):
+class Checkpoint(msgspec.Struct, array_like=True, gc=False):
     """`seq` is 0 while only its writes or its children have been seen. `lists` has a stored list by channel."""
 
     seq: int = 0
@@ -76,7 +76,7 @@ class _Checkpoint(msgspec.Struct, array_like=True, gc=False):
 class _State(msgspec.Struct, array_like=True):
     versions: Versions = msgspec.field(default_factory=Versions)
     lists: list[_StoredList] = []
-    checkpoints: dict[str, _Checkpoint] = {}  # by key
+    checkpoints: dict[str, Checkpoint] = {}  # by key
     latest: dict[str, str] = {}  # by graph, the key of its latest checkpoint that is not deleted
     subgraphs: list[str] = []  # those that have run since the root's latest checkpoint, or keep their state
     channels: list[str] = []
@@ -97,6 +97,16 @@ class Ledger:
     def channels(self) -> list[str]:
         """The root graph's channels that have held messages, in the order in which they began to."""
         return self._state.channels
+
+    @property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """All checkpoints since the thread was last deleted, by key. Do not change them."""
+        return self._state.checkpoints
+
+    @property
+    def latest(self) -> dict[str, str]:
+        """By graph, the key of its latest checkpoint that is not deleted."""
+        return self._state.latest
 
     def dump(self) -> bytes:
         return msgspec.msgpack.encode(self._state)
@@ -119,20 +129,53 @@ class Ledger:
         state = self._state
         for graph in (ROOT, *state.subgraphs) if ROOT in state.latest else ():
             checkpoint = state.checkpoints[key := state.latest[graph]]
-            pending = [each for each in checkpoint.writes if each.seq > checkpoint.deleted_at and not each.deleted_at]
+            pending = _pending(checkpoint)
             written = (each.channel for each in pending if each.is_list or each.channel == MESSAGES)
             for channel in sorted({*checkpoint.lists, *state.deltas.get(graph, ()), *written}):
                 if checkpoint.lists.get(channel) != _NONE:
                     yield graph, channel, self._after(pending, self._at(key, channel), channel, graph).numbers
 
+    def held(self, key: str, channel: str, *, with_pending: bool = False) -> list[int]:
+        """Return a channel's messages at a checkpoint, or after the writes to it. Do not change them."""
+        checkpoint, found = self._state.checkpoints[key], self._at(key, channel)
+        if with_pending and checkpoint.lists.get(channel) != _NONE:
+            found = self._after(_pending(checkpoint), found, channel, checkpoint.graph)
+        return found.numbers
+
+    def last_held(self, key: str, channel: str) -> int | None:
+        """Return the last of `held`, without building a stored list."""
+        if (stored := self._state.checkpoints[key].lists.get(channel)) is None:
+            return next(reversed(self.held(key, channel)), None)
+        while stored != _NONE and not self._state.lists[stored].added:
+            stored = self._state.lists[stored].base
+        return None if stored == _NONE else self._state.lists[stored].added[-1][1]
+
+    def appended(self, parent: str, key: str, channel: str) -> list[int] | None:
+        """Return the messages that a checkpoint has after all of its parent's, or None if it differs in another way."""
+        before, after = (self._state.checkpoints[each].lists.get(channel) for each in (parent, key))
+        if before is not None and after is not None:
+            if before == after:
+                return []
+            if _NONE not in (before, after) and self._state.lists[after].base == before:
+                return self.stored_in(after)
+        old, new = self.held(parent, channel), self.held(key, channel)
+        return new[len(old) :] if new[: len(old)] == old else None
+
+    def stored_in(self, stored: int) -> list[int]:
+        """Return the messages that a checkpoint's or a write's stored list has beyond those of its base."""
+        return [] if stored == _NONE else list(seqs_in(self._state.lists[stored].added))
+
+    def is_delta(self, graph: str, channel: str) -> bool:
+        return channel in self._state.deltas.get(graph, ())
+
     def _save(self, payloads: Payloads, event: Event) -> None:
         state, key, graph = self._state, str(event.key), event.data["checkpoint_ns"]
         parent_key = key_of(graph, event.data["parent"]) if event.data["parent"] else None
         if parent_key:
-            state.checkpoints.setdefault(parent_key, _Checkpoint()).has_child = True
+            state.checkpoints.setdefault(parent_key, Checkpoint()).has_child = True
         if declared := declared_delta_channels(event, payloads.load):
             state.deltas[graph] = sorted({*state.deltas.get(graph, ()), *declared})
-        saved, child = state.checkpoints.setdefault(key, _Checkpoint()), _Checkpoint(event.seq, graph, parent_key)
+        saved, child = state.checkpoints.setdefault(key, Checkpoint()), Checkpoint(event.seq, graph, parent_key)
         values = {name: value for name, value in event.data["values"].items() if _may_hold_messages(name, value)}
         saved.lists = {name: self._read_value(payloads, event, child, name, value) for name, value in values.items()}
         if saved.has_child or saved.seq:
@@ -144,12 +187,12 @@ class Ledger:
             others = sorted({*saved.lists, *state.deltas.get(graph, ())} - {*state.channels})
             state.channels += [channel for channel in others if self._at(key, channel).numbers]
 
-    def _read_value(self, payloads: Payloads, event: Event, child: _Checkpoint, channel: str, value: Value) -> int:
+    def _read_value(self, payloads: Payloads, event: Event, child: Checkpoint, channel: str, value: Value) -> int:
         """Store the list of messages in a checkpoint's value, and return its number."""
         versions, (base, old) = self._versions, self._base(payloads, child.parent, child.graph, channel)
         if old == value:
             return base
-        parent = self._state.checkpoints.get(child.parent or "") or _Checkpoint()
+        parent = self._state.checkpoints.get(child.parent or "") or Checkpoint()
         writes = (each for each in parent.writes if each.channel == channel)
         likeliest = sorted(writes, key=lambda each: (each.run != event.run, bool(each.deleted_at), each.order))
         written = (number for each in likeliest for number in seqs_in(self._state.lists[each.stored].added))
@@ -172,7 +215,7 @@ class Ledger:
 
     def _write(self, payloads: Payloads, event: Event) -> None:
         state, versions, key = self._state, self._versions, str(event.key)
-        checkpoint = state.checkpoints.setdefault(key, _Checkpoint())
+        checkpoint = state.checkpoints.setdefault(key, Checkpoint())
         graph = checkpoint.graph if checkpoint.seq or key.startswith(ROOT_GRAPH) else key  # Its name is yet to come.
         for slot, (index, channel, value) in enumerate(event.data["writes"]):
             if not _may_hold_messages(channel, value):
@@ -193,7 +236,7 @@ class Ledger:
             if checkpoint.has_child:
                 self._rebuilt.clear()
 
-    def _delete(self, event: Event, checkpoint: _Checkpoint) -> None:
+    def _delete(self, event: Event, checkpoint: Checkpoint) -> None:
         state, graph = self._state, checkpoint.graph
         if event.data is not None:
             for write in checkpoint.writes:
@@ -299,7 +342,12 @@ def without_common_start(numbers: list[int], other: list[int]) -> list[int]:
     return numbers[size:] if numbers[:size] == other[:size] else numbers
 
 
-def _used_by(child: _Checkpoint, parent: _Checkpoint) -> list[_Write]:
+def _pending(checkpoint: Checkpoint) -> list[_Write]:
+    """Return the writes to a checkpoint that are not deleted."""
+    return [each for each in checkpoint.writes if each.seq > checkpoint.deleted_at and not each.deleted_at]
+
+
+def _used_by(child: Checkpoint, parent: Checkpoint) -> list[_Write]:
     """Return the writes that a child was built on: all but those deleted before it."""
     return [write for write in parent.writes if not 0 < write.deleted_at < child.seq]
 

@@ -1,0 +1,131 @@
+"""A thread's transcript and branches, checked against what LangGraph says that the thread holds."""
+
+import random
+import tarfile
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.graph import START, MessagesState, StateGraph
+
+from eventstore import EventStore, Memory, NotFoundError, revert
+from eventstore.tools.adapters.langgraph import LangGraphSaver
+from exporting import on
+from support import ROOT
+from thread_graphs import CHAT, SHAPES, THREAD, said, thread_of
+
+
+@pytest.fixture
+def log():
+    with EventStore(None) as store:
+        yield store
+
+
+def rows(transcript):
+    return [(each.text, each.removal and (each.removal.deleted_as or "deleted")) for each in transcript.messages]
+
+
+def live(transcript):
+    return [each.entry for each in transcript.messages if not each.removal]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_branch_has_what_the_graph_has_there_and_every_message_can_be_found(log, name, nested):
+    shape, chance, thread = SHAPES[name], random.Random(name), thread_of(log)
+    graph, ends = shape.graph(log, nested=nested), []
+    for turn in range(7):
+        shape.say(graph, f"turn {turn}", chance.choice(ends[:-1]) if turn in (3, 5) else None, durability="sync")
+        ends.append(graph.get_state(on()).config)
+    branches = thread.branches()
+    assert [each.status for each in branches] == ["current", "abandoned", "abandoned"]
+    texts = set()
+    for branch in branches:
+        whole = thread.transcript(branch=branch.id, limit=None)
+        config = {"configurable": on()["configurable"] | {"checkpoint_id": branch.id}}
+        assert said(live(whole)) == shape.expected(graph, config)
+        texts |= {each.text for each in whole.messages}
+        for message in whole.messages:
+            for around in message.entry.key, message.entry.seq:
+                page = thread.transcript(around=around, limit=1)
+                assert around in (page.target, page.messages[0].entry.seq)
+    assert texts == {f"{prefix}turn {turn}" for turn in range(7) for prefix in ("", "echo ")}
+    for seq in range(1, log.head.seq + 1):
+        assert live(thread.at(seq).transcript(limit=None)) == thread.at(seq).messages(), seq
+
+
+def test_trimmed_and_edited_messages_stay_in_their_places(log):
+    graph, thread = CHAT.graph(log), thread_of(log)
+    for text in "one", "two":
+        CHAT.say(graph, text)
+    one, _, two, _ = graph.get_state(on()).values["messages"]
+    graph.update_state(on(), {"messages": [RemoveMessage(id=one.id), HumanMessage("2", id=two.id)]}, "outer")
+    page = thread.transcript()
+    assert rows(page) == [("one", "removed"), ("echo one", None), ("2", None), ("echo two", None)]
+    assert [each.value for each in page.messages[2].earlier] == ["two"]
+    assert rows(thread.transcript(after=page.messages[0].entry.key, limit=1)) == [("echo one", None)]
+    assert rows(thread.transcript(before=page.messages[1].entry.key)) == [("one", "removed")]
+    [info] = thread.list_conversations()
+    assert (info.kind, info.messages, info.removed, info.opening) == ("thread", 3, 1, None)
+
+
+def test_a_rewound_branch_and_a_deleted_thread_can_be_read(log):
+    graph, thread = CHAT.graph(log), thread_of(log)
+    CHAT.say(graph, "good", durability="sync")
+    CHAT.say(graph, "bad", {"configurable": on()["configurable"] | {"run_id": "bad"}}, durability="sync")
+    revert(log, runs=["bad"], rewind_threads=True)
+    current, rewound = thread.branches()
+    assert (current.status, rewound.status, rewound.first.text) == ("current", "reverted", "bad")
+    assert rewound.fork_key == thread.messages()[-1].key
+    assert rows(thread.transcript()) == [("good", None), ("echo good", None)]
+    assert rows(thread.transcript(branch=rewound.id))[1:] == [
+        ("echo good", None),
+        ("bad", "reverted"),
+        ("echo bad", "reverted"),
+    ]
+    LangGraphSaver(log).delete_thread("t")
+    assert rows(thread.transcript()) == [("good", "deleted"), ("echo good", "deleted")]
+    CHAT.say(graph, "anew")
+    assert rows(thread.transcript()) == [("anew", None), ("echo anew", None)]
+    assert [each.status for each in thread.branches()] == ["current", "deleted", "reverted"]
+    assert thread.transcript(around=rewound.first.entry.seq).branch == rewound.id
+    with pytest.raises(NotFoundError, match="no branch 'other'"):
+        thread.transcript(branch="other")
+
+
+def test_a_finished_subgraph_keeps_its_own_messages(log):
+    inner = StateGraph(MessagesState).add_node("think", lambda _: {"messages": [AIMessage("private")]})
+    inner = inner.add_edge(START, "think").compile()
+
+    def research(state):
+        inner.invoke({"messages": [("user", f"look up {state['messages'][-1].content}")]})
+        return {"messages": [("ai", "found")]}
+
+    graph = StateGraph(MessagesState).add_node(research).add_edge(START, "research")
+    graph, thread = graph.compile(checkpointer=LangGraphSaver(log)), thread_of(log)
+    for text in "a", "b":
+        graph.invoke({"messages": [("user", text)]}, on())
+    assert [(each.name, each.messages) for each in thread.list_conversations()] == [(None, 4), ("research", 4)]
+    page = thread.transcript("research")
+    assert [each.text for each in page.messages] == ["look up a", "private", "look up b", "private"]
+    assert thread.transcript(around=page.messages[1].entry.key).conversation == "research"
+
+
+def test_nothing_of_an_erased_thread_is_left(log):
+    CHAT.say(CHAT.graph(log), "secret")
+    assert rows(thread_of(log).transcript())
+    log.erase(THREAD)
+    assert thread_of(log).transcript().messages == thread_of(log).branches() == []
+    assert Memory(log, "langgraph").list_conversations(below=True) == []
+
+
+def test_threads_of_the_first_release_can_be_read(tmp_path):
+    with tarfile.open(ROOT / "tests/releases/0.1.0/files.tar.gz") as files:
+        files.extractall(tmp_path, filter="data")
+    with EventStore(tmp_path / "agent.mem", readonly=True) as store:
+        listed = {each.namespace: each for each in Memory(store, "langgraph").list_conversations(below=True)}
+        assert {name.rpartition("/")[2] for name in listed} == {"a%2Fb", "waiting", "deleted", "undone", "pruned"}
+        for namespace, info in listed.items():
+            thread = Memory(store, namespace)
+            assert live(thread.transcript()) == thread.messages()
+            assert info.messages == len(thread.messages())
+        assert listed["langgraph/threads/deleted"].removed > 0
