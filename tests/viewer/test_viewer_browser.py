@@ -107,6 +107,8 @@ def test_search_an_entry_its_graph_and_back_by_keyboard_alone(page, agent):
     expect(page.locator("#current")).to_contain_text("Lives in Paris")
     expect(page.locator(".notice:visible")).to_contain_text("It is next written")
     page.go_back()
+    expect(page.locator("#current")).to_contain_text("Lives in Oslo")
+    page.go_back()
     expect(page.locator("#q")).to_have_value("lives")
     page.fill("#at", "onboarded")
     page.keyboard.press("Enter")
@@ -179,7 +181,7 @@ def test_a_damaged_store_shows_where_and_then_its_repair(page, path, tmp_path):
 
 
 def assert_inert(page, scripts):
-    expect(page.locator("main")).to_contain_text('<img src=x onerror="')
+    expect(page.locator("main")).to_contain_text("<img src=x onerror=")
     assert page.evaluate("window.pwned") is None
     assert page.locator("script").count() == scripts
     assert page.locator("img[src=x], [onerror]").count() == 0
