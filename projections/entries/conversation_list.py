@@ -15,7 +15,7 @@ from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.entries import resolve
 from eventstore.projections.entries.message_parts import SYSTEM_ROLES, speaker_name, transcript_message
-from eventstore.projections.entries.own_transcript import Found, OwnMessages, message_key, seq_in
+from eventstore.projections.entries.own_transcript import Found, OwnMessages, seq_in
 from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import (
     DELETE,
@@ -27,7 +27,7 @@ from eventstore.projections.entries.schema import (
     is_message_key,
 )
 from eventstore.projections.entries.thread_transcript import Place, ThreadTranscript, open_thread
-from eventstore.projections.entries.transcript_types import ConversationInfo, MessageFilter, kind_of
+from eventstore.projections.entries.transcript_types import ConversationInfo, Kind, MessageFilter, kind_of
 from eventstore.projections.fold.cache import cache_epoch
 from eventstore.projections.fold.project import fold
 from eventstore.util.times import from_us, to_us
@@ -138,27 +138,51 @@ def _numbered(reader: EntryReader, chosen: MessageFilter, skip: int) -> Iterator
     """Yield one namespace's conversations after the first `skip`, each with its number: the thread's come first."""
     if reader.log.read(ReadTxn.last_seq_in, reader.namespace, reader.point.seq) <= chosen.written_after:
         return
-    places = thread.places() if (thread := open_thread(reader, chosen)) else []
-    for number, place in islice(enumerate(places, 1), skip, None):
-        if thread and (info := _thread_info(reader, thread, place, chosen)):
-            yield number, info
-    tallies = _tallies(reader, chosen)
-    numbered = enumerate(tallies.by_name.items(), len(places) + 1)
-    for number, (name, tally) in islice(numbered, max(0, skip - len(places)), None):
-        opening = reader.get(message_key(tally.opening), chosen.valid_at) if tally.opening else None
-        identity = reader.namespace, name or None, kind_of(reader.namespace, name or None)
-        counts, times = (tally.written - tally.removed, tally.removed), map(from_us, (tally.first_us, tally.last_us))
-        yield number, ConversationInfo(*identity, *counts, tally.speakers, opening and transcript_message(opening), *times)
+    of_thread = _thread_infos(reader, chosen)
+    yield from ((number, info) for number, info in islice(enumerate(of_thread, 1), skip, None) if info)
+    own = OwnMessages(reader, chosen)
+    tallies = _tallies(reader, own, chosen)
+    if own.damaged and not tallies.by_name and skip <= len(of_thread):
+        yield len(of_thread) + 1, _unreadable(reader.namespace, kind_of(reader.namespace, None))
+    numbered = enumerate(tallies.by_name.items(), len(of_thread) + 1)
+    for number, (name, tally) in islice(numbered, max(0, skip - len(of_thread)), None):
+        first = next(own.everything(tally.opening, tally.opening), None)
+        info = ConversationInfo(
+            reader.namespace,
+            name or None,
+            kind_of(reader.namespace, name or None),
+            tally.written - tally.removed,
+            tally.removed,
+            tally.speakers,
+            transcript_message(*first) if first and not first.removal else None,
+            from_us(tally.first_us),
+            from_us(tally.last_us),
+            is_damaged=bool(own.damaged),
+        )
+        yield number, info
 
 
-def _tallies(reader: EntryReader, chosen: MessageFilter) -> _Tallies:
+def _tallies(reader: EntryReader, own: OwnMessages, chosen: MessageFilter) -> _Tallies:
     """Return the totals from the cache. With a filter, or past damage, it reads each message."""
-    if not (own := OwnMessages(reader, chosen)).exist():
+    if not own.exist():
         return _Tallies()
     if chosen.is_empty:
         with suppress(IntegrityError):
             return fold(reader.log, TallyFold(reader.log), reader.namespace, reader.point.seq, below=False)
     return _count(own.everything(0, reader.point.seq))
+
+
+def _unreadable(namespace: str, kind: Kind) -> ConversationInfo:
+    return ConversationInfo(namespace, None, kind, 0, 0, [], None, None, None, is_damaged=True)
+
+
+def _thread_infos(reader: EntryReader, chosen: MessageFilter) -> list[ConversationInfo | None]:
+    """Describe the conversations of a namespace's thread. One damaged thread must not hide all the others."""
+    try:
+        thread = open_thread(reader, chosen)
+        return [_thread_info(reader, thread, place, chosen) for place in thread.places()] if thread else []
+    except IntegrityError:
+        return [_unreadable(reader.namespace, "thread")]
 
 
 def _count(messages: Iterable[Found]) -> _Tallies:

@@ -32,6 +32,8 @@ from eventstore.util.atfork import cache_lock
 _MAX_OUTLINES = 256
 _MAX_OUTLINED_ITEMS = 200_000  # messages and checkpoints, in all outlines but the last
 _MAX_SEQS_TO_ADVANCE = 2000
+# A long thread's cache points are far apart, so an outline from just before the point is kept too, for stepping back.
+_SEQS_KEPT_BEHIND, _MIN_MESSAGES_TO_KEEP_BEHIND = 200, 1000
 
 
 class Life(NamedTuple):
@@ -236,8 +238,12 @@ def _outline_at(payloads: Payloads, until: int) -> tuple[Outline, Any]:
         return kept
     if kept and seq - kept_seq <= _MAX_SEQS_TO_ADVANCE:
         ledger = Ledger(kept[0].ledger.dump())
-        for event in filter(is_step, log.events_in(namespace, kept_seq, seq, below=False)):
-            ledger.apply(payloads, event)
     else:
-        ledger = fold(log, LedgerFold(payloads), namespace, seq, below=False)
+        kept_seq = max(0, seq - _SEQS_KEPT_BEHIND)
+        ledger = fold(log, LedgerFold(payloads), namespace, kept_seq, below=False)
+        if len(ledger.messages) >= _MIN_MESSAGES_TO_KEEP_BEHIND:
+            outlines.keep(namespace, kept_seq, Outline(ledger))
+            ledger = Ledger(ledger.dump())
+    for event in filter(is_step, log.events_in(namespace, kept_seq, seq, below=False)):
+        ledger.apply(payloads, event)
     return outlines.keep(namespace, seq, Outline(ledger))

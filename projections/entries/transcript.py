@@ -97,7 +97,7 @@ def _thread_page(
 ) -> Transcript:
     page = _page(partial(thread.walk, place), position, None if key is None else place.rows().positions[key])
     # A step is erased only with all before it, and the messages that were still in the state then are not lost.
-    first = [each.entry for each in page.messages[:1] if not page.previous]
+    first = [each.entry for each in page.messages[:1] if not page.previous and place.life.outline.lacks_start]
     gaps = gaps_in(reader.log, [(chosen.written_after, entry.seq, entry.key) for entry in first], set())
     target = key_name(key) if key is not None and position.around is not None else None
     messages, sides = _messages(page), (page.previous is not None, page.next is not None)

@@ -110,6 +110,7 @@ class ConversationInfo(msgspec.Struct, frozen=True):
 
     `speakers` has the first few. `opening` is the first message that is not the system's, unless it was removed. The
     times are those at which the first and the last message were sent. A thread is described by its current branch.
+    If it `is_damaged`, its namespace has events that cannot be read, and the figures leave those out.
     """
 
     namespace: str
@@ -119,9 +120,10 @@ class ConversationInfo(msgspec.Struct, frozen=True):
     removed: int
     speakers: list[str]
     opening: TranscriptMessage | None
-    first_time: datetime
-    last_time: datetime
+    first_time: datetime | None
+    last_time: datetime | None
     branches: int = 1
+    is_damaged: bool = False
     cursor: str = ""
 
 

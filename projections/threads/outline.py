@@ -102,6 +102,7 @@ class Outline:
         self.ledger = ledger
         self._checkpoints = ledger.checkpoints
         self._rows: dict[tuple[str | None, str], Rows] = {}
+        self._own: dict[str, list[int]] = {}
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -125,6 +126,11 @@ class Outline:
         """The conversations, the main one first."""
         return [None, *self._others] if self.paths else []
 
+    @property
+    def lacks_start(self) -> bool:
+        """Whether the first checkpoint names a parent that is not there, as when old steps were erased."""
+        return self._checkpoints[self.paths[0].keys[0]].parent is not None
+
     def deleted_at(self, key: str) -> int:
         """Return the seq of the event that deleted a checkpoint, or 0."""
         checkpoint = self._checkpoints[key]
@@ -141,6 +147,11 @@ class Outline:
 
     def own_messages(self, path: Path) -> list[int]:
         """Return the versions that a branch's main conversation gained after its fork, in order."""
+        if path.id not in self._own:
+            self._own[path.id] = self._gained(path)
+        return self._own[path.id]
+
+    def _gained(self, path: Path) -> list[int]:
         ledger, main, found = self.ledger, self._main, []
         for parent, key in zip([path.fork, *path.keys], path.keys, strict=False):
             if parent is None or (added := ledger.appended(parent, key, main)) is None:

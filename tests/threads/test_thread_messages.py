@@ -85,6 +85,8 @@ def test_at_every_point_of_a_random_thread_all_reads_agree_with_the_graph(log, n
     for seq, found in past.items():
         view, by_key = thread.at(seq), {entry.key: entry.value for entry in found}
         assert view.messages() == found
+        assert [each.entry for each in view.transcript(limit=None).messages if not each.removal] == found
+        assert all(thread.transcript(around=key, limit=0).target == key for key in by_key)
         replayed = {entry.key: entry.value for entry in view.history()}
         assert {key: value for key, value in replayed.items() if value is not None} == by_key
         assert {change.key: change.after.value for change in view.diff(0)} == by_key

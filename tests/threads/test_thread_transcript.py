@@ -1,6 +1,5 @@
 """A thread's transcript and branches, checked against what LangGraph says that the thread holds."""
 
-import random
 import tarfile
 
 import pytest
@@ -16,7 +15,7 @@ from thread_graphs import CHAT, SHAPES, THREAD, said, thread_of
 
 @pytest.fixture
 def log():
-    with EventStore(None) as store:
+    with EventStore.in_memory() as store:
         yield store
 
 
@@ -31,10 +30,10 @@ def live(transcript):
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("name", SHAPES)
 def test_each_branch_has_what_the_graph_has_there_and_every_message_can_be_found(log, name, nested):
-    shape, chance, thread = SHAPES[name], random.Random(name), thread_of(log)
+    shape, thread = SHAPES[name], thread_of(log)
     graph, ends = shape.graph(log, nested=nested), []
     for turn in range(7):
-        shape.say(graph, f"turn {turn}", chance.choice(ends[:-1]) if turn in (3, 5) else None, durability="sync")
+        shape.say(graph, f"turn {turn}", ends[turn - 2] if turn in (3, 5) else None, durability="sync")
         ends.append(graph.get_state(on()).config)
     branches = thread.branches()
     assert [each.status for each in branches] == ["current", "abandoned", "abandoned"]
@@ -121,7 +120,7 @@ def test_nothing_of_an_erased_thread_is_left(log):
 def test_threads_of_the_first_release_can_be_read(tmp_path):
     with tarfile.open(ROOT / "tests/releases/0.1.0/files.tar.gz") as files:
         files.extractall(tmp_path, filter="data")
-    with EventStore(tmp_path / "agent.mem", readonly=True) as store:
+    with EventStore(tmp_path / "frameworks.mem", readonly=True) as store:
         listed = {each.namespace: each for each in Memory(store, "langgraph").list_conversations(below=True)}
         assert {name.rpartition("/")[2] for name in listed} == {"a%2Fb", "waiting", "deleted", "undone", "pruned"}
         for namespace, info in listed.items():

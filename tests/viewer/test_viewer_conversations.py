@@ -127,3 +127,18 @@ def test_a_call_unfolds_and_a_long_message_opens_by_keyboard_on_a_phone(viewer, 
     page.get_by_role("link", name="All 40,007 characters").press("Enter")
     expect(page.locator("[data-target] details .value")).to_contain_text("THE END")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_damage_is_marked_and_hides_no_other_message(tmp_path):
+    with EventStore(path := tmp_path / "a.mem") as store:
+        for text in "first", "NEEDLE", "third":
+            Memory(store, "langgraph/own").add_message(text, conversation="c")
+        CHAT.say(CHAT.graph(store), "NEEDLE")
+        Memory(store, "other").put("last", 1)
+    for file in path.glob("*/data.mdb"):
+        file.write_bytes(file.read_bytes().replace(b"NEEDLE", b"NOODLE"))
+    with showing(path) as viewer:
+        listed = viewer.get("conversations", n="langgraph")
+        assert "c conversation damaged" in listed.text and "t thread damaged" in listed.text
+        text = viewer.open(listed.links("c")[0]).text
+        assert re.search("first damaged 1 message .* third", text) and "NOODLE" not in text + listed.text
