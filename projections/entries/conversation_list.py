@@ -129,9 +129,24 @@ def _namespaces(reader: EntryReader) -> list[str]:
     kept: tuple[object, int, list[str]] | None = log.derived.get(_namespaces)
     identity, last = (cache_epoch(log), namespace), log.read(ReadTxn.last_seq_below, namespace)
     if kept is None or kept[0] != identity or kept[1] < min(last, reader.point.seq):
-        names = sorted({namespace, *(name for name in log.namespaces(last) if is_under(name, namespace))})
-        kept = log.derived[_namespaces] = identity, last, names
+        kept = log.derived[_namespaces] = identity, last, sorted({namespace, *_names_under(log, namespace, last)})
     return kept[2]
+
+
+def _names_under(log: LogView, namespace: str, until: int) -> set[str]:
+    """Return the namespaces under one. The index names each by its first event, so past damage all events are read."""
+    with suppress(IntegrityError):
+        return {name for name in log.namespaces(until) if is_under(name, namespace)}
+    found, after = set[str](), 0
+    while True:
+        try:
+            found.update(event.namespace for event in log.events_in(namespace, after, until, below=True))
+        except IntegrityError as error:
+            if error.seq is None or error.seq <= after:
+                raise
+            after = error.seq
+        else:
+            return found
 
 
 def _numbered(reader: EntryReader, chosen: MessageFilter, skip: int) -> Iterator[tuple[int, ConversationInfo]]:

@@ -37,7 +37,7 @@ _SEQS_KEPT_BEHIND, _MIN_MESSAGES_TO_KEEP_BEHIND = 200, 1000
 
 
 class Life(NamedTuple):
-    """A thread from its start or its last deletion on: its outline, that outline's lock, and the seq of its deletion."""
+    """A thread from its start or its last deletion on: its outline, with its lock, and the seq of its deletion."""
 
     outline: Outline
     lock: Any
@@ -154,7 +154,7 @@ class ThreadTranscript:
             saved.seq,
             saved.time_us,
             len(own),
-            first and transcript_message(first),
+            transcript_message(first) if first else None,
             None if shared is None else key_name(messages[shared].key),
             ended_by or None,
         )

@@ -220,10 +220,16 @@ class Outline:
         return {number: [key for _, key in sorted(homes.items())] for number, homes in found.items()}
 
     @cached_property
-    def _ever_held(self) -> set[int]:
-        """The keys of the messages that any checkpoint stores."""
-        messages = self.ledger.messages
-        return {messages[each].key for _, _, numbers, is_write in self._stored if not is_write for each in numbers}
+    def _ever_held(self) -> set[tuple[str, str, int]]:
+        """The graph, the channel and the key of each message that any checkpoint holds."""
+        lists = [
+            (self._checkpoints[key].graph, channel, numbers)
+            for key, channel, numbers, is_write in self._stored
+            if not is_write
+        ]
+        if self.ledger.is_delta(ROOT, self._main):
+            lists += [(ROOT, self._main, self.own_messages(path)) for path in self.paths]
+        return {(graph, name, self.ledger.messages[each].key) for graph, name, numbers in lists for each in numbers}
 
     @cached_property
     def _others(self) -> dict[str, list[tuple[str, str]]]:
@@ -254,7 +260,7 @@ class Outline:
     def _follow(self, end: str, channel: str) -> list[Row]:
         """Return the rows of a channel, from the first checkpoint of a graph to the writes after its last."""
         ledger, builder, keys = self.ledger, _RowBuilder(self.ledger), self._ancestry(end, set())
-        is_delta, deleted_from = ledger.is_delta(self._checkpoints[end].graph, channel), self._deleted_from(keys)
+        graph, deleted_from = self._checkpoints[end].graph, self._deleted_from(keys)
         deleted: list[tuple[Row, int]] = []
         for position, (parent, key) in enumerate(zip([None, *keys], keys, strict=False)):
             seq = self._checkpoints[key].seq
@@ -262,8 +268,8 @@ class Outline:
                 added = builder.replace(ledger.held(key, channel), seq)
             else:
                 added = builder.append(numbers)
-            for number in self._written(parent, channel) if parent and not is_delta else ():
-                if ledger.messages[number].key not in self._ever_held:
+            for number in self._written(parent, channel) if parent else ():
+                if (graph, channel, ledger.messages[number].key) not in self._ever_held:
                     builder.add_left(number, seq)
             if position >= deleted_from:
                 deleted += [(row, self.deleted_at(key)) for row in added]

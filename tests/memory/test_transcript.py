@@ -102,7 +102,11 @@ def test_every_shape_of_message_has_the_same_parts(store):
     shapes = [
         ({"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}, "assistant", call),
         ({"type": "function_call", "call_id": "1", **function}, "assistant", call),
-        ({"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]}, "assistant", call),
+        (
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
+            "assistant",
+            call,
+        ),
         ({"type": "ai", "content": "", "tool_calls": [{"id": "1", "name": "f", "args": {}}]}, "assistant", call),
         ({"role": "tool", "tool_call_id": "1", "content": "ok"}, "tool", result),
         ({"type": "function_call_output", "call_id": "1", "output": "ok"}, "tool", result),

@@ -5,12 +5,12 @@ import tarfile
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.graph import START, MessagesState, StateGraph
+from thread_graphs import CHAT, SHAPES, THREAD, said, thread_of
 
 from eventstore import EventStore, Memory, NotFoundError, revert
 from eventstore.tools.adapters.langgraph import LangGraphSaver
 from exporting import on
 from support import ROOT
-from thread_graphs import CHAT, SHAPES, THREAD, said, thread_of
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from thread_graphs import CHAT, THREAD
 
 from eventstore import EventStore, Memory, revert
 from eventstore.tools.viewer.chats import whole_chats
 from eventstore.tools.viewer.render import _TEMPLATES
 from exporting import on
-from thread_graphs import CHAT, THREAD
 from viewing import HOSTILE, hostile_store, showing, text_of
 
 LONG = "word " * 8000 + "THE END"
@@ -57,7 +57,9 @@ def test_a_conversation_is_read_from_the_list_to_its_end_and_back(viewer):
     assert [number for page in pages for number in numbers(page)] == wanted
     back = list(viewer.pages(viewer.open(pages[0].links("End")[0]), "Earlier"))
     assert [number for page in back[::-1] for number in numbers(page)] == wanted
-    assert re.search(r"m2\. deleted .*a typo.* m4\. reverted .* erased 1 event .* no longer known.* m8\.", pages[0].text)
+    assert re.search(
+        r"m2\. deleted .*a typo.* m4\. reverted .* erased 1 event .* no longer known.* m8\.", pages[0].text
+    )
 
 
 def test_a_key_or_a_seq_opens_at_its_message(viewer):
@@ -79,9 +81,12 @@ def test_filters_and_bad_addresses(viewer):
 
 def test_each_branch_of_a_thread_can_be_read(viewer):
     current = viewer.get("conversation", n=THREAD)
-    assert "echo new" in current.text and "echo old" not in current.text
+    assert "echo new" in current.text
+    assert "echo old" not in current.text
     other = viewer.open(current.links("old")[0])
-    assert "echo old" in other.text and "echo new" not in other.text and "was abandoned" in other.text
+    assert "echo old" in other.text
+    assert "echo new" not in other.text
+    assert "was abandoned" in other.text
 
 
 def test_whole_chats_have_every_branch_and_no_link(path):
@@ -91,14 +96,40 @@ def test_whole_chats_have_every_branch_and_no_link(path):
     texts = [[turn.said.message.text for turn in chat.turns] for chat in threads]
     assert texts == [["one", "echo one", "new", "echo new"], ["old", "echo old"]]
     html = "".join(_TEMPLATES.get_template("chat.html").module.whole_chat(None, chat) for chat in [*threads, tools])
-    assert LONG in html and "-4 C" in text_of(html) and "<a " not in html
+    assert LONG in html
+    assert "-4 C" in text_of(html)
+    assert "<a " not in html
     assert html.count("<details") == html.count(" open>") == 1
 
 
 def test_a_message_of_any_shape_stays_text(tmp_path):
     namespace, chance = hostile_store(path := tmp_path / "a.mem"), random.Random(0)
-    names = "role type name content text tool_calls function call_id tool_call_id output source summary choices".split()
-    words = "tool assistant reasoning image tool_use tool_result function_call function_call_output ai".split()
+    names = [
+        "role",
+        "type",
+        "name",
+        "content",
+        "text",
+        "tool_calls",
+        "function",
+        "call_id",
+        "tool_call_id",
+        "output",
+        "source",
+        "summary",
+        "choices",
+    ]
+    words = [
+        "tool",
+        "assistant",
+        "reasoning",
+        "image",
+        "tool_use",
+        "tool_result",
+        "function_call",
+        "function_call_output",
+        "ai",
+    ]
 
     def anything(depth):
         if depth and chance.random() < 0.5:
@@ -114,7 +145,9 @@ def test_a_message_of_any_shape_stays_text(tmp_path):
     with showing(path) as viewer:
         first = viewer.get("conversation", n=namespace, conversation=HOSTILE)
         for answer in viewer.get("conversations", n=namespace), *viewer.pages(first, "Later"):
-            assert answer.status == 200 and "&lt;script&gt;" in answer.html and "<img src=x" not in answer.html
+            assert answer.status == 200
+            assert "&lt;script&gt;" in answer.html
+            assert "<img src=x" not in answer.html
 
 
 def test_a_call_unfolds_and_a_long_message_opens_by_keyboard_on_a_phone(viewer, page):
@@ -139,6 +172,8 @@ def test_damage_is_marked_and_hides_no_other_message(tmp_path):
         file.write_bytes(file.read_bytes().replace(b"NEEDLE", b"NOODLE"))
     with showing(path) as viewer:
         listed = viewer.get("conversations", n="langgraph")
-        assert "c conversation damaged" in listed.text and "t thread damaged" in listed.text
+        assert "c conversation damaged" in listed.text
+        assert "t thread damaged" in listed.text
         text = viewer.open(listed.links("c")[0]).text
-        assert re.search("first damaged 1 message .* third", text) and "NOODLE" not in text + listed.text
+        assert re.search("first damaged 1 message .* third", text)
+        assert "NOODLE" not in text + listed.text

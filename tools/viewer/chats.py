@@ -42,7 +42,7 @@ class Block(msgspec.Struct):
 
 
 class Turn(msgspec.Struct):
-    """A message as it is drawn. `day` is set for the first one of a day, and `forks` are the branches that follow it."""
+    """A message as it is drawn. `day` is set for the first one of a day, and `forks` are the branches after it."""
 
     said: Said
     side: str
