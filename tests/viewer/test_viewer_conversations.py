@@ -2,12 +2,14 @@
 
 import random
 import re
+import threading
 
 import pytest
 from playwright.sync_api import expect
 from thread_graphs import CHAT, THREAD
 
 from eventstore import EventStore, Memory, revert
+from eventstore.projections.entries.thread_messages import LedgerFold
 from eventstore.tools.viewer.chats import whole_chats
 from eventstore.tools.viewer.render import _TEMPLATES
 from exporting import on
@@ -177,3 +179,19 @@ def test_damage_is_marked_and_hides_no_other_message(tmp_path):
         text = viewer.open(listed.links("c")[0]).text
         assert re.search("first damaged 1 message .* third", text)
         assert "NOODLE" not in text + listed.text
+
+
+def test_a_long_thread_shows_its_beginning_while_it_is_replayed(tmp_path, monkeypatch):
+    with EventStore(path := tmp_path / "a.mem") as store:
+        graph = CHAT.graph(store)
+        for number in range(70):
+            CHAT.say(graph, f"m{number}.")
+    apply, go_on = LedgerFold.apply, threading.Event()
+    monkeypatch.setattr(LedgerFold, "apply", lambda *given: (given[2].seq < 150 or go_on.wait()) and apply(*given))
+    with showing(path) as viewer:
+        early = viewer.open_once(viewer.address("conversation", n=THREAD))
+        go_on.set()
+        assert "The rest is being read" in early.text
+        assert numbers(early)[:4] == [0, 0, 1, 1]
+        assert 'data-pulse="unfinished"' in early.html
+        assert "The rest is being read" not in viewer.get("conversation", n=THREAD).text

@@ -3,10 +3,13 @@
 A conversation's page is chosen by `after`: a message's key, `before:` and a key, or `end`.
 """
 
+from itertools import islice, takewhile
 from typing import Any
 
-from eventstore import InvalidInputError, Memory, NotFoundError, Transcript
+from eventstore import InvalidInputError, Memory, MemoryView, NotFoundError, Transcript
+from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.chats import has_open_call, lay_out, title_of
+from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
 from eventstore.tools.viewer.filters import FilterBox
 from eventstore.tools.viewer.request import PageRequest
 
@@ -15,6 +18,8 @@ _MESSAGES_PER_PAGE = 50
 _MAX_RESULTS_AHEAD = 20
 _BRANCHES_PER_PAGE = 20
 _MAX_WAIT_SECONDS = 1
+_MAX_WAIT_FOR_REPLAY_SECONDS = 0.06
+_EVENTS_IN_BEGINNING = 120
 _BEFORE, _END = "before:", "end"
 
 
@@ -33,12 +38,31 @@ def conversations_page(request: PageRequest) -> dict[str, Any]:
 
 
 def conversation_page(request: PageRequest) -> dict[str, Any]:
-    return request.state.jobs.run("conversation", request.namespace, _MAX_WAIT_SECONDS, lambda _: _read(request))
+    """Return a conversation's page. While a long thread is first replayed, its beginning is shown as it was written."""
+    jobs, early_seq = request.state.jobs, _end_of_beginning(request)
+    wait_seconds = _MAX_WAIT_SECONDS if early_seq is None else _MAX_WAIT_FOR_REPLAY_SECONDS
+    try:
+        values = jobs.run("conversation", request.namespace, wait_seconds, lambda _: _read(request, request.view))
+    except JobPending as pending:
+        if early_seq is None:
+            raise
+        return _read(request, request.view.at(early_seq)) | {"pending": pending, "early_seq": early_seq}
+    return values | {"early_seq": None}
 
 
-def _read(request: PageRequest) -> dict[str, Any]:
-    params, view, box = request.params, request.view, FilterBox(request.params.where)
-    transcript, is_later = _transcript(request, box)
+def _end_of_beginning(request: PageRequest) -> int | None:
+    """Return the seq at which a long thread's first few steps end, if the request is for the start of one."""
+    params = request.params
+    if params.after or params.key or params.seq or params.branch or params.conversation:
+        return None
+    events = without_gaps(read_with_gaps(request.store, 0, request.seq, request.namespace))
+    steps = takewhile(lambda event: event.type.startswith("langgraph."), events)
+    return next((event.seq for event in islice(steps, _EVENTS_IN_BEGINNING, None)), None)
+
+
+def _read(request: PageRequest, view: MemoryView) -> dict[str, Any]:
+    params, box = request.params, FilterBox(request.params.where)
+    transcript, is_later = _transcript(request, view, box)
     name, limit = transcript.conversation, params.page * _BRANCHES_PER_PAGE
     is_thread = transcript.kind == "thread"
     branches = view.branches(limit=limit + 1, valid_at=params.valid_at) if is_thread else []
@@ -63,9 +87,9 @@ def _read(request: PageRequest) -> dict[str, Any]:
     }
 
 
-def _transcript(request: PageRequest, box: FilterBox) -> tuple[Transcript, bool]:
+def _transcript(request: PageRequest, view: MemoryView, box: FilterBox) -> tuple[Transcript, bool]:
     """Return the page that is asked for, and False. If it is later than the point, return the last page and True."""
-    params, view = request.params, request.view
+    params = request.params
     options: dict[str, Any] = {"limit": _MESSAGES_PER_PAGE, "where": box.where, "valid_at": params.valid_at}
     position = _position(request)
     try:
