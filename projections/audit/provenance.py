@@ -1,6 +1,8 @@
 """Provenance: traces an event's causes backwards (`why`), and its effects forwards (`impact`)."""
 
+import heapq
 from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -11,10 +13,14 @@ from eventstore.format.validate import check_name
 from eventstore.log import lineage
 from eventstore.log.points import check_seq
 from eventstore.log.view import LogView
+from eventstore.projections.audit.scanning import scan
+from eventstore.projections.audit.selection import Selection, check_selection, require_lists
 from eventstore.projections.context.shown import Shown, rebuild_shown
 from eventstore.projections.entries import system_events
+from eventstore.projections.entries.schema import RETRACTION
 from eventstore.projections.memory.view import MemoryView, reader_of
 from eventstore.store import EventStore, log_of
+from eventstore.util.reporting import Progress
 
 DEFAULT_DEPTH, MAX_DEPTH = 10, 100
 
@@ -36,13 +42,13 @@ class Effect(Event, frozen=True, eq=False):
     """An event that resulted from another. It compares equal to the plain event.
 
     `via` is "derivation" if named causes alone lead to it, and "exposure" if every path goes through something that was
-    only shown or read. On the path with the fewest prompts, `depth` counts those, as `revert` does, and `distance`
-    counts all links.
+    only shown or read. It is "chosen" for an event at which the paths start. On the path with the fewest prompts,
+    `depth` counts those, as `revert` does, and `distance` counts all links.
     """
 
     depth: int
     distance: int
-    via: Literal["derivation", "exposure"]
+    via: Literal["derivation", "exposure", "chosen"]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Event) and (self.seq, self.hash) == (other.seq, other.hash)
@@ -58,8 +64,8 @@ def why(source: EventStore | MemoryView, what: str | int | HasSeq, *, depth: int
     """
     if type(depth) is not int or not 0 <= depth <= MAX_DEPTH:
         raise InvalidInputError(f"depth must be from 0 to {MAX_DEPTH}, not {depth!r:.40}.")
-    log, until = _log_and_seq(source)
-    root = Cause(_event(log, until, _seq_of_key(source, what) if isinstance(what, str) else what))
+    log, until = log_and_seq(source)
+    root = Cause(_event(log, until, seq_of(source, what)))
     queue, expanded = deque([(root, depth)]), set()
     while queue:
         node, levels = queue.popleft()
@@ -76,32 +82,69 @@ def why(source: EventStore | MemoryView, what: str | int | HasSeq, *, depth: int
     return root
 
 
-def impact(source: EventStore | MemoryView, what: str | int | HasSeq) -> list[Effect]:
-    """Return the events that resulted from one, in any namespace, each with its distance and kind of link.
+def impact(
+    source: EventStore | MemoryView,
+    what: str | int | HasSeq | None = None,
+    *,
+    seqs: Sequence[int | HasSeq] = (),
+    runs: Sequence[str] = (),
+    written_by: str | None = None,
+    include_chosen: bool = False,
+    follow_reverts: bool = True,
+    progress: Progress | None = None,
+) -> list[Effect]:
+    """Return the events that resulted from the chosen ones, in any namespace, each with its distance and kind of link.
 
-    It scans the log from that event on.
+    `what` is one event, as for `why`. `seqs`, `runs` and `written_by` choose as they do for `revert`, and narrow each
+    other. With `include_chosen`, the chosen events are listed too. A revert cites what it undoes, so its events are
+    listed, and what came from the values that it restored, unless `follow_reverts` is false.
+
+    It scans the log from the first chosen seq on, or all of it for a run or an actor.
     """
-    log, until = _log_and_seq(source)
-    start = _event(log, until, _seq_of_key(source, what) if isinstance(what, str) else what)
-    depths, distances, found = {start.seq: lineage.start_depth(start)}, {start.seq: 0}, []
-    exposures = dict(depths)  # as an erasure counts them
-    for event in log.events(start.seq, until):
-        if not depths.keys().isdisjoint(event.causes):
+    log, until = log_and_seq(source)
+    require_lists(seqs=seqs, runs=runs)
+    if what is not None:
+        seqs = [seq_of(source, what), *seqs]
+    if not seqs and not runs and written_by is None:
+        raise InvalidInputError("Say what to follow: a key, seqs, runs or an actor.")
+    selection = check_selection(seqs, runs, written_by, until)
+    # An erased event is not scanned, but what cites it can still be found.
+    gone = filter(lambda event: event.is_placeholder, map(log.event, sorted(selection.seqs)))
+    events = heapq.merge(gone, scan(log, selection.after, until, progress), key=lambda event: event.seq)
+    return [each for each in _effects(log, events, selection, follow_reverts) if include_chosen or each.via != "chosen"]
+
+
+def _effects(log: LogView, events: Iterable[Event], selection: Selection, follow_reverts: bool) -> Iterator[Effect]:
+    depths: dict[int, int] = {}
+    distances: dict[int, int] = {}
+    exposures: dict[int, int] = {}  # as an erasure counts them
+    via: Literal["derivation", "exposure", "chosen"]
+    for event in events:
+        if selection.names(log, event):
+            depth = exposed = lineage.start_depth(event)
+            distance, via = 0, "chosen"
+        elif not depths.keys().isdisjoint(event.causes) and (follow_reverts or event.type != RETRACTION):
             links = lineage.links(event, depths.get, count_reads=False)
             depth, distance = min((depth, distances[cause] + 1) for depth, cause in links)
-            depths[event.seq], distances[event.seq] = depth, distance
-            exposures[event.seq] = min(lineage.links(event, exposures.get, count_reads=True))[0]
-            via: Literal["derivation", "exposure"] = "exposure" if exposures[event.seq] else "derivation"
-            found.append(Effect(**msgspec.structs.asdict(event), depth=depth, distance=distance, via=via))
-    return found
+            exposed = min(lineage.links(event, exposures.get, count_reads=True))[0]
+            via = "exposure" if exposed else "derivation"
+        else:
+            continue
+        depths[event.seq], distances[event.seq], exposures[event.seq] = depth, distance, exposed
+        yield Effect(**msgspec.structs.asdict(event), depth=depth, distance=distance, via=via)
 
 
-def _log_and_seq(source: EventStore | MemoryView) -> tuple[LogView, int]:
+def log_and_seq(source: EventStore | MemoryView) -> tuple[LogView, int]:
+    """Return the log of a store or a view, and the last seq that it covers."""
     if isinstance(source, MemoryView):
         reader = reader_of(source)
         return reader.log, reader.point.seq
     log = log_of(source).view()
     return log, log.seq()
+
+
+def seq_of(source: EventStore | MemoryView, what: str | int | HasSeq) -> int | HasSeq:
+    return _seq_of_key(source, what) if isinstance(what, str) else what
 
 
 def _seq_of_key(source: EventStore | MemoryView, key: str) -> int:

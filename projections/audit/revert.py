@@ -21,6 +21,7 @@ from eventstore.log.retry import StaleReadError, retry_if_stale
 from eventstore.log.txn import ReadTxn, WriteTxn
 from eventstore.log.view import LogView
 from eventstore.projections.audit.revert_targets import Choice, Targets
+from eventstore.projections.audit.selection import check_selection, require_lists
 from eventstore.projections.audit.thread_rewind import AffectedThread, ThreadPlan, plan_thread
 from eventstore.projections.entries import resolve, system_events
 from eventstore.projections.entries.attributes import SUMMARY, WORKING_TASK
@@ -32,6 +33,7 @@ from eventstore.projections.entries.summary_lookup import entries_quoting
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, make_writer
 from eventstore.projections.memory.view import check_limit
 from eventstore.store import EventStore, log_of
+from eventstore.util.reporting import Progress
 
 DEFAULT_DEPTH = 1
 
@@ -93,6 +95,7 @@ def revert(
     actor: str | None = None,
     run: str | None = None,
     reason: str | None = None,
+    progress: Progress | None = None,
 ) -> Reversion:
     """Undo, in one batch, the writes after a point, of runs, of an actor, or with these seqs. Each choice narrows.
 
@@ -105,7 +108,7 @@ def revert(
     checkpoint, which removes its later turns too.
     """
     log = log_of(store)
-    _require_lists(
+    require_lists(
         runs=runs, seqs=seqs, exclude=exclude, exclude_runs=exclude_runs, exclude_namespaces=exclude_namespaces
     )
     if to is None and not runs and written_by is None and not seqs:
@@ -117,12 +120,10 @@ def revert(
     follows = bool(seqs or depth is not None) if derived is None else derived
     view = log.view(fresh=True)
     head = view.seq()
-    chosen = frozenset(check_seq(seq, head) for seq in seqs)
+    selection = check_selection(seqs, runs, written_by, head)
     choice = Choice(
-        after=max(0 if to is None else view.seq(to), min(chosen, default=1) - 1),
-        runs=frozenset(check_name(name, "run") for name in runs),
-        actor=None if written_by is None else check_name(written_by, "actor"),
-        seqs=chosen,
+        after=max(0 if to is None else view.seq(to), selection.after),
+        selection=selection,
         namespace=None if namespace is None else check_namespace(namespace),
         depth=(DEFAULT_DEPTH if depth is None else depth) if follows else None,
         excluded_seqs=frozenset(check_seq(seq, head) for seq in exclude),
@@ -130,20 +131,14 @@ def revert(
         excluded_namespaces=tuple(map(check_namespace, exclude_namespaces)),
     )
     writer = make_writer("any", actor, f"revert-{uuid.uuid4().hex[:12]}" if run is None else run, reason)
-    return retry_if_stale(lambda: _attempt(log, _Plan(choice, writer, dry_run, bool(rewind_threads))), _MAX_ATTEMPTS)
+    return retry_if_stale(lambda: _attempt(log, _Plan(choice, writer, dry_run, bool(rewind_threads)), progress), _MAX_ATTEMPTS)
 
 
-def _require_lists(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, list | tuple):
-            raise InvalidInputError(f"{name} must be a list, not {type(value).__name__}.")
-
-
-def _attempt(log: Log, plan: "_Plan") -> Reversion:
+def _attempt(log: Log, plan: "_Plan", progress: Progress | None) -> Reversion:
     """Plan under no lock, and finish under it, so that no writer can keep the revert out. Only an erasure can."""
     view = log.view(fresh=True)
     last_erasure = view.last_erasure()
-    plan.update(view, view.point())
+    plan.update(view, view.point(), progress)
     if plan.reversion.dry_run or not plan.writes:
         return plan.reversion
     log.require_writable()
@@ -180,8 +175,8 @@ class _Plan:
     def until(self) -> int:
         return self._targets.until
 
-    def update(self, log: LogView, point: Point) -> None:
-        for namespace, key in self._targets.extend(log, point.seq):
+    def update(self, log: LogView, point: Point, progress: Progress | None = None) -> None:
+        for namespace, key in self._targets.extend(log, point.seq, progress):
             if key == _COMPLETION_KEY:
                 self._keys.pop(namespace, None)
             self._keys.get(namespace, {}).pop(str(key), None)

@@ -8,6 +8,8 @@ from eventstore.format.events import Event
 from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, is_under
 from eventstore.log import lineage
 from eventstore.log.view import LogView
+from eventstore.projections.audit.scanning import scan
+from eventstore.projections.audit.selection import Selection, earlier_version, is_bookkeeping
 from eventstore.projections.entries import system_events
 from eventstore.projections.entries.attributes import SUMMARY
 from eventstore.projections.entries.schema import (
@@ -21,6 +23,7 @@ from eventstore.projections.entries.schema import (
     is_override_pointer,
 )
 from eventstore.projections.threads.saver_events import PART, is_thread_event
+from eventstore.util.reporting import Progress
 
 _OTHER_UNDOABLE = (RETRACTION, system_events.SETTINGS, system_events.COMPLETION, system_events.LEARNING)
 _WITHOUT_EFFECT = (
@@ -33,21 +36,12 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     """The caller's arguments. `depth` is how many prompts to follow, or None to follow copies alone."""
 
     after: int
-    runs: frozenset[str]
-    actor: str | None
-    seqs: frozenset[int]
+    selection: Selection
     namespace: str | None
     depth: int | None
     excluded_seqs: frozenset[int]
     excluded_runs: frozenset[str]
     excluded_namespaces: tuple[str, ...]
-
-    def names(self, event: Event) -> bool:
-        return (
-            (not self.runs or event.run in self.runs)
-            and self.actor in (None, event.actor)
-            and (not self.seqs or event.seq in self.seqs)
-        )
 
     def excludes(self, event: Event) -> bool:
         return (
@@ -77,11 +71,11 @@ class Targets:
         self._runs: dict[int, str | None] = {}  # the run that wrote each chosen event's content
         self._edited_from: dict[int, int] = {}
 
-    def extend(self, log: LogView, until: int) -> set[tuple[str, str | None]]:
+    def extend(self, log: LogView, until: int, progress: Progress | None) -> set[tuple[str, str | None]]:
         """Look at the log up to `until`, and return the keys of the chosen namespaces that were written to."""
         written = set()
-        for event in log.events(self.until, until):
-            if not event.namespace.startswith(RESERVED_NAMESPACE_PREFIX) and not is_override_pointer(event):
+        for event in scan(log, self.until, until, progress):
+            if not is_bookkeeping(event):
                 self._consider(log, event)
                 if event.key in self.by_key.get(event.namespace, ()) or event.type in system_events.SYSTEM_TYPES:
                     written.add((event.namespace, event.key))
@@ -89,7 +83,7 @@ class Targets:
         return written
 
     def _consider(self, log: LogView, event: Event) -> None:
-        is_named = self._choice.names(event) and bool(self._choice.seqs or not _only_renews_ttl(log, event))
+        is_named = self._choice.selection.names(log, event)
         depth = lineage.start_depth(event) if is_named else self._depth_of(log, event)
         if depth is None or self._choice.excludes(event):
             if self.by_thread and event.type == PUT and event.run and not event.source_count:
@@ -133,24 +127,8 @@ class Targets:
 
 def _is_edit(log: LogView, event: Event) -> bool:
     """Say whether a put changes, in place, the version of its key that it cites."""
-    earlier = _earlier_version(log, event)
+    earlier = earlier_version(log, event)
     return earlier is not None and earlier.kind != SUMMARY and not has_same_value(entry_of(event), earlier)
-
-
-def _only_renews_ttl(log: LogView, event: Event) -> bool:
-    """Say whether a put only restarts the TTL of the version that it cites, as a read of a LangGraph item does.
-
-    Undoing that would let the entry expire, so it is undone only with the version that gave the value.
-    """
-    earlier = _earlier_version(log, event) if event.type == PUT and "ttl_us" in event.data else None
-    return earlier is not None and has_same_value(entry_of(event), earlier)
-
-
-def _earlier_version(log: LogView, event: Event) -> Entry | None:
-    if event.type != PUT or event.source_count != 1:
-        return None
-    earlier = log.event(event.sources[0])
-    return entry_of(earlier) if (earlier.type, earlier.key) == (PUT, event.key) else None
 
 
 def _deletes_of_merge(log: LogView, event: Event) -> list[Event]:

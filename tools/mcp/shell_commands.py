@@ -1,13 +1,10 @@
 """Builds the shell commands that a model passes on to its user. The model chooses the keys, so all are quoted."""
 
-import os
-import re
-import shlex
 from collections.abc import Sequence
 
 import msgspec
 
-_NOT_PLAIN = re.compile(rb"[^\w ./]")
+from eventstore.tools.present.shell_words import quote_word
 
 
 class ShellCommands(msgspec.Struct, frozen=True):
@@ -33,19 +30,5 @@ class ShellCommands(msgspec.Struct, frozen=True):
         return self._line("revert", ("run", run))
 
     def _line(self, command: str, subject: tuple[str, str]) -> str:
-        flags = (f"--{name}={_quote(value)}" for name, value in (subject, ("namespace", self.namespace), *self.flags))
-        return " ".join((_quote(self.program), command, _quote(self.path), *flags))
-
-
-def _quote(word: str) -> str:
-    """Quote a word for a shell, using only printable characters on one line.
-
-    Quotes alone would let control codes reach the terminal, and in fish a backslash can escape the closing quote. So
-    such a word is written as escapes for printf. A shell strips trailing newlines from that output, so they are added
-    again.
-    """
-    if word.isprintable() and "\\" not in word:
-        return shlex.quote(word)
-    body = word.rstrip("\n")
-    escaped = _NOT_PLAIN.sub(lambda match: b"\\%03o" % ord(match[0]), os.fsencode(body)).decode()
-    return f"\"$(printf '{escaped}')\"" + r"$'\n'" * (len(word) - len(body))
+        flags = (f"--{name}={quote_word(value)}" for name, value in (subject, ("namespace", self.namespace), *self.flags))
+        return " ".join((quote_word(self.program), command, quote_word(self.path), *flags))

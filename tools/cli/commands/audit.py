@@ -6,7 +6,7 @@ import click
 
 import eventstore
 from eventstore import AffectedThread, MemoryView, Shown
-from eventstore.projections.audit.provenance import DEFAULT_DEPTH, MAX_DEPTH, Cause
+from eventstore.projections.audit.provenance import DEFAULT_DEPTH, MAX_DEPTH, Cause, seq_of
 from eventstore.projections.audit.revert import Reversion
 from eventstore.projections.memory.view import reader_of
 from eventstore.projections.threads.steps import StepDecoder
@@ -14,6 +14,7 @@ from eventstore.tools.cli import options
 from eventstore.tools.cli.commands.context import print_shown
 from eventstore.tools.cli.open_store import open_store, open_view
 from eventstore.tools.cli.output import failure, print_json, print_json_line, print_line, print_section, truncate
+from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.cli.render import describe_event, show_event, show_version
 from eventstore.tools.present.thread_steps import json_with_steps
 from eventstore.tools.present.wording import count
@@ -21,11 +22,9 @@ from eventstore.util.spans import show_spans, spans_of
 
 _MAX_LINES_SHOWN = 50
 
-_subject = click.argument("subject", metavar="KEY|SEQ")
-
 
 @options.store_command()
-@_subject
+@click.argument("subject", metavar="KEY|SEQ")
 @click.option(
     "--depth",
     metavar="N",
@@ -58,28 +57,47 @@ def why(path: str, subject: str, depth: int, namespace: str, at: str | None, as_
 
 
 @options.store_command()
-@_subject
+@click.argument("subjects", metavar="[KEY|SEQ]...", nargs=-1)
+@click.option("--run", "runs", metavar="NAME", multiple=True, help="Follow this run's events. Can be repeated.")
+@click.option("--actor", "written_by", metavar="NAME", help="Follow this actor's events.")
+@click.option("--include-chosen", is_flag=True, help="Also list the events that are followed.")
+@click.option(
+    "--follow-reverts/--no-follow-reverts",
+    default=True,
+    help="Also list the reverts of these events, and what came from those. By default, yes.",
+)
 @options.read_flags
-def impact(path: str, subject: str, namespace: str, at: str | None, as_json: bool) -> None:
-    """List the events that resulted from an event.
+def impact(path: str, subjects: tuple[str, ...], namespace: str, at: str | None, as_json: bool, **flags: Any) -> None:
+    """List what resulted from events, a run or an actor.
 
     It covers all namespaces. An event is "derived" if causes alone link it, and "exposed" if the link goes through a
-    receipt. The depth counts those receipts. A number is read as a seq, unless the namespace has such a key.
+    receipt. The depth counts those receipts. A number is read as a seq, unless the namespace has such a key. Several
+    kinds of choice narrow each other, as for revert.
 
     \b
       eventstore impact agent.mem 2
+      eventstore impact agent.mem --run crawl-7
     """
+    if not (subjects or flags["runs"] or flags["written_by"]):
+        raise click.UsageError("Say what to follow: KEY, SEQ, --run or --actor.")
     with open_view(path, namespace, at, must_exist=False) as view:
-        events = eventstore.impact(view, _key_or_seq(view, subject))
+        seqs = [seq_of(view, _key_or_seq(view, subject)) for subject in subjects]
+        with progress_bar("Scanning") as progress:
+            found = eventstore.impact(view, seqs=seqs, progress=progress, **flags | {"include_chosen": True})
+        if not found:
+            raise failure("No event matches.")
+        events = [event for event in found if flags["include_chosen"] or event.via != "chosen"]
         steps = StepDecoder(reader_of(view).log)
         for event in events:
             if as_json:
                 print_json_line(json_with_steps(steps, event))
+            elif event.via == "chosen":
+                print_line(f"{show_event(event, steps)}  (chosen)")
             else:
                 way = f"exposed, depth {event.depth}" if event.via == "exposure" else "derived"
                 print_line(f"{show_event(event, steps)}  ({way}, {count(event.distance, 'link')} away)")
     if not events and not as_json:
-        print_line("No event names it as a cause.")
+        print_line(f"No {'event names it' if len(found) == 1 else 'other event names one of them'} as a cause.")
 
 
 @options.store_command()
