@@ -7,7 +7,6 @@ notices the change. It is valid from its own time, so it changes no answer about
 import uuid
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any
 
 import msgspec
 
@@ -131,7 +130,9 @@ def revert(
         excluded_namespaces=tuple(map(check_namespace, exclude_namespaces)),
     )
     writer = make_writer("any", actor, f"revert-{uuid.uuid4().hex[:12]}" if run is None else run, reason)
-    return retry_if_stale(lambda: _attempt(log, _Plan(choice, writer, dry_run, bool(rewind_threads)), progress), _MAX_ATTEMPTS)
+    return retry_if_stale(
+        lambda: _attempt(log, _Plan(choice, writer, dry_run, bool(rewind_threads)), progress), _MAX_ATTEMPTS
+    )
 
 
 def _attempt(log: Log, plan: "_Plan", progress: Progress | None) -> Reversion:

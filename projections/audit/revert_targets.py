@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from eventstore.format.events import Event
-from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, is_under
+from eventstore.format.validate import is_under
 from eventstore.log import lineage
 from eventstore.log.view import LogView
 from eventstore.projections.audit.scanning import scan
@@ -16,11 +16,9 @@ from eventstore.projections.entries.schema import (
     DELETE,
     PUT,
     RETRACTION,
-    Entry,
     entry_of,
     has_same_value,
     is_memory_event,
-    is_override_pointer,
 )
 from eventstore.projections.threads.saver_events import PART, is_thread_event
 from eventstore.util.reporting import Progress

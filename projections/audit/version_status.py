@@ -7,6 +7,7 @@ import msgspec
 from eventstore.projections.entries import resolve
 from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import Entry, has_metadata, has_same_value, is_thread_message_key
+from eventstore.projections.entries.thread_messages import ThreadReader
 from eventstore.projections.memory.view import MemoryView, reader_of
 
 
@@ -21,11 +22,27 @@ class VersionStatus(msgspec.Struct, frozen=True):
     current: Entry | None
 
 
-def status_of(view: MemoryView, version: Entry) -> VersionStatus:
-    """Return what has become of a version, of any namespace, by the view's point."""
-    own = reader_of(view)
-    reader, key = EntryReader(own.log, version.namespace, own.point), version.key
-    latest = reader.get(key, include_expired=True)
+class StatusReader:
+    """Reads what has become of versions, of any namespace, by a view's point.
+
+    It reads each LangGraph thread once, so keep it for one call only.
+    """
+
+    def __init__(self, view: MemoryView) -> None:
+        self._reader = reader_of(view)
+        self._threads: dict[str, ThreadReader] = {}
+
+    def status(self, version: Entry) -> VersionStatus:
+        log, point, namespace = self._reader.log, self._reader.point, version.namespace
+        reader = EntryReader(log, namespace, point)
+        if not is_thread_message_key(version.key):
+            return _status(reader, version, reader.get(version.key, include_expired=True))
+        thread = self._threads.setdefault(namespace, ThreadReader(log, namespace, point.seq))
+        return _status(reader, version, thread.get(version.key))
+
+
+def _status(reader: EntryReader, version: Entry, latest: Entry | None) -> VersionStatus:
+    key = version.key
     current = None if latest is None or latest.expired else latest
     if latest and latest.seq == version.seq:
         return VersionStatus("unchanged" if current else "expired", current)

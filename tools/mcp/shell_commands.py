@@ -30,5 +30,7 @@ class ShellCommands(msgspec.Struct, frozen=True):
         return self._line("revert", ("run", run))
 
     def _line(self, command: str, subject: tuple[str, str]) -> str:
-        flags = (f"--{name}={quote_word(value)}" for name, value in (subject, ("namespace", self.namespace), *self.flags))
+        flags = (
+            f"--{name}={quote_word(value)}" for name, value in (subject, ("namespace", self.namespace), *self.flags)
+        )
         return " ".join((quote_word(self.program), command, quote_word(self.path), *flags))

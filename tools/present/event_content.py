@@ -3,7 +3,7 @@
 import msgspec
 
 from eventstore import Entry, Event, EventStore, IntegrityError, MemoryView
-from eventstore.projections.audit.version_status import VersionStatus, status_of
+from eventstore.projections.audit.version_status import StatusReader, VersionStatus
 from eventstore.projections.entries.schema import TYPES, entry_of, has_known_version
 from eventstore.projections.threads.steps import StepDecoder
 from eventstore.store import log_of
@@ -26,12 +26,17 @@ def entry_in(event: Event) -> Entry | None:
     return entry_of(event) if event.type in TYPES and has_known_version(event) else None
 
 
-def marked(view: MemoryView, entry: Entry) -> MarkedEntry:
-    """Return an entry with what has become of it by the view's point."""
-    try:
-        return MarkedEntry(entry, None if entry.deleted else status_of(view, entry))
-    except IntegrityError:
-        return MarkedEntry(entry, None)
+class Marker:
+    """Marks entries with what has become of them by a view's point. Keep it for one page only."""
+
+    def __init__(self, view: MemoryView) -> None:
+        self._statuses = StatusReader(view)
+
+    def mark(self, entry: Entry) -> MarkedEntry:
+        try:
+            return MarkedEntry(entry, None if entry.deleted else self._statuses.status(entry))
+        except IntegrityError:
+            return MarkedEntry(entry, None)
 
 
 def step_text(store: EventStore, event: Event) -> str | None:

@@ -1,13 +1,13 @@
-"""The inputs of a write as one list for people, each as it was then and with what has become of it."""
+"""The inputs of a write as one list for people, with the pieces of a prompt in their places."""
 
 from collections.abc import Iterable
 
 import msgspec
 
-from eventstore import Event, EventStore, MemoryView, Piece
+from eventstore import Entry, Event, EventStore, Piece
 from eventstore.projections.audit.inputs import Inputs, inputs_of
 from eventstore.projections.entries.schema import is_thread_message_key
-from eventstore.tools.present.event_content import MarkedEntry, entry_in, marked
+from eventstore.tools.present.event_content import entry_in
 
 
 class Input(msgspec.Struct, frozen=True):
@@ -29,8 +29,7 @@ def _items(record: Inputs) -> Iterable[Input]:
     return (Input(record, seq) for seq in record.seqs)
 
 
-def whole_entry(view: MemoryView, item: Input, event: Event) -> MarkedEntry | None:
+def whole_entry(item: Input, event: Event) -> Entry | None:
     """Return the entry of an item whose event is given, or None if it is not one. A piece's own entry may be cut."""
     piece = item.piece
-    entry = piece.entry if piece and is_thread_message_key(piece.entry.key) else entry_in(event)
-    return entry and marked(view, entry)
+    return piece.entry if piece and is_thread_message_key(piece.entry.key) else entry_in(event)

@@ -19,7 +19,7 @@ from eventstore import (
     impact,
     revert,
 )
-from eventstore.tools.present.event_content import MarkedEntry, entry_in, is_thread_step, marked
+from eventstore.tools.present.event_content import MarkedEntry, Marker, entry_in, is_thread_step
 from eventstore.tools.present.revert_command import revert_command
 from eventstore.util.reporting import Progress
 
@@ -166,15 +166,16 @@ def _part_of(progress: Progress | None, number: int, parts: int) -> Progress | N
 
 def _with_entries(store: EventStore, view: MemoryView, effects: list[Effect]) -> Iterator[Reached]:
     """Yield the events with their entries. A thread's steps are given by the messages that they wrote."""
+    marker = Marker(view)
     messages: dict[int, list[MarkedEntry]] = {}
     steps = {effect.seq: effect.namespace for effect in effects if is_thread_step(effect)}
     for namespace in set(steps.values()):
         for message in Memory(store, namespace).at(view.point).history():
             if message.seq in steps and not message.deleted:
-                messages.setdefault(message.seq, []).append(marked(view, message))
+                messages.setdefault(message.seq, []).append(marker.mark(message))
     for effect in effects:
         if entry := entry_in(effect):
-            yield Reached(effect, marked(view, entry))
+            yield Reached(effect, marker.mark(entry))
         elif effect.seq in steps and (effect.seq in messages or effect.via != "chosen"):
             yield from (Reached(effect, message) for message in messages.get(effect.seq, ()))
         else:

@@ -67,7 +67,15 @@ def why(path: str, subject: str, depth: int, namespace: str, at: str | None, as_
     help="Also list the reverts of these events, and what came from those. By default, yes.",
 )
 @options.read_flags
-def impact(path: str, subjects: tuple[str, ...], namespace: str, at: str | None, as_json: bool, **flags: Any) -> None:
+def impact(
+    path: str,
+    subjects: tuple[str, ...],
+    namespace: str,
+    at: str | None,
+    as_json: bool,
+    include_chosen: bool,
+    **flags: Any,
+) -> None:
     """List what resulted from events, a run or an actor.
 
     It covers all namespaces. An event is "derived" if causes alone link it, and "exposed" if the link goes through a
@@ -83,10 +91,10 @@ def impact(path: str, subjects: tuple[str, ...], namespace: str, at: str | None,
     with open_view(path, namespace, at, must_exist=False) as view:
         seqs = [seq_of(view, _key_or_seq(view, subject)) for subject in subjects]
         with progress_bar("Scanning") as progress:
-            found = eventstore.impact(view, seqs=seqs, progress=progress, **flags | {"include_chosen": True})
+            found = eventstore.impact(view, seqs=seqs, include_chosen=True, progress=progress, **flags)
         if not found:
             raise failure("No event matches.")
-        events = [event for event in found if flags["include_chosen"] or event.via != "chosen"]
+        events = [event for event in found if include_chosen or event.via != "chosen"]
         steps = StepDecoder(reader_of(view).log)
         for event in events:
             if as_json:

@@ -4,7 +4,7 @@ from itertools import islice
 from typing import Any
 
 from eventstore import Entry, InvalidInputError, Memory
-from eventstore.tools.present.event_content import entry_in, marked
+from eventstore.tools.present.event_content import Marker, entry_in
 from eventstore.tools.viewer.entry_versions import describe_versions
 from eventstore.tools.viewer.event_reader import Gap, is_write, read_with_gaps, without_gaps
 from eventstore.tools.viewer.lineage_graph import build_graph
@@ -29,7 +29,7 @@ def entry_page(request: PageRequest) -> dict[str, Any]:
     message = next((entry for entry in (found, *reversed(history)) if entry and entry.message is not None), None)
     return {
         "current": current,
-        "last": marked(request.view, last) if last and not current else None,
+        "last": Marker(request.view).mark(last) if last and not current else None,
         "message": message,
         "neighbours": _neighbours(request, message) if message else None,
         "versions": describe_versions(request.store, history, limit - _VERSIONS_PER_PAGE, limit),

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from eventstore import Entry, Event, Memory, MemoryView, NotFoundError, Piece
-from eventstore.tools.present.event_content import MarkedEntry, entry_in, step_text
+from eventstore import Entry, Event, Memory, NotFoundError, Piece
+from eventstore.tools.present.event_content import MarkedEntry, Marker, entry_in, step_text
 from eventstore.tools.present.model_inputs import Input, list_inputs, whole_entry
 from eventstore.tools.viewer.event_reader import Gap, event_at
 from eventstore.tools.viewer.pages.event import requested_event
@@ -31,11 +31,11 @@ def shown_page(request: PageRequest) -> dict[str, Any]:
     if isinstance(event, Gap):
         return {"event": event}
     until = max(request.seq, event.seq)
-    view = Memory(store).at(request.point if until == request.seq else until)
+    marker = Marker(Memory(store).at(request.point if until == request.seq else until))
     records = list_inputs(store, event.seq)
     page = paginate([item for _, items in records for item in items], request.params.page, _ITEMS_PER_PAGE)
     on_page = {
-        record_id: [_row(request, view, item) for item in items]
+        record_id: [_row(request, marker, item) for item in items]
         for record_id, items in groupby(page.items, lambda item: id(item.record))
     }
     return {
@@ -70,9 +70,10 @@ def _subject(request: PageRequest) -> tuple[Event | Gap, Entry | None]:
     return event, next((version for version in versions if version.seq == event.seq), None)
 
 
-def _row(request: PageRequest, view: MemoryView, item: Input) -> Row:
+def _row(request: PageRequest, marker: Marker, item: Input) -> Row:
     event = event_at(request.store, item.seq) if item.seq else None
     if not isinstance(event, Event):
         return Row(event, item.piece)
-    marked = whole_entry(view, item, event)
-    return Row(event, item.piece, marked, None if marked else step_text(request.store, event))
+    if entry := whole_entry(item, event):
+        return Row(event, item.piece, marker.mark(entry))
+    return Row(event, item.piece, step=step_text(request.store, event))
