@@ -18,11 +18,14 @@ class NotFoundError(EventStoreError, LookupError):
 
 
 class IntegrityError(EventStoreError):
-    """Stored data is damaged or missing. `seq` is the first damaged event, or None if no event can be named."""
+    """Stored data is damaged or missing. `seq` is the first damaged event, or None if no event can be named.
 
-    def __init__(self, message: str, seq: int | None = None) -> None:
-        super().__init__(message)
-        self.seq = seq
+    `problem` is the message without its `advice` on what to do.
+    """
+
+    def __init__(self, message: str, seq: int | None = None, *, advice: str = "") -> None:
+        super().__init__(f"{message} {advice}" if advice else message)
+        self.seq, self.problem, self.advice = seq, message, advice
 
 
 class NotAStoreError(EventStoreError):

@@ -120,7 +120,10 @@ def check_proof(proof: str, *, public_key: str | None = None, checkpoint: str | 
     is_inside = 1 <= parsed.seq <= stated.size
     if not is_inside or merkle.root_by_inclusion(parsed.hash, parsed.seq - 1, stated.size, parsed.path) != stated.root:
         raise IntegrityError(f"The proof does not hold: it does not lead from event {parsed.seq} to the checkpoint.")
-    event = None if parsed.record is None else records.decode_record(parsed.seq, parsed.record)
+    try:
+        event = None if parsed.record is None else records.decode_record(parsed.seq, parsed.record)
+    except IntegrityError as error:  # The damage is in the proof, so no store needs a repair.
+        raise IntegrityError(f"The proof does not hold. {error.problem}", error.seq) from None
     if event and (event.hash != parsed.hash or event.is_placeholder):
         raise IntegrityError("The proof does not hold: the event in it has another hash than the one that it proves.")
     return proven(parsed.seq, parsed.hash, event)

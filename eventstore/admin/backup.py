@@ -21,6 +21,7 @@ from eventstore.storage.kv import BACKUP, PRIMARY, Arguments, Backend, BulkTarge
 from eventstore.storage.lmdb.backend import open_folder
 from eventstore.storage.lmdb.create import create_filled, has_store
 from eventstore.storage.lmdb.head_file import unverified_head
+from eventstore.util import advice
 from eventstore.util.reporting import Progress
 from eventstore.util.spans import size_of
 
@@ -63,7 +64,7 @@ def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progre
         # An erasure during the copy may have emptied records that were then copied. They need its event too.
         while target.read(tombstones.last_erasure) < log.read(tombstones.last_erasure):
             if not catch_up(log, _BackupTarget(target), extend_table, progress):
-                raise IntegrityError("The store's record of its last erasure is damaged. Repair the store.")
+                raise IntegrityError("The store's record of its last erasure is damaged.", advice=advice.REPAIR)
         has_erased |= target.read(tombstones.holds_erased_bytes)
         if was_resealed or _differs_in_losses(log, target):
             rewrite_volume(target, progress, partial(_reconcile, log, target))
@@ -127,7 +128,8 @@ def _common_head(log: Log, target: Log, folder: str) -> Head:
     last = target.read(lookups.last_event)
     if last and last.seq > log.view().seq():
         raise ConflictError(
-            f"The backup at {folder} is ahead of the store, which has lost events. Repair it from there."
+            f"The backup at {folder} is ahead of the store, which has lost events. Repair the store from it with "
+            f"{advice.REPAIR_COMMAND}."
         )
     if last and log.read(lookups.event_at, last.seq).hash != last.hash:
         raise ConflictError(f"The store and the backup at {folder} have diverged: they differ at event {last.seq}.")

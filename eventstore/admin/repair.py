@@ -29,6 +29,7 @@ from eventstore.storage.lmdb.head_file import encode_head, unverified_head
 from eventstore.storage.lmdb.locks import WriterLock
 from eventstore.storage.lmdb.manifest import new_log_id
 from eventstore.storage.lmdb.salvage import DamagedStore, require_store
+from eventstore.util import advice
 from eventstore.util.fs import inherit_access, translate_os_errors, write_file
 from eventstore.util.reporting import Progress
 from eventstore.util.spans import Span, show_spans, size_of
@@ -159,17 +160,19 @@ def _plan_and_rewrite(options: RepairOptions) -> Repair:
         if options.dry_run:
             return outcome
         if plan.lost and not options.accept_loss:
-            remedy = "Promote a newer" if options.promoting else "Name a newer" if backup else "Name a"
             raise IntegrityError(
                 f"There is no good copy of {size_of(plan.lost):,} of the events: {show_spans(plan.lost)}. "
-                f"Nothing was changed. {remedy} backup, or accept the loss.",
+                "Nothing was changed.",
                 plan.lost[0][0],
+                advice=advice.on_missing_events(has_backup=bool(backup), promoting=options.promoting),
             )
         if plan.unconfirmed_erased and not options.accept_loss:
             raise IntegrityError(
                 f"Events {show_spans(plan.unconfirmed_erased)} are marked as erased, but neither the log nor a "
-                "witness has that erasure. Nothing was changed. Accept their loss to record it.",
+                "witness has that erasure. Nothing was changed.",
                 plan.unconfirmed_erased[0][0],
+                advice=f"Run {advice.REPAIR_COMMAND} with a backup from after the erasure, or give the witness. The "
+                "last resort is to add `--accept-loss`, which records them as erased for good.",
             )
         return _rewrite(
             options, damaged, plan, outcome, max(damaged.salvage.size, backup.salvage.size if backup else 0)
@@ -182,8 +185,8 @@ def _check_inputs(options: RepairOptions, damaged: DamagedStore, backup: Damaged
         raise ReadOnlyError(
             f"{options.folder} is a {damaged.role}, and cannot be repaired. Make a new one, or promote it."
         )
-    if backup and backup.log_id != damaged.log_id:
-        raise ConflictError(f"{options.backup} holds another log, or is from before this one took a new id.")
+    if backup and backup.log_id != damaged.log_id and not _had_log_id(damaged, backup.log_id):
+        raise ConflictError(f"{options.backup} holds another log.")
     own = list(_sample_seals(damaged))
     seals = [*own, *(_sample_seals(backup) if backup else ())]
     if options.secret is None and any(len(seal) == records.SEAL_BYTES for seal in seals):

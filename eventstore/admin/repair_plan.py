@@ -96,6 +96,10 @@ class RepairPlan:
         linked = None
         for seq in range(self.end, 0, -1):
             own_count, candidates = self._candidates(seq)
+            if linked == UNKNOWN_HASH:  # The log went on without this event's hash, so no copy of it can fit.
+                self._mark_lost(seq, None, candidates[:own_count])
+                linked = None
+                continue
             expected, is_linked = self._expected_hash(seq, linked, candidates)
             usable = candidates[:own_count] if self._may_have_been_erased(seq, candidates[:own_count]) else candidates
             matching = [
@@ -148,7 +152,7 @@ class RepairPlan:
                 f"The store has diverged from its backup or its witness: they differ at event {seq}. One history was "
                 "rewritten, which a repair cannot undo. If you trust the backup, promote it."
             )
-        return min(hashes, default=None), linked not in (None, UNKNOWN_HASH)
+        return min(hashes, default=None), linked is not None
 
     def _is_usable(self, event: Event) -> bool:
         return not event.is_placeholder or self._is_validly_erased(event)

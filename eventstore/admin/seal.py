@@ -6,6 +6,7 @@ from eventstore.log.copy import make_resealer
 from eventstore.log.log import Log
 from eventstore.log.seals import Secret, is_sealed
 from eventstore.log.tombstones import Attribution
+from eventstore.util import advice
 from eventstore.util.reporting import Progress
 from eventstore.verify.runner import VerifyOptions, verify_log
 
@@ -17,7 +18,11 @@ def seal(log: Log, secret: Secret, attribution: Attribution, progress: Progress 
     if log.secret is None and log.view(fresh=True).rows.read(is_sealed):
         raise ReadOnlyError("The store is sealed already. To change its secret, give the present one and a new one.")
     if faults := verify_log(log, VerifyOptions(log.secret, log.witness), progress).faults:
-        raise IntegrityError(f"The store was not sealed, since it does not verify. {faults[0].message}", faults[0].seq)
+        raise IntegrityError(
+            f"The store was not sealed, since it does not verify. {faults[0].message}",
+            faults[0].seq,
+            advice=advice.REPAIR,
+        )
     rewrite_volume(log, progress, make_resealer(secret, log.backend.log_id))
     log.secret = secret
     log.append([request])

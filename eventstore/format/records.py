@@ -40,6 +40,7 @@ from eventstore.format.events import (
     Event,
     Head,
 )
+from eventstore.util import advice
 from eventstore.util.times import EARLIEST_US, LATEST_US
 
 TABLE = b"r"  # sorts after every other table, so that a new record is always the last row
@@ -257,4 +258,4 @@ def unverified_hash(record: bytes) -> bytes:
 
 def damage_error(seq: int, problem: str) -> IntegrityError:
     """Return the error for a damaged event. `problem` continues the sentence "Event N ..."."""
-    return IntegrityError(f"Event {seq} {problem}.", seq)
+    return IntegrityError(f"Event {seq} {problem}.", seq, advice=advice.REPAIR)

@@ -172,15 +172,29 @@ class Log:
         self.derived.clear()
         self._backend.release(self)
 
+    def _refuse_last_event(self, error: IntegrityError) -> None:
+        """Raise for a last event that cannot be read with the secret, naming the likely cause.
+
+        Damage says nothing about the secret, so a reader may go on. Each event that it reads has its seal checked.
+        """
+        try:
+            self._backend.read(lookups.last_event)
+        except IntegrityError:
+            if self.readonly:
+                return
+            raise
+        raise IntegrityError(
+            f"{error.problem} If the store was never sealed, open it without the secret, and seal it. Otherwise the "
+            "secret is wrong, or the log was changed.",
+            error.seq,
+        ) from None
+
     def _check_secret_and_witness(self) -> None:
         if self.secret is not None:
             try:
                 self.read(lookups.last_event)
             except IntegrityError as error:
-                advice = "If the store was never sealed, open it without the secret, and seal it. Otherwise"
-                raise IntegrityError(
-                    f"{error} {advice} the secret is wrong, or the log was changed.", error.seq
-                ) from None
+                self._refuse_last_event(error)
         if self.witness is not None and self.readonly:
             self.read(self.witness.check, self.witness.read())
         elif self.witness is not None:

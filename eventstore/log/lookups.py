@@ -5,6 +5,7 @@ from eventstore.format import records
 from eventstore.format.events import Event
 from eventstore.log import indexes
 from eventstore.storage.kv import KvReader
+from eventstore.util import advice
 
 
 def event_at(reader: KvReader, seq: int) -> Event:
@@ -57,4 +58,6 @@ def seq_of_idempotency_key(reader: KvReader, namespace: str, key: str) -> int:
 
 def index_mismatch(seq: int) -> IntegrityError:
     """Return the error for an index row that lists an event under the wrong key or namespace."""
-    return IntegrityError(f"An index is damaged: it lists event {seq} under another name than its own.", seq)
+    return IntegrityError(
+        f"An index is damaged: it lists event {seq} under another name than its own.", seq, advice=advice.REPAIR
+    )

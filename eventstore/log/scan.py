@@ -19,6 +19,7 @@ from eventstore.format.validate import is_under
 from eventstore.log import indexes, lookups
 from eventstore.log.tombstones import REPAIR, TombstoneChecker, is_audit_event
 from eventstore.storage.kv import SCAN_BYTES, KvReader, Readable, Row, walk
+from eventstore.util import advice
 from eventstore.util.spans import Span, seqs_in
 
 EventAndRecord = tuple[Event, bytes]
@@ -193,7 +194,9 @@ def _check_link(previous: Any, event: Event, reverse: bool) -> None:
     """Raise unless two events that were read in turn are in order and, if they are neighbours, linked."""
     older, newer = (event, previous) if reverse else (previous, event)
     if older.seq >= newer.seq:
-        raise IntegrityError(f"An index is damaged: it lists event {event.seq} twice, or out of order.", event.seq)
+        raise IntegrityError(
+            f"An index is damaged: it lists event {event.seq} twice, or out of order.", event.seq, advice=advice.REPAIR
+        )
     if older.seq + 1 == newer.seq and newer.prev_hash != older.hash:
         raise records.damage_error(newer.seq, f"does not follow from event {older.seq}")
 

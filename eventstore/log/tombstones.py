@@ -17,6 +17,7 @@ from eventstore.log import indexes, lookups
 from eventstore.log.drafts import Draft, draft_event
 from eventstore.log.indexes import IndexRemoval
 from eventstore.storage.kv import UNPURGED_KEY, KvReader, KvWriter, Readable
+from eventstore.util import advice
 from eventstore.util.spans import Span, covers, seqs_in
 
 ERASURE, REPAIR, REQUEST = "eventstore.erasure", "eventstore.repair", "eventstore.request"
@@ -69,7 +70,9 @@ class TombstoneChecker:
             and audit_event.type == kind
             and covers(audit_event.data[field], seq)
         ):
-            raise IntegrityError(f"Event {seq} has no body, and nothing accounts for it as {field}.", seq)
+            raise IntegrityError(
+                f"Event {seq} has no body, and nothing accounts for it as {field}.", seq, advice=advice.REPAIR
+            )
 
     def _event(self, seq: int) -> Event:
         if seq not in self._cache:

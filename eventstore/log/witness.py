@@ -23,6 +23,7 @@ from eventstore.format.events import Head
 from eventstore.log import lookups, scan, tombstones
 from eventstore.storage.kv import LOG_ID_KEY, KvReader, OpenTxn, Readable
 from eventstore.storage.lmdb.head_file import HEAD_BYTES, decode_head, encode_head, unverified_head
+from eventstore.util import advice
 from eventstore.util.fs import FILE_MODE, sync_descriptor, sync_folder, translate_os_errors
 from eventstore.util.reporting import warn
 from eventstore.util.spans import Span
@@ -71,8 +72,9 @@ class Witness:
         if last < seq:
             raise IntegrityError(
                 f"The log ends at event {last}, but the witness {self.path} saw it reach {seq}: the store was cut "
-                "short or rolled back. Repair it from a backup, or, if this is a backup, promote it.",
+                "short or rolled back.",
                 last + 1,
+                advice=f"Repair it with {advice.REPAIR_COMMAND}, or, if this is a backup, promote it.",
             )
         if seq and lookups.event_at(reader, seq).hash != seen.head.hash:
             raise IntegrityError(f"Event {seq} is not the one that the witness {self.path} saw there.", seq)

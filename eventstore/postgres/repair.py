@@ -26,6 +26,7 @@ from eventstore.postgres.rewrite import lock_for_maintenance
 from eventstore.storage.kv import DEFAULT_LOCK_TIMEOUT_SECONDS, PRIMARY, REPLICA, Readable, T, deadline_after
 from eventstore.storage.lmdb import volumes
 from eventstore.storage.lmdb.salvage import DamagedStore
+from eventstore.util import advice
 from eventstore.util.reporting import Progress
 from eventstore.util.spans import spans_of
 from eventstore.util.times import Clock, make_clock
@@ -43,12 +44,12 @@ def inspect_shared(address: Address, options: VerifyOptions, progress: Progress 
                 sync.refresh(at_once=True)
             except IntegrityError as error:
                 log.read(lookups.last_event)  # If this raises too, the fault is the replica's.
-                phase.fail(error.seq, str(error))
+                phase.fail(error.seq, error.problem)
             else:
                 _compare(sync, phase)
                 has_unpurged = bool(sync.state and sync.state.purged_erasure < sync.state.last_erasure)
     except IntegrityError as error:
-        phase.skip(f"It cannot be compared with a damaged replica. {error}")
+        phase.skip(f"It cannot be compared with a damaged replica. {error.problem}")
     findings = verify_folder(address.replica, options, progress)
     findings.holds_erased_bytes |= has_unpurged
     return findings, phase
@@ -83,6 +84,7 @@ def repair_replica(address: Address, secret: Secret | None) -> None:
                     "The replica is damaged, and the database no longer has the last event that it saw. Nothing was "
                     "changed. Repair the database from another host first.",
                     seq,
+                    advice=advice.REPAIR_SHARED,
                 )
             volumes.switch(folder, staging, state.log_id, REPLICA)
         volumes.drop_stale_volumes(folder, staging.name)

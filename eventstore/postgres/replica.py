@@ -16,6 +16,7 @@ from eventstore.storage.kv import PRIMARY, REPLICA, BulkTarget, KvReader, KvWrit
 from eventstore.storage.lmdb import volumes
 from eventstore.storage.lmdb.backend import LmdbBackend, open_folder
 from eventstore.storage.lmdb.create import create_filled, has_store
+from eventstore.util import advice
 from eventstore.util.fs import translate_os_errors
 
 # This row exists while the replica holds records without a body, but not yet the audit event that explains them.
@@ -66,7 +67,7 @@ def check_continues(folder: str, log_id: str, last: NumberedRecord, state: LogSt
     if state.head < seq or (seq and state.record_start is None):
         raise IntegrityError(
             f"The database has lost events: this host saw the log reach event {seq}, which is no longer there. It was "
-            "rolled back, or a standby took over that was behind. Repair it from the host that saw the most.",
+            "rolled back, or a standby took over that was behind. " + advice.REPAIR_SHARED,
             min(state.head + 1, seq),
         )
     if seq and records.unverified_hash(state.record_start or b"") != records.unverified_hash(record):
@@ -94,7 +95,7 @@ def checked_rows(
             yield found
     except scan.SealError as error:
         raise IntegrityError(
-            f"A seal in the database is wrong. {error} Is the secret the store's present one?", error.seq
+            f"A seal in the database is wrong. {error.problem} Is the secret the store's present one?", error.seq
         ) from None
     except IntegrityError as error:
         if error.seq is None:  # The query failed, and no record is to blame.
@@ -154,5 +155,5 @@ def has_stale_volumes(folder: str) -> bool:
 
 def _database_damage(error: IntegrityError) -> IntegrityError:
     return IntegrityError(
-        f"The log in the database is damaged. {error} Repair it from a sound replica that has that event.", error.seq
+        f"The log in the database is damaged. {error.problem}", error.seq, advice=advice.REPAIR_SHARED
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, TypeVar, TypeVarTuple
 
 from eventstore.errors import IntegrityError, LockTimeoutError
+from eventstore.util import advice
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -215,6 +216,6 @@ def walk(scan: Scan, low: bytes, high: bytes, *, reverse: bool = False) -> Itera
         yield from rows
         last = rows[-1][0]
         if not low <= last < high:
-            raise IntegrityError("The rows of the data file are out of order.")
+            raise IntegrityError("The rows of the data file are out of order.", advice=advice.REPAIR)
         low, high = (low, last) if reverse else (last + b"\0", high)
         limit = min(4 * limit, SCAN_ROWS)

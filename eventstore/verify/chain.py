@@ -87,7 +87,7 @@ def _sound_events(
         try:
             rows = source.read(_rows_from, low, SCAN_ROWS if is_tail else min(SCAN_ROWS, until - expected + 1))
         except IntegrityError as error:
-            chain.fail(expected, f"Event {expected} and those after it cannot be read. {error}")
+            chain.fail(expected, f"Event {expected} and those after it cannot be read. {error.problem}")
             findings.is_cut_short = True
             return
         events = []
@@ -103,7 +103,7 @@ def _sound_events(
                 event = records.decode_record(seq, record, hasher)
             except IntegrityError as error:
                 if seq == expected:
-                    chain.fail(seq, str(error))
+                    chain.fail(seq, error.problem)
                     findings.total = max(findings.total, seq)
                     expected += 1
                 continue
@@ -139,7 +139,9 @@ def _check_index_rows(source: Readable, events: Sequence[Event], phase: Phase) -
     try:
         lost, postings = source.read(index_check.find_unindexed, events)
     except IntegrityError as error:
-        phase.fail(events[0].seq, f"The indexes of events {events[0].seq} to {events[-1].seq} are unreadable. {error}")
+        phase.fail(
+            events[0].seq, f"The indexes of events {events[0].seq} to {events[-1].seq} are unreadable. {error.problem}"
+        )
         return 0
     for seq in lost:
         phase.fail(seq, f"An index has lost event {seq}.")
@@ -153,4 +155,4 @@ def _check_for_extra_rows(source: Readable, until: int, postings: int, last_eras
         if source.read(tombstones.last_erasure) != last_erasure:
             phase.fail(None, "The record of the last erasure is wrong.")
     except IntegrityError as error:
-        phase.fail(None, str(error))
+        phase.fail(None, error.problem)

@@ -114,7 +114,7 @@ class EventChecker:
             if not isinstance(error, PendingErasureError) or findings.role not in (BACKUP, REPLICA):
                 findings.accounts.fail(
                     event.seq,
-                    str(error)
+                    error.problem
                     if error.seq == event.seq
                     else f"Event {event.seq} has no body, and the event that would account for it is damaged.",
                 )

@@ -64,7 +64,7 @@ def verify_folder(folder: str, options: VerifyOptions, progress: Progress | None
                 witnessed = options.witness.read()
                 options.witness.erased()
         except IntegrityError as error:
-            problem = str(error)
+            problem = error.problem
         findings = _verify_with_retries(folder, options.to_job(witnessed), progress)
         findings.kept = volumes.kept_by_repairs(folder)
     if problem:
@@ -107,7 +107,7 @@ def _verify_isolated(folder: str, job: VerifyJob, progress: Progress | None) -> 
         for latest in run_isolated(verify_in_child, folder, job, result_type=VerifyUpdate, progress=progress):
             update = latest
     except IntegrityError as error:
-        mark_unreadable(update.findings, str(error))
+        mark_unreadable(update.findings, error.problem)
     except Crashed as signal:
         if update.findings.structure.verdict != "failed":
             add_page_faults(update.findings.structure, find_structure_problems(data_path))

@@ -42,7 +42,7 @@ def verify_in_child(folder: str, job: VerifyJob) -> None:
         with translate_os_errors(f"read the store at {folder}"):
             _verify(folder, update, job)
     except IntegrityError as error:
-        mark_unreadable(update.findings, str(error))
+        mark_unreadable(update.findings, error.problem)
     send_result(update)
 
 
@@ -76,7 +76,7 @@ def _check_rows(
     try:
         backend.read(check_log_id, log_id)
     except IntegrityError as error:
-        findings.structure.fail(None, str(error))
+        findings.structure.fail(None, error.problem)
     findings.total = _check_head_file(backend, HeadFile(folder, log_id), findings.head_file)
     findings.log_id, findings.role = log_id, backend.role
     last_erasure = backend.read(tombstones.last_erasure)
@@ -98,7 +98,7 @@ def _check_head_file(backend: LmdbBackend, head_file: HeadFile, phase: Phase) ->
             return 0
         backend.read(head_file.check, saved_head)
     except IntegrityError as error:
-        phase.fail(error.seq, str(error))
+        phase.fail(error.seq, error.problem)
     return saved_head.seq if saved_head else 0
 
 

@@ -15,6 +15,7 @@ from eventstore.log.log import Log
 from eventstore.projections.health.cache_check import check_caches
 from eventstore.projections.health.time_ahead import TimeAhead, describe_time_ahead, find_time_ahead
 from eventstore.store import EventStore, address_of, log_of, secret_of
+from eventstore.util import advice
 from eventstore.util.reporting import Progress
 from eventstore.util.temporary import temporary_scope
 from eventstore.verify.report import CHAIN_ONLY_NOTE, Fault, Findings, Phase
@@ -204,7 +205,7 @@ def _warnings(findings: Findings) -> list[str]:
     if findings.lost:
         warnings.append(
             f"The loss of {findings.lost:,} of the events was accepted. If one was a delete, a revert or a newer "
-            "value, an older value has come back."
+            f"value, an older value has come back. {advice.RESTORE_LOST}"
         )
     if findings.holds_erased_bytes:
         warnings.append("A purge is unfinished, so the store's files may hold erased bytes. Run purge.")

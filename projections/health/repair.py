@@ -12,6 +12,7 @@ from eventstore.location import check_outside, check_path, witness_of
 from eventstore.log.tombstones import Attribution
 from eventstore.projections.health.check import StorePath, run_phases
 from eventstore.store import EventStore, address_of, secret_of
+from eventstore.util import advice
 from eventstore.util.reporting import Progress
 from eventstore.util.temporary import temporary_scope
 from eventstore.util.times import Clock, make_clock
@@ -38,8 +39,10 @@ def repair(
 ) -> Repair:
     """Rebuild a damaged store from the records that match its chain: its own, and those of a `backup`.
 
-    If some event has no good copy, this raises IntegrityError and changes nothing, unless you `accept_loss`. The
-    damaged files stay in the store's folder until a call with `discard_damaged`. A sound store is left as it is.
+    If some event has no good copy, this raises IntegrityError and changes nothing. Try every backup first.
+    `accept_loss` is the last resort: reads then leave those events out, so an older or deleted value may come back.
+    Until the next erasure, a repair with a backup can still restore them. The damaged files stay in the store's folder
+    until a call with `discard_damaged`. A sound store is left as it is.
 
     For a shared log, it downloads a damaged replica again, and restores what the database has lost from the replica.
     """
@@ -47,8 +50,8 @@ def repair(
     if address := address_of(path):
         if backup is not None or accept_loss:
             raise InvalidInputError(
-                "A shared log is repaired from a host's replica, so it takes neither a backup nor accept_loss. If no "
-                "host has the events, promote a backup, and back that up into a new log."
+                "A shared log is repaired from a host's replica, so it takes neither a backup nor accept_loss. "
+                + advice.REPAIR_SHARED
             )
         return _repair_shared(str(path), address, dry_run, secret, witness, attribution, make_clock(clock), progress)
     folder = check_path(path)
@@ -75,6 +78,7 @@ def promote(
 ) -> Repair:
     """Check a backup, and turn it into the live store. The old one must never be written again.
 
+    If anything is left of the old store's folder, `repair` it from the backup instead, which keeps its later events.
     If the `witness` saw later events, they are lost, which you must accept; what they erased is erased here too.
     A backup that needs no repair keeps its head, so no event records `actor`, `run` and `reason`.
     """

@@ -92,7 +92,8 @@ def decode_records(header: ArchiveHeader, lines: Iterable[Record]) -> Iterator[E
             yield event, record
             head = Head(event.seq, event.hash)
     except (msgspec.ValidationError, IntegrityError) as error:
-        raise InvalidInputError(f"{place} is damaged: {str(error).rstrip('.')}.") from None
+        problem = error.problem if isinstance(error, IntegrityError) else str(error)
+        raise InvalidInputError(f"{place} is damaged: {problem.rstrip('.')}.") from None
     if (head.seq, head.hash.hex()) != (header.seq, header.hash):
         raise InvalidInputError(
             f"It ends at event {head.seq:,}, and not with the event {header.seq:,} that its first line names."

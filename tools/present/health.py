@@ -1,6 +1,7 @@
 """The wording of a health report, shared by the commands and the viewer."""
 
 from eventstore import HealthReport
+from eventstore.util.advice import REPAIR_COMMAND, REPAIR_SHARED
 
 PHASES = {
     "structure": "the data file's pages are sound",
@@ -39,10 +40,19 @@ def advice(report: HealthReport) -> str:
     failed = {phase.name: phase for phase in report.phases if phase.verdict == "failed"}
     if failed.keys() == {"seals"} and failed["seals"].fault_count == report.total:
         return "No event has this secret's seal. Is it the right one, and was the store sealed?"
+    is_shared = any(phase.name == "database" for phase in report.phases)
     if failed.keys() <= {"witness", "checkpoint"}:
-        return "The store agrees with itself, but not with what you gave. It is another one, older, or was rewritten."
-    if failed.keys() == {"database"}:
+        remedy = REPAIR_SHARED if is_shared else f"Run {REPAIR_COMMAND}."
         return (
-            "Run `repair --dry-run` on a host that keeps a sound replica, to see what it can give back to the database."
+            "The store agrees with itself, but not with what you gave. It is another one, older, or was rewritten. "
+            f"If it was rolled back, it can be repaired. {remedy}"
         )
-    return "`repair --dry-run` says what can be saved. If this is a backup, make a new one."
+    if is_shared:
+        own = "" if "database" in failed else "Run `eventstore repair URL` here, which downloads the replica again. "
+        return own + ("If the database is damaged too, repair it first. " if own else "") + REPAIR_SHARED
+    if failed.keys() == {"caches"}:
+        return "No event is damaged. Run `eventstore repair STORE`, which drops the caches and needs no backup."
+    return (
+        f"Run {REPAIR_COMMAND} with your newest backup. Without a backup, leave out `--from`: a repair changes nothing "
+        "if it would lose an event. If this store is itself a backup, make a new one."
+    )

@@ -32,20 +32,26 @@ class HealthChecker:
         self._on_healthy = on_healthy
         self._last_damage: str | None = None
         self._is_running = False
+        self._is_outdated = False
         self._lock = threading.Lock()
 
     def start(self) -> None:
         """Start a check, unless one is running."""
         with self._lock:
             if not self._is_running:
-                self._is_running = True
+                self._is_running, self._is_outdated = True, False
                 self.last = msgspec.structs.replace(self.last, percent=0)
                 threading.Thread(target=self._run, daemon=True).start()
 
     def start_once(self) -> None:
-        """Start the first check. The browser triggers this after loading a page, so that the page is not delayed."""
+        """Start a check if there is no result. The browser triggers this after loading a page, so as not to delay it."""
         if self.last.time is None:
             self.start()
+
+    def forget(self) -> None:
+        """Drop the last result and that of a running check, since the store was rewritten. `start_once` replaces it."""
+        with self._lock:
+            self.last, self._last_damage, self._is_outdated = CheckStatus(percent=0), None, True
 
     def recheck_after_damage(self, damage: str) -> None:
         """Start a check if a page found damage that the last check did not, since its verdict is then out of date."""
@@ -55,7 +61,8 @@ class HealthChecker:
             self.start()
 
     def _set_progress(self, done: int, total: int) -> None:
-        self.last = msgspec.structs.replace(self.last, percent=percent_of(done, total))
+        with self._lock:
+            self.last = msgspec.structs.replace(self.last, percent=percent_of(done, total))
 
     def _run(self) -> None:
         report, failure, time = None, None, datetime.now(UTC)
@@ -70,7 +77,8 @@ class HealthChecker:
             failure = f"Reading the store's files crashed the check with {signal}."
         finally:
             with self._lock:
-                self.last, self._is_running = CheckStatus(None, report, failure, time), False
+                self.last = CheckStatus(percent=0) if self._is_outdated else CheckStatus(None, report, failure, time)
+                self._is_running = False
 
 
 def _check_job(spec: StoreSpec) -> None:

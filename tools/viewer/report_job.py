@@ -3,7 +3,6 @@
 import msgspec
 
 from eventstore import HealthReport, IntegrityError
-from eventstore.tools.present.ranges import start_of
 from eventstore.tools.textio.atomic_write import check_target
 from eventstore.tools.viewer.report import write_health_report, write_report
 from eventstore.tools.viewer.store_spec import StoreSpec, describe_crash
@@ -19,6 +18,7 @@ class ReportOptions(msgspec.Struct, frozen=True):
     since: str | None
     after: str | None
     until: str | None
+    parts: bool
     signing_key: str | None
 
 
@@ -54,14 +54,16 @@ def _write_job(spec: StoreSpec, options: ReportOptions) -> None:
                 store,
                 options.output,
                 namespace=options.namespace,
-                after=start_of(store, options.since, options.after),
+                since=options.since,
+                after=0 if options.after is None else options.after,
                 until=options.until,
+                parts=options.parts,
                 signing_key=options.signing_key,
                 checkpoint=spec.checkpoint,
                 public_key=spec.public_key,
                 progress=send_progress,
             )
     except IntegrityError as error:
-        send_result(_JobResult(problem=str(error)))
+        send_result(_JobResult(problem=error.problem))
     else:
         send_result(_JobResult(health=health))

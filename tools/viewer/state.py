@@ -6,8 +6,10 @@ from eventstore import EventStoreError, IntegrityError, UnavailableError
 from eventstore.tools.viewer.background import BackgroundJobs
 from eventstore.tools.viewer.event_reader import last_seq
 from eventstore.tools.viewer.health_check import HealthChecker
+from eventstore.tools.viewer.health_marks import file_marks, last_request
 from eventstore.tools.viewer.store_cache import StoreCache
 from eventstore.tools.viewer.store_spec import StoreSpec
+from eventstore.util.urls import is_url
 
 _POLL_SECONDS = 2
 
@@ -16,6 +18,7 @@ class ViewerState:
     """The open store with its cache, the health checker and the background jobs.
 
     If the store is too damaged to open, `problem` says why and `store_cache` is None, until a check finds no faults.
+    A repair, an erasure, a purge or a seal ends the last check's verdict, and the browser's next poll starts another.
     """
 
     def __init__(self, spec: StoreSpec, problem: str | None) -> None:
@@ -25,23 +28,31 @@ class ViewerState:
         self.checker = HealthChecker(spec, self._open)
         self.jobs = BackgroundJobs()
         self._spec = spec
+        self._marks: dict[str, object] = {}
+        self._may_retry_opening = False
         if problem is None:
             self._open()
+        self.pulse()  # This notes the marks from before the first check.
 
     def pulse(self) -> str:
         """Return the pulse: a version string that the browser polls, which changes whenever a page may have.
 
         Its first word changes only after an erasure or a repair. Then even a paused page must reload.
         """
-        check, last_audit_seq, head = self.checker.last, None, None
+        last_audit_seq, head = None, None
+        self._forget_check_if_changed("files", file_marks(self._spec.path))
         try:
+            if self._may_retry_opening:
+                self._open()
             if store_cache := self.store_cache:
                 last_audit_seq = store_cache.drop_if_stale(head := last_seq(store_cache.store))
+                self._forget_check_if_changed("log", (last_audit_seq, last_request(store_cache.store, head)))
         except (IntegrityError, UnavailableError):
             pass  # The page that needs the data reports the error.
         except EventStoreError as error:
             self.store_cache, self.problem = None, str(error)
             self.checker.start()
+        check = self.checker.last
         return f"{last_audit_seq} {check.percent} {check.time} {head}"
 
     def poll_forever(self) -> None:
@@ -54,4 +65,14 @@ class ViewerState:
         try:
             self.store_cache, self.problem = self.store_cache or StoreCache(self._spec.open()), None
         except IntegrityError as error:
-            self.problem = str(error)
+            self.problem = error.problem
+        was_retry = self._may_retry_opening
+        # Another host may repair a shared log, and leave no mark in this one's files.
+        self._may_retry_opening = self.store_cache is None and is_url(self._spec.path)
+        if was_retry and self.store_cache and self.checker.last.report:
+            self.checker.forget()
+
+    def _forget_check_if_changed(self, name: str, marks: object) -> None:
+        if self._marks.setdefault(name, marks) != marks:
+            self.checker.forget()
+            self._marks[name] = marks

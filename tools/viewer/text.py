@@ -3,9 +3,10 @@
 from typing import Any
 
 from eventstore import Entry, Event
+from eventstore.tools.present.event_summary import excerpt, summarize
 from eventstore.tools.present.json_values import dump_json
 
-_NEWEST_VERSION = 2
+_MAX_SUMMARY_CHARACTERS = 2_000
 
 
 def value_text(value: Any, indent: int | None = None) -> str:
@@ -20,29 +21,8 @@ def entry_text(entry: Entry, indent: int | None = None) -> str:
 
 
 def event_summary(event: Event) -> str:
-    """Return a one-line summary of an event's data."""
-    data = event.data
-    if (
-        event.version > _NEWEST_VERSION
-        or not event.type.startswith(("memory.", "eventstore."))
-        or not isinstance(data, dict)
-    ):
-        return "" if data is None else value_text(data)
-    if event.type == "memory.put" and "value" in data:
-        return value_text(data["value"])
-    if event.type == "memory.message" and "message" in data:
-        message = data["message"]
-        return f"{value_text(message.get('name') or message.get('role') or '')}: {_message_text(message, None)}".lstrip(
-            ": "
-        )
-    if event.type == "eventstore.tag":
-        return f"names seq {data['seq']:,}"
-    if event.type == "memory.receipt" and "shown" in data:
-        return f"{data['shown']:,} shown to the agent"
-    fields = {
-        name: value for name, value in data.items() if name not in ("point", "digest") and value not in ([], None)
-    }
-    return ", ".join(f"{name}: {value_text(value)}" for name, value in fields.items())
+    """Return a summary of an event's data, in plain words and without encoded data."""
+    return excerpt(summarize(event), _MAX_SUMMARY_CHARACTERS)
 
 
 def shorten(text: str, max_length: int) -> str:

@@ -40,7 +40,7 @@ from eventstore.storage.lmdb.environment import Reopen, Volume
 from eventstore.storage.lmdb.head_file import HeadFile, unverified_head
 from eventstore.storage.lmdb.locks import WriterLock, has_writer
 from eventstore.storage.lmdb.page_check import refuse_if_truncated
-from eventstore.util import atfork
+from eventstore.util import advice, atfork
 from eventstore.util.fs import storage_error, translate_os_errors
 from eventstore.util.times import EARLIEST_US, format_us, system_clock, wait_past
 
@@ -304,7 +304,9 @@ class LmdbBackend:
 
 def check_log_id(reader: KvReader, log_id: str) -> None:
     if reader.get(LOG_ID_KEY) != bytes.fromhex(log_id):
-        raise IntegrityError("The data file is damaged, or belongs to another log than the store's manifest names.")
+        raise IntegrityError(
+            "The data file is damaged, or belongs to another log than the store's manifest names.", advice=advice.REPAIR
+        )
 
 
 def _last_time_us(reader: KvReader) -> int:

@@ -12,7 +12,7 @@ from eventstore.storage.kv import PRIMARY, BulkTarget
 from eventstore.storage.lmdb import head_file, locks, manifest
 from eventstore.storage.lmdb.environment import create_volume
 from eventstore.storage.lmdb.volumes import StagingVolume
-from eventstore.util import atfork
+from eventstore.util import advice, atfork
 from eventstore.util.fs import FOLDER_MODE, remove_tree, sync_folder, translate_os_errors, write_file
 
 _FIRST_VOLUME = "volume-1"
@@ -103,7 +103,7 @@ def _refuse_other_content(folder: str) -> None:
     if not names or names & {_UNFINISHED, manifest.NAME}:
         return
     if any(os.path.exists(os.path.join(folder, name, "data.mdb")) for name in names if name.startswith("volume-")):
-        raise IntegrityError(f"The store at {folder} has lost its {manifest.NAME}. Repair the store.")
+        raise IntegrityError(f"The store at {folder} has lost its {manifest.NAME}.", advice=advice.REPAIR)
     raise NotAStoreError(f"{folder} is not a store: it holds other files, such as {min(names)!r}.")
 
 

@@ -18,6 +18,7 @@ from eventstore.errors import EventStoreError, IntegrityError, LockTimeoutError,
 from eventstore.storage.kv import LOG_ID_KEY, SCAN_BYTES, Arguments, KvReader, KvWriter, Row, T, deadline_after
 from eventstore.storage.lmdb import locks
 from eventstore.storage.lmdb.meta_pages import checked_size
+from eventstore.util import advice
 from eventstore.util.fs import FILE_MODE, FOLDER_MODE, storage_error, sync_folder
 
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
@@ -249,7 +250,7 @@ class _Transaction:
         if not (self.before(high) if reverse else cursor.set_range(low)):
             return []
         if cursor.key() >= high if reverse else cursor.key() < low:
-            raise IntegrityError("The rows of the data file are out of order.")
+            raise IntegrityError("The rows of the data file are out of order.", advice=advice.REPAIR)
         rows = []
         size = 0
         for row in islice(cursor.iterprev() if reverse else cursor.iternext(), limit):
@@ -271,7 +272,7 @@ class _Transaction:
     def append(self, rows: Collection[Row]) -> None:
         _, added = self._cursor.putmulti(rows, append=True)
         if added != len(rows):  # LMDB skips out-of-order rows silently.
-            raise IntegrityError("The table has an unexpected row after the end of the log.")
+            raise IntegrityError("The table has an unexpected row after the end of the log.", advice=advice.REPAIR)
 
     def delete(self, keys: Collection[bytes]) -> None:
         for key in keys:
@@ -289,7 +290,7 @@ def _inode(path: str) -> int | None:
 def _translate(error: lmdb.Error, action: str, path: str) -> EventStoreError:
     store = os.path.dirname(path)
     if isinstance(error, _CORRUPTION_ERRORS):
-        return IntegrityError(f"The data file of {store} is damaged ({error}). Repair the store.")
+        return IntegrityError(f"The data file of {store} is damaged ({error}).", advice=advice.REPAIR)
     if isinstance(error, lmdb.LockError):
         return StorageError(
             f"Another process with this one's id ({os.getpid()}) has {store} open, which happens when containers "

@@ -17,6 +17,7 @@ from eventstore.errors import IntegrityError
 from eventstore.format import records
 from eventstore.format.events import Head
 from eventstore.storage.kv import KvReader
+from eventstore.util import advice
 from eventstore.util.fs import FILE_MODE
 
 NAME = "head"
@@ -83,20 +84,22 @@ class HeadFile:
         record = reader.get(records.record_key(recorded.seq))
         if record is not None and records.unverified_hash(record) == recorded.hash:
             return
-        advice = "Repair the store."
         if record is None:
             last = unverified_head(reader).seq
             if last < recorded.seq:
                 raise IntegrityError(
-                    f"The log has lost its tail: it ends at event {last}, but had reached {recorded.seq}. {advice}",
+                    f"The log has lost its tail: it ends at event {last}, but had reached {recorded.seq}.",
                     last + 1,
+                    advice=advice.REPAIR,
                 )
             return  # A missing record is reported when it is read.
         try:
             records.decode_record(recorded.seq, record)
         except IntegrityError:
             return  # So is a damaged one. The other events stay readable.
-        raise IntegrityError(f"Event {recorded.seq} is not the one that was appended there. {advice}", recorded.seq)
+        raise IntegrityError(
+            f"Event {recorded.seq} is not the one that was appended there.", recorded.seq, advice=advice.REPAIR
+        )
 
 
 def unverified_head(reader: KvReader) -> Head:

@@ -9,6 +9,7 @@ import re
 import msgspec
 
 from eventstore.errors import IntegrityError, NewerFormatError, NotAStoreError
+from eventstore.util import advice
 from eventstore.util.fs import inherit_access, sync_folder, write_file
 
 FORMAT_VERSION = 1
@@ -72,4 +73,4 @@ def read_manifest(folder: str) -> Manifest:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if not any(name.startswith("volume-") for name in os.listdir(folder)):
             raise NotAStoreError(f"{folder} is not a store: its {NAME} is another program's.") from None
-        raise IntegrityError(f"{path} is damaged: {error}. Repair the store.") from error
+        raise IntegrityError(f"{path} is damaged: {error}.", advice=advice.REPAIR) from error

@@ -8,6 +8,7 @@ import os
 import struct
 
 from eventstore.errors import IntegrityError
+from eventstore.util import advice
 
 # After the page's header: magic, version, page size, the free list's flags, our table's flags, last page, commit.
 _META = struct.Struct("@P8xII P N IH2x5N 4xH2x5N NN")
@@ -25,7 +26,7 @@ def checked_size(data_path: str) -> int:
     except FileNotFoundError:
         problem = "is missing"
     if problem:
-        raise IntegrityError(f"The data file {data_path} {problem}. Repair the store.")
+        raise IntegrityError(f"The data file {data_path} {problem}.", advice=advice.REPAIR)
     return size
 
 

@@ -5,6 +5,7 @@ import os
 from eventstore.errors import IntegrityError, StorageError
 from eventstore.storage.kv import walk
 from eventstore.storage.lmdb.environment import Volume, find_structure_problems
+from eventstore.util import advice
 
 
 def refuse_if_truncated(volume: Volume) -> None:
@@ -24,7 +25,7 @@ def refuse_if_truncated(volume: Volume) -> None:
             return
     except (Crashed, StorageError):
         pass
-    raise IntegrityError(f"The data file {volume.data_path} is cut short by {missing:,} bytes. Repair the store.")
+    raise IntegrityError(f"The data file {volume.data_path} is cut short by {missing:,} bytes.", advice=advice.REPAIR)
 
 
 def structure_problems(volume: Volume) -> list[str] | None:

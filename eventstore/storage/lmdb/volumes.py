@@ -15,7 +15,7 @@ from eventstore.errors import IntegrityError, LockTimeoutError, StorageError
 from eventstore.storage.kv import Arguments, KvReader, KvWriter, T
 from eventstore.storage.lmdb import locks, manifest
 from eventstore.storage.lmdb.environment import DATA_FILE, LOCK_FILE, Reopen, Volume, create_volume
-from eventstore.util import atfork
+from eventstore.util import advice, atfork
 from eventstore.util.fs import FILE_MODE, inherit_access, remove_tree, sync_folder, translate_os_errors
 
 REWRITE_LOCK = "renewal.lock"
@@ -132,7 +132,9 @@ def drop_stale_volumes(folder: str, in_use: str) -> bool:
     good one. Each is renamed first, so that a process which is just opening it cannot create new files in it.
     """
     if manifest.read_manifest(folder).volume != in_use:
-        raise IntegrityError(f"The manifest of {folder} no longer names {in_use}, which is in use. Repair the store.")
+        raise IntegrityError(
+            f"The manifest of {folder} no longer names {in_use}, which is in use.", advice=advice.REPAIR
+        )
     names = stale_volumes(folder)
     for name in names:
         retired = os.path.join(folder, name.replace("volume", "retired"))

@@ -29,6 +29,7 @@ from eventstore.projections.threads.saver_events import (
 )
 from eventstore.tools.adapters.langgraph.chunking import Chunker
 from eventstore.tools.adapters.langgraph.thread_cache import ThreadCache, checked_thread_cache, thread_cache
+from eventstore.util.advice import REPAIR_COMMAND
 
 _STALE = "Erasures or other writers keep changing this thread, so the write was not stored. Try again."
 _SUBGRAPH_PREFIX = re.compile(SUBGRAPHS + "[0-9a-f]{16}/")
@@ -107,7 +108,7 @@ class LogThread(NamedTuple):
         if not (seq := versions.last_undated()):
             raise IntegrityError(
                 f"A checkpoint in {self.namespace!r} needs {PARTS}{name}, which was erased or lost. "
-                "Restore it from a backup, or erase the whole thread.",
+                f"If it was lost, restore it with {REPAIR_COMMAND}. Otherwise erase the whole thread.",
                 None,
             )
         rope: Rope = _check_version(versions.event(seq)).data

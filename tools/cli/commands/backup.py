@@ -45,13 +45,18 @@ def backup(path: str, folder: str, follow: bool, as_json: bool) -> None:
 
 
 @options.store_command()
-@click.option("--accept-loss", is_flag=True, help="Record the events that only the witness saw as lost.")
+@click.option(
+    "--accept-loss",
+    is_flag=True,
+    help="The last resort: go on without the events that only the witness saw. An older or deleted value may come back.",
+)
 @options.dry_run
 @options.attribution_flags
 @options.as_json
 def promote(path: str, as_json: bool, **flags: Any) -> None:
     """Turn a backup into the live store.
 
+    If anything is left of the old store's folder, run repair --from BACKUP on it instead, which keeps its later events.
     The old store must never be written again.
 
     \b
@@ -63,7 +68,7 @@ def promote(path: str, as_json: bool, **flags: Any) -> None:
         print_json(result)
         return
     print_line(f"{redact_location(path)} {'would become' if result.dry_run else 'is now'} the live store.")
-    print_repair(result)
+    print_repair(result, promoting=True)
     unknown = (
         "that the witness did not record" if secret_and_witness()["witness"] else "that was made after its last run"
     )

@@ -17,10 +17,14 @@ from eventstore.tools.cli.sparkline import sparkline
 from eventstore.tools.cli.values import read_if_given
 from eventstore.tools.present.health import PHASES, advice, what_it_proves
 from eventstore.tools.present.wording import count
+from eventstore.util.advice import RESTORE_LOST, on_missing_events
 from eventstore.util.spans import show_spans, size_of
 from eventstore.util.urls import is_url
 
 _FAULTS_SHOWN = 20
+_NOT_IN_THIS_BACKUP = (
+    "This backup has no good copy, or an erasure since has made the loss final. Try any other backup with --from."
+)
 
 
 @options.store_command()
@@ -30,7 +34,7 @@ _FAULTS_SHOWN = 20
 def verify(path: str, checkpoint: str | None, public_key: str | None, chain_only: bool, as_json: bool) -> None:
     """Check the whole store, and summarise what that proves.
 
-    Exits with 1 if it is degraded. Others may go on writing meanwhile.
+    Exits with 1 if it is degraded: then run repair --from BACKUP. Others may go on writing meanwhile.
 
     \b
       eventstore verify agent.mem
@@ -56,7 +60,8 @@ def health(
 ) -> None:
     """Check the whole store, and report on each phase.
 
-    It makes the same check as verify, and prints more. Exits with 1 if the store is degraded.
+    It makes the same check as verify, and prints more. Exits with 1 if the store is degraded: then run
+    repair --from BACKUP.
 
     \b
       eventstore health agent.mem --record
@@ -84,9 +89,17 @@ def health(
 
 @options.store_command()
 @click.option(
-    "--from", "backup", metavar="BACKUP", type=options.FOLDER, help="A backup to restore damaged events from."
+    "--from",
+    "backup",
+    metavar="BACKUP",
+    type=options.FOLDER,
+    help="A backup to restore damaged or lost events from. Try this first.",
 )
-@click.option("--accept-loss", is_flag=True, help="Record the events of which there is no good copy as lost.")
+@click.option(
+    "--accept-loss",
+    is_flag=True,
+    help="The last resort, if no backup has some events: go on without them. An older or deleted value may come back.",
+)
 @click.option("--discard-damaged", is_flag=True, help="Delete the damaged files, also those of earlier repairs.")
 @options.dry_run
 @options.attribution_flags
@@ -94,7 +107,8 @@ def health(
 def repair(path: str, as_json: bool, **flags: Any) -> None:
     """Rebuild a damaged store from what matches its chain.
 
-    Writers wait meanwhile. The damaged files are kept in the store's folder.
+    Give your newest backup with --from. If an event would be lost, nothing is changed. A shared log is repaired from
+    a host's replica instead. Writers wait meanwhile. The damaged files are kept in the store's folder.
 
     \b
       eventstore repair agent.mem --from copy.mem
@@ -104,31 +118,38 @@ def repair(path: str, as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json(result)
     elif result.was_sound:
-        lost = (
-            f" Still lost: {count(result.still_lost, 'event')}, which a backup may have." if result.still_lost else ""
-        )
-        print_line(f"There is nothing to repair.{lost}")
+        print_line("There is nothing to repair.")
+        if result.still_lost:
+            remedy = _NOT_IN_THIS_BACKUP if flags["backup"] else RESTORE_LOST
+            print_line(f"Still lost: {count(result.still_lost, 'event')}. {remedy}")
     else:
         rebuilt = (
             f"Rebuilt the store, as event {result.seq} records." if result.seq else "Downloaded the replica again."
         )
         print_line("Would rebuild the store." if result.dry_run else rebuilt)
-        print_repair(result, "the replica" if is_url(path) else "the backup")
+        print_repair(result, "the replica" if is_url(path) else "the backup", has_backup=bool(flags["backup"]))
     for kept in () if as_json else result.discarded:
         print_line(f"{'Would delete' if result.dry_run else 'Deleted'} {kept}.")
 
 
-def print_repair(result: Repair, source: str = "the backup") -> None:
+def print_repair(
+    result: Repair, source: str = "the backup", *, has_backup: bool = True, promoting: bool = False
+) -> None:
     """Print what a repair or a promotion restored, erased again and lost."""
-    outcomes = (f"Restored from {source}", result.restored), ("Erased again", result.erased), ("Lost", result.lost)
+    lost = "Lost" if not result.dry_run else "No good copy" if has_backup else "No good copy in the store itself"
+    outcomes = (f"Restored from {source}", result.restored), ("Erased again", result.erased), (lost, result.lost)
     for label, spans in outcomes:
         if spans:
             print_line(f"{label}: {count(size_of(spans), 'event')} ({show_spans(spans)}).")
     if result.lost and result.dry_run:
-        print_line("That needs --accept-loss.")
+        print_line(on_missing_events(has_backup=has_backup, promoting=promoting))
+    elif result.lost and not promoting:
+        print_line(RESTORE_LOST)
     if result.new_log_id:
+        outcome = "With that loss, the log would take" if result.dry_run else "The log takes"
         print_line(
-            "A hash is lost too, so the log takes a new id. Older backups no longer follow it, and need replacing."
+            f"{outcome} a new id, since a hash is lost too. Older backups then no longer follow it: start a new one, "
+            "and keep them for repairs."
         )
     if result.kept:
         print_line(f"The damaged files are in {result.kept}, until repair --discard-damaged.")

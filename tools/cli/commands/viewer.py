@@ -13,6 +13,8 @@ from eventstore.tools.cli.options import secret_and_witness
 from eventstore.tools.cli.output import escape, print_line
 from eventstore.tools.cli.progress import progress_bar, until_ctrl_c
 from eventstore.tools.cli.values import read_if_given
+from eventstore.tools.present.health import advice
+from eventstore.util.advice import RESTORE_LOST
 from eventstore.util.extras import require_extra
 from eventstore.util.urls import Url, redact_location
 
@@ -57,6 +59,7 @@ def view(path: str, port: int, no_browser: bool, checkpoint: str | None, public_
 @options.file("-o", "--output", required=True, help="The HTML file to write.")
 @options.prefix
 @options.range_flags
+@click.option("--parts", is_flag=True, help="Also list the events that hold pieces of LangGraph threads' long values.")
 @options.signing_key
 @options.checkpoint_flags
 def report(path: str, checkpoint: str | None, public_key: str | None, signing_key: str | None, **flags: Any) -> None:
@@ -81,6 +84,8 @@ def report(path: str, checkpoint: str | None, public_key: str | None, signing_ke
         print_line(f"Wrote {report_options.output}, with only the store's health. {problem}")
     else:
         print_line(f"Wrote {report_options.output}. The store is {health.state}, at trust level {health.trust_level}.")
+    if not health.ok:
+        print_line(advice(health) if health.faults else RESTORE_LOST)
     raise click.exceptions.Exit(0 if health.ok and not problem else 1)
 
 

@@ -14,6 +14,7 @@ def health_page(request: PageRequest) -> dict[str, Any]:
     with suppress(EventStoreError):  # The health report describes the damage.
         head = request.head
         audit_events = request.store_cache.audit_events(head)
+    request.state.pulse()  # If those events have a new repair, this drops the verdict from before it.
     request.state.checker.start_once()
     report = request.state.checker.last.report
     return {
