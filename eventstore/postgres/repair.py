@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from copy import copy
 from functools import partial
 
 from msgspec.structs import replace
@@ -24,11 +25,11 @@ from eventstore.postgres.log_table import NumberedRecord, all_rows
 from eventstore.postgres.replica_sync import ReplicaSync
 from eventstore.postgres.rewrite import lock_for_maintenance
 from eventstore.storage.kv import DEFAULT_LOCK_TIMEOUT_SECONDS, PRIMARY, REPLICA, Readable, T, deadline_after
-from eventstore.storage.lmdb import volumes
+from eventstore.storage.lmdb import manifest, volumes
 from eventstore.storage.lmdb.salvage import DamagedStore
 from eventstore.util import advice
 from eventstore.util.reporting import Progress
-from eventstore.util.spans import spans_of
+from eventstore.util.spans import covers, spans_of
 from eventstore.util.times import Clock, make_clock
 from eventstore.verify.report import Findings, Phase
 from eventstore.verify.runner import VerifyOptions, verify_folder
@@ -108,9 +109,12 @@ def _last_seen(folder: str, log_id: str) -> tuple[int, set[bytes]]:
 
 
 def repair_database(
-    address: Address, secret: Secret | None, attribution: Attribution, clock: Clock, *, dry_run: bool
+    address: Address, secret: Secret | None, attribution: Attribution, clock: Clock, *, dry_run: bool, min_head: int = 0
 ) -> Repair:
-    """Restore the database's missing or damaged records from a sound replica, and append a repair event."""
+    """Restore the database's missing or damaged records from a sound replica, and append a repair event.
+
+    The log is known to have reached `min_head`, so a repair that would end before it is refused.
+    """
     with closing(_open_log(address, secret, clock)) as log:
         if secret is None and log.read(is_sealed):
             raise ReadOnlyError("The store is sealed, and can only be repaired with its secret.")
@@ -127,6 +131,7 @@ def repair_database(
                 replica.write(folder, partial(replica.extend, chunk, state), log.deadline())  # It may bring erasures.
             head = log.read(lookups.last_seq)
             faulty = list(_differing(folder, all_rows(fetch, 0, head), head))
+            _require_no_loss(log, faulty, min_head)
             is_sound = not faulty and state.head == head
             if dry_run or is_sound:
                 return Repair(was_sound=is_sound, dry_run=dry_run, restored=spans_of(faulty))
@@ -139,6 +144,35 @@ def repair_database(
         assert log.shared is not None
         log.shared.purge_database()  # A rollback may have brought erased bodies back.
     return Repair(repair_event.seq, restored=spans_of(faulty))
+
+
+def as_replica(address: Address, folder: str) -> Address:
+    """Turn a spare copy of a backup into a replica, and return the log's address with that replica."""
+    manifest.replace_manifest(folder, replace(manifest.read_manifest(folder), role=REPLICA))
+    address = copy(address)
+    address.replica = folder
+    return address
+
+
+def _require_no_loss(log: Log, faulty: list[int], min_head: int) -> None:
+    """Raise if a replica that was made from a backup is too old to repair the database from."""
+    if (head := log.read(lookups.last_seq)) < min_head:
+        raise IntegrityError(
+            f"The log had reached event {min_head}, but the database and the backup end at {head}. "
+            "Nothing was changed.",
+            head + 1,
+            advice=advice.REPAIR_SHARED,
+        )
+    last_erasure = log.read(tombstones.last_erasure)
+    for event in scan.audit_events(log, tombstones.REPAIR, 0, last_erasure):
+        for seq in faulty:
+            is_final = covers(event.data["lost"], seq) and not log.read(lookups.event_at, seq).is_placeholder
+            later = scan.audit_events(log, tombstones.REPAIR, event.seq, head) if is_final else ()
+            if is_final and not any(covers(each.data["restored"], seq) for each in later):
+                raise ConflictError(
+                    f"The backup still has event {seq}, which was lost before an erasure that may have been meant for "
+                    "it. Nothing was changed. Use a backup from after that erasure."
+                )
 
 
 def make_primary(address: Address, secret: Secret | None, *, dry_run: bool) -> None:

@@ -5,7 +5,7 @@ A backup always comes first. Accepting a loss is named last, and with its cost.
 
 REPAIR_COMMAND = "`eventstore repair STORE --from BACKUP`"
 
-REPAIR = f"Repair the store with {REPAIR_COMMAND}. Leave out `--from` only if there is no backup, or STORE is a URL."
+REPAIR = f"Repair the store with {REPAIR_COMMAND}. Leave out `--from` only if there is no backup."
 
 LAST_RESORT = (
     "The last resort, if no backup has the events, is to add `--accept-loss`. Reads then leave them out, so an older "
@@ -18,9 +18,9 @@ RESTORE_LOST = (
 )
 
 REPAIR_SHARED = (
-    "Run `eventstore repair URL` on a host whose replica is sound and saw the most. If no host has the events, run "
-    "`eventstore promote BACKUP` on the newest backup and then `eventstore backup BACKUP NEW_URL`, and promote that "
-    "log. It lacks what was written since the backup's last run."
+    f"Run {REPAIR_COMMAND} on the host that saw the most. Without a backup, leave out `--from`, and it uses that "
+    "host's replica. The last resort, if no host and no backup has the events, is to promote the newest backup, which "
+    "loses what was written since its last run."
 )
 
 

@@ -83,6 +83,13 @@ def temporary_scope() -> Iterator[None]:
         scope.end()
 
 
+def temporary_folder() -> str:
+    """Return a new, empty folder, which is removed when the current `temporary_scope` ends."""
+    scope = _current_scope.get()
+    assert scope is not None
+    return scope.make_folder()
+
+
 @contextmanager
 def suspend_temporary_scope() -> Iterator[None]:
     """Suspend the temporary scope for a server, which keeps its replica as any other long-running program does."""

@@ -1,5 +1,6 @@
 """The public `repair` and `promote`: a health check, followed by `admin.repair` or `postgres.repair`."""
 
+import os
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from eventstore.projections.health.check import StorePath, run_phases
 from eventstore.store import EventStore, address_of, secret_of
 from eventstore.util import advice
 from eventstore.util.reporting import Progress
-from eventstore.util.temporary import temporary_scope
+from eventstore.util.temporary import temporary_folder, temporary_scope
 from eventstore.util.times import Clock, make_clock
 
 if TYPE_CHECKING:
@@ -44,16 +45,17 @@ def repair(
     Until the next erasure, a repair with a backup can still restore them. The damaged files stay in the store's folder
     until a call with `discard_damaged`. A sound store is left as it is.
 
-    For a shared log, it downloads a damaged replica again, and restores what the database has lost from the replica.
+    For a shared log, it downloads a damaged replica again, and restores what the database has lost from the replica
+    or the backup, whichever has more.
     """
     attribution = Attribution(actor, run, reason)
     if address := address_of(path):
-        if backup is not None or accept_loss:
-            raise InvalidInputError(
-                "A shared log is repaired from a host's replica, so it takes neither a backup nor accept_loss. "
-                + advice.REPAIR_SHARED
-            )
-        return _repair_shared(str(path), address, dry_run, secret, witness, attribution, make_clock(clock), progress)
+        if accept_loss:
+            raise InvalidInputError(f"A shared log cannot record a loss. {advice.REPAIR_SHARED}")
+        source = None if backup is None else check_outside(backup, address.replica, "The backup")
+        return _repair_shared(
+            str(path), address, source, dry_run, secret, witness, attribution, make_clock(clock), progress
+        )
     folder = check_path(path)
     source = None if backup is None else check_outside(backup, folder, "The backup")
     options = _check_folder(folder, accept_loss, dry_run, secret, witness, attribution, clock, progress)
@@ -95,6 +97,7 @@ def promote(
 def _repair_shared(
     url: str,
     address: "Address",
+    backup: str | None,
     dry_run: bool,
     secret: bytes | str | None,
     witness: StorePath | None,
@@ -102,19 +105,42 @@ def _repair_shared(
     clock: Clock,
     progress: Progress | None,
 ) -> Repair:
-    from eventstore.postgres.repair import repair_database, repair_replica
+    from eventstore.postgres.repair import as_replica, repair_database, repair_replica
 
     attribution.request("repair")  # This rejects a bad actor, run or reason early.
     findings, other_phases = run_phases(url, secret, witness, progress)
     failed = {phase.name for phase in (*findings.phases, *other_phases) if phase.verdict == "failed"}
+    own_head = -1 if failed - {"database"} else findings.head.seq
+    if backup and (spare := _copy_if_ahead(backup, own_head, secret, progress)):
+        seen = witness_file.read() if (witness_file := witness_of(witness, address.replica)) else None
+        min_head = max(findings.total, seen.head.seq if seen else 0)
+        outcome = repair_database(
+            as_replica(address, spare), secret_of(secret), attribution, clock, dry_run=dry_run, min_head=min_head
+        )
+        if not outcome.was_sound:
+            if not dry_run:  # This host's replica may need a repair too.
+                _repair_shared(url, address, None, dry_run, secret, witness, attribution, clock, progress)
+            return outcome
     if "witness" in failed and "chain" not in failed:
-        raise IntegrityError(f"{findings.faults[0].message} No replica can repair that, so nothing was changed.")
+        raise IntegrityError(
+            f"{findings.faults[0].message} No replica can repair that, so nothing was changed.",
+            advice=advice.REPAIR_SHARED,
+        )
     if failed - {"database"}:
         if dry_run:
             return Repair(dry_run=True)
         repair_replica(address, secret_of(secret))
     outcome = repair_database(address, secret_of(secret), attribution, clock, dry_run=dry_run)
     return msgspec.structs.replace(outcome, was_sound=outcome.was_sound and not failed)
+
+
+def _copy_if_ahead(backup: str, seq: int, secret: bytes | str | None, progress: Progress | None) -> str | None:
+    """Return a temporary copy of a backup, or None if the backup has no event after a seq."""
+    with EventStore(backup, readonly=True, secret=secret) as source:
+        if source.head.seq <= seq:
+            return None
+        source.backup(folder := os.path.join(temporary_folder(), "backup"), progress=progress)
+    return folder
 
 
 def _promote_shared(

@@ -7,11 +7,10 @@ import shlex
 import pytest
 
 from eventstore import ConflictError, EventStore, IntegrityError, Memory, check_health, repair
-from support import cli, data_file, destroy
+from support import SECRET, cli, data_file, destroy
 
 pytestmark = pytest.mark.in_ram
 
-SECRET = "a secret of enough length for sealing"
 VALUES = [f"value {number}" for number in range(1, 9)]
 
 
@@ -99,7 +98,7 @@ def test_health_and_repair_still_point_to_a_backup_after_a_loss_and_an_erasure_w
     for told in (
         cli("verify", path, exit_code=1),
         cli("repair", path),
-        cli("erase", path, "k0", "-n", "default", "--dry-run"),
+        cli("erase", path, "--key", "k0", "-n", "default", "--dry-run"),
     ):
         assert re.search("--from BACKUP.*before you erase", told.output)
     with EventStore(path) as store:
@@ -119,17 +118,58 @@ def test_an_event_that_the_log_went_on_without_stays_lost_and_the_others_come_ba
         repair(path, tmp_path / "other-copy.mem")
 
 
-def test_following_the_advice_on_a_postgres_log_with_no_sound_replica_keeps_every_event(
-    postgres, log_name, url, backup, tmp_path
+def damage_row(postgres, log_name, seq):
+    postgres.sql(f"UPDATE {postgres.table(log_name)} SET record = record || 'x' WHERE seq = {seq}")
+
+
+@pytest.mark.parametrize("secret", [None, SECRET])
+def test_following_the_advice_on_postgres_keeps_later_events_and_erasures_with_no_replica(
+    postgres, log_name, url, backup, tmp_path, temporary, monkeypatch, secret
 ):
-    written(url, backup, replica=tmp_path / "gone.mem")
-    postgres.sql(f"UPDATE {postgres.table(log_name)} SET record = record || 'x' WHERE seq = 4")
+    if secret:
+        monkeypatch.setenv("EVENTSTORE_SECRET", secret)
+    written(url, backup, replica=tmp_path / "gone.mem", secret=secret)
+    with EventStore(url, replica=tmp_path / "gone.mem", secret=secret) as store:
+        Memory(store).put("later", "kept")
+        store.erase("default", "k0")
+    for seq in 1, 4:
+        damage_row(postgres, log_name, seq)
     for command in "log", "verify", "repair":
         told = cli(command, url, exit_code=1).output
-        assert re.search("repair URL.*promote BACKUP.*backup BACKUP NEW_URL", told)
-        assert "--from" not in told
-    new_url = url.replace(log_name, f"{log_name}-new")
-    cli("promote", backup)
-    cli("backup", backup, new_url)
-    cli("promote", new_url)
-    assert stored(new_url, replica=tmp_path / "new.mem") == VALUES
+        assert re.search("--from BACKUP.*last resort.*loses", told)
+    assert repair(url, backup, dry_run=True, secret=secret).restored == [(1, 1), (4, 4)]
+    follow(told, url, backup)
+    assert stored(url, replica=tmp_path / "new.mem", secret=secret) == [*VALUES[1:], "kept"]
+    assert (check_health(url, secret=secret).state, list(temporary.iterdir())) == ("repaired", [])
+    assert stored(backup, secret=secret) == VALUES
+
+
+def test_a_backup_repairs_postgres_and_its_replica_but_never_cuts_the_log_short(
+    postgres, log_name, url, backup, tmp_path
+):
+    here = f"{url}&replica={(replica := tmp_path / 'replica.mem')}"
+    with EventStore(written(here, backup)) as store:
+        Memory(store).put("later", "kept")
+    damage_row(postgres, log_name, 4)
+    destroy(replica, 4)
+    follow(cli("verify", here, exit_code=1).output, here, backup)
+    assert stored(here) == [*VALUES, "kept"]
+    postgres.sql(f"DELETE FROM {postgres.table(log_name)} WHERE seq > 5")
+    postgres.sql("UPDATE eventstore.logs SET head = 5 WHERE name = %s", log_name)
+    destroy(replica, 2)
+    with pytest.raises(IntegrityError, match="had reached event 11, but the database and the backup end at 8"):
+        repair(here, backup)
+    with pytest.raises(ConflictError, match="another log"):
+        repair(here, written(tmp_path / "other.mem", tmp_path / "other-copy.mem"))
+
+
+def test_a_backup_does_not_give_postgres_a_lost_event_after_an_erasure(postgres, log_name, url, path, backup):
+    destroy(written(path, backup), 4)
+    repair(path, accept_loss=True)
+    with EventStore(path) as store:
+        store.erase("default", "k0")
+        store.backup(url)
+    cli("promote", url)
+    damage_row(postgres, log_name, 2)
+    with pytest.raises(ConflictError, match="still has event 4"):
+        repair(url, backup)

@@ -135,7 +135,7 @@ def test_a_damaged_replica_still_testifies_to_a_rollback(postgres, log_name, fil
     roll_back(postgres, log_name, 7)
     with pytest.raises(IntegrityError, match="no longer has the last event"):
         repair(at(url, filled))
-    with pytest.raises(InvalidInputError, match="neither a backup nor accept_loss"):
+    with pytest.raises(InvalidInputError, match="cannot record a loss"):
         repair(at(url, filled), accept_loss=True)
 
 

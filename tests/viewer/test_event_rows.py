@@ -115,10 +115,10 @@ def busy(path):
 def test_a_run_leads_to_all_its_events_with_a_total_and_its_incident(busy):
     store, viewer = busy
     page = viewer.open(viewer.get("events", n="a", at=20).links("r1")[0])
-    assert "120 events run “r1” × in all namespaces, up to now" in page.text
+    assert "120 events run “r1” \xd7 in all namespaces, up to now" in page.text
     assert [seq for each in viewer.pages(page, "Older") for seq in rows(each.html)] == list(range(123, 3, -1))
     assert re.match(r"/incident\?.*run=r1", page.links("What this run reached")[0])
-    assert "9 events run “r1” × in and under a, up to seq 20" in viewer.get("events", n="a", at=20, run="r1").text
+    assert "9 events run “r1” \xd7 in and under a, up to seq 20" in viewer.get("events", n="a", at=20, run="r1").text
     store.append([note(run="r1")])
     assert "121 events" in viewer.get("events", everywhere=1, run="r1").text
     store.erase("b")

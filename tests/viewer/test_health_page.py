@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from eventstore import EventStore, repair
 from eventstore.tools.viewer import write_report
-from support import destroy, fill
+from support import SECRET, destroy, fill
 from viewing import hostile_store, showing, viewing
 
 pytestmark = pytest.mark.in_ram
@@ -40,7 +40,7 @@ def test_an_erasure_a_purge_and_a_seal_each_end_the_last_verdict(path):
         assert "A purge is unfinished" in health()
         store.purge()
         assert "A purge is unfinished" not in health()
-        store.seal("a secret of enough length for sealing")
+        store.seal(SECRET)
         assert "23 events verified" in health()
         assert "23 events verified" in viewer.get("health").text
 

@@ -7,12 +7,10 @@ import pytest
 from eventstore import EventStore, InvalidInputError, Memory
 from eventstore.tools.present.ranges import range_of
 from eventstore.tools.viewer import write_report
-from support import cli, destroy
+from support import SECRET, cli, destroy
 from viewing import text_of
 
 pytestmark = pytest.mark.in_ram
-
-SECRET = "a secret of enough length for sealing"
 
 
 def daily(path, clock, **options):

@@ -109,7 +109,8 @@ class RowMaker:
     def _undoing_by(self, event: Event, until: int) -> Undoing | None:
         if _is_step(event):
             deletion = min(self._deletions_of(event, until), key=lambda each: each.seq, default=None)
-            return deletion and Undoing("undone" if deletion.run else "deleted", deletion.seq)  # A revert has a run.
+            # Only a revert's deletions have a run.
+            return Undoing("undone" if deletion.run else "deleted", deletion.seq) if deletion else None
         by = None
         if event.type == system_events.SETTINGS:
             by = self._settings_undone_by(event, until)
@@ -129,8 +130,11 @@ class RowMaker:
 
     def _settings_undone_by(self, event: Event, until: int) -> int | None:
         """Return the seq of the settings that a revert wrote in place of these. They cite what they undo."""
-        later = self._log.events_of(event.namespace, str(event.key), event.seq, until)
-        return next((each.seq for each in later if each.type == event.type and event.seq in each.causes), None)
+        undone_by: dict[int, int] = {}
+        for later in self._log.events_of(event.namespace, str(event.key), event.seq, until, reverse=True):
+            if later.type == event.type and later.seq not in undone_by:
+                undone_by |= dict.fromkeys(later.causes, later.seq)
+        return undone_by.get(event.seq)
 
 
 def _retractions(key: KeyVersions, until: int) -> dict[int, int]:

@@ -47,9 +47,10 @@ def advice(report: HealthReport) -> str:
             "The store agrees with itself, but not with what you gave. It is another one, older, or was rewritten. "
             f"If it was rolled back, it can be repaired. {remedy}"
         )
+    if "database" in failed:
+        return REPAIR_SHARED
     if is_shared:
-        own = "" if "database" in failed else "Run `eventstore repair URL` here, which downloads the replica again. "
-        return own + ("If the database is damaged too, repair it first. " if own else "") + REPAIR_SHARED
+        return f"This host's replica is damaged. Run {REPAIR_COMMAND} here. Without a backup, leave out `--from`."
     if failed.keys() == {"caches"}:
         return "No event is damaged. Run `eventstore repair STORE`, which drops the caches and needs no backup."
     return (

@@ -44,7 +44,7 @@ class HealthChecker:
                 threading.Thread(target=self._run, daemon=True).start()
 
     def start_once(self) -> None:
-        """Start a check if there is no result. The browser triggers this after loading a page, so as not to delay it."""
+        """Start a check if there is no result. The browser triggers this once a page has loaded."""
         if self.last.time is None:
             self.start()
 

@@ -48,7 +48,8 @@ def backup(path: str, folder: str, follow: bool, as_json: bool) -> None:
 @click.option(
     "--accept-loss",
     is_flag=True,
-    help="The last resort: go on without the events that only the witness saw. An older or deleted value may come back.",
+    help="The last resort: go on without the events that only the witness saw. "
+    "An older or deleted value may come back.",
 )
 @options.dry_run
 @options.attribution_flags

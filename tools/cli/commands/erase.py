@@ -16,6 +16,7 @@ from eventstore.tools.cli.open_store import not_found, open_store
 from eventstore.tools.cli.output import print_json, print_line, print_section
 from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.present.wording import count
+from eventstore.util.advice import RESTORE_LOST
 from eventstore.util.spans import show_spans
 
 _NAMESPACES_SHOWN = 20
@@ -133,6 +134,8 @@ def _print_erasure(result: Erasure) -> None:
         )
     _print_kept(result)
     print_section("Out of its reach:", result.out_of_reach)
+    if result.lost and result.dry_run:
+        print_line(f"Warning: some events are lost. {RESTORE_LOST}")
     if result.cited and result.dry_run:
         print_line("Give --cited to erase the messages and entries that these cite as well.")
 

@@ -107,8 +107,8 @@ def health(
 def repair(path: str, as_json: bool, **flags: Any) -> None:
     """Rebuild a damaged store from what matches its chain.
 
-    Give your newest backup with --from. If an event would be lost, nothing is changed. A shared log is repaired from
-    a host's replica instead. Writers wait meanwhile. The damaged files are kept in the store's folder.
+    Give your newest backup with --from. If an event would be lost, nothing is changed. A shared log is also repaired
+    from this host's replica. Writers wait meanwhile. The damaged files are kept in the store's folder.
 
     \b
       eventstore repair agent.mem --from copy.mem
@@ -127,7 +127,8 @@ def repair(path: str, as_json: bool, **flags: Any) -> None:
             f"Rebuilt the store, as event {result.seq} records." if result.seq else "Downloaded the replica again."
         )
         print_line("Would rebuild the store." if result.dry_run else rebuilt)
-        print_repair(result, "the replica" if is_url(path) else "the backup", has_backup=bool(flags["backup"]))
+        shared_source = "the backup or the replica" if flags["backup"] else "the replica"
+        print_repair(result, shared_source if is_url(path) else "the backup", has_backup=bool(flags["backup"]))
     for kept in () if as_json else result.discarded:
         print_line(f"{'Would delete' if result.dry_run else 'Deleted'} {kept}.")
 
