@@ -18,6 +18,11 @@ class ReportOptions(msgspec.Struct, frozen=True):
     since: str | None
     after: str | None
     until: str | None
+    seq: int | None
+    run: str | None
+    actor: str | None
+    depth: int | None
+    rewind_threads: bool
     parts: bool
     signing_key: str | None
 
@@ -57,6 +62,11 @@ def _write_job(spec: StoreSpec, options: ReportOptions) -> None:
                 since=options.since,
                 after=0 if options.after is None else options.after,
                 until=options.until,
+                seq=options.seq,
+                run=options.run,
+                actor=options.actor,
+                depth=options.depth,
+                rewind_threads=options.rewind_threads,
                 parts=options.parts,
                 signing_key=options.signing_key,
                 checkpoint=spec.checkpoint,

@@ -1,17 +1,20 @@
 """The sections of the audit report. Each is made by one function, and drawn by the template `report_NAME.html`."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from eventstore import Event, EventStore, HealthReport, IntegrityError, InvalidInputError, Memory
+from eventstore import Change, ConversationInfo, Event, EventStore, HealthReport, IntegrityError, InvalidInputError, Memory
 from eventstore.tools.present.event_rows import RowMaker, is_part
 from eventstore.tools.present.ranges import EventRange
 from eventstore.tools.present.wording import count
 from eventstore.tools.viewer.changes import explain, facts_first
-from eventstore.tools.viewer.event_reader import Gap, add_row, last_seq, read_with_gaps, without_gaps
+from eventstore.tools.viewer.event_reader import Gap, add_row, event_at, last_seq, read_with_gaps, without_gaps
 from eventstore.tools.viewer.health_strip import AuditEvent, build_strip, count_placeholders
+from eventstore.tools.viewer.chats import Chat, whole_chats
+from eventstore.tools.viewer.incident import Incident, IncidentChoice
 from eventstore.tools.viewer.redaction import without_folders
 
 MAX_EVENTS = 20_000
@@ -20,11 +23,12 @@ _MAX_CHARACTERS = 2_000
 
 
 class Scope(msgspec.Struct, frozen=True):
-    """What a report covers: a range of one log, in and under a namespace or in all of them."""
+    """What a report covers: a range of one log, in and under a namespace, or in all of them, or one incident."""
 
     log_id: str
     namespace: str | None
     range: EventRange
+    incident: IncidentChoice | None
 
 
 class Section(msgspec.Struct, frozen=True):
@@ -36,52 +40,74 @@ class Section(msgspec.Struct, frozen=True):
 
 
 def events_section(store: EventStore, scope: Scope, audit_events: list[AuditEvent], *, parts: bool) -> Section:
-    """Return the section that lists the events. It raises InvalidInputError if there are too many."""
+    """Return the section that lists the range's events. It raises InvalidInputError if there are too many."""
     namespace, after, until = scope.namespace, scope.range.start.seq, scope.range.last_seq
     if namespace is not None and next(read_with_gaps(store, 0, last_seq(store), namespace), None) is None:
         raise InvalidInputError(
             f"There is no event in or under namespace {namespace!r}: none was written, or all were erased."
         )
-    rows: list[Event | Gap] = []
-    hidden_parts = 0
-    for row in read_with_gaps(store, after, until, namespace):
-        if isinstance(row, Event) and is_part(row) and not parts:
-            hidden_parts += 1
-            continue
-        add_row(rows, row)
-        if len(rows) > MAX_EVENTS:
-            raise InvalidInputError(
-                f"A report lists up to {MAX_EVENTS:,} events, and this range has more. Choose a namespace, or end "
-                f"the range at seq {row.seq - 1} and begin the next report there."
-            )
-    maker, events = RowMaker(store, scope.range.end, _MAX_CHARACTERS), list(without_gaps(rows))
-    body = {
-        "rows": [row if isinstance(row, Gap) else maker.row(row) for row in rows],
-        "with_namespace": any(event.namespace != namespace for event in events),
-        "hidden_parts": hidden_parts,
-        "placeholder_count": 0 if namespace is None else count_placeholders(audit_events, after, until),
-    }
-    return Section("events", count(len(events), "event"), body)
+    placeholder_count = 0 if namespace is None else count_placeholders(audit_events, after, until)
+    return _event_list(store, scope, read_with_gaps(store, after, until, namespace), placeholder_count, parts=parts)
 
 
-def changes_section(store: EventStore, scope: Scope) -> Section:
-    """Return the section on how each namespace's memory differs between the range's ends."""
-    start, end = scope.range.start, scope.range.end
+def incident_sections(store: EventStore, scope: Scope, incident: Incident, *, parts: bool) -> list[Section]:
+    """Return the sections on an incident: its reach, and the conversations and events that it reached."""
+    seqs = sorted({each.effect.seq for reached in incident.reached.values() for each in reached})
+    events = _event_list(store, scope, (event_at(store, seq) for seq in seqs), 0, parts=parts)
+    reached = {(place.namespace, place.conversation) for place in incident.conversations}
+    conversations = conversations_section(
+        store,
+        scope,
+        sorted({namespace for namespace, _ in reached}),
+        lambda info: info.kind == "thread" or (info.namespace, info.name) in reached,
+    )
+    return [Section("incident", "Incident", {"incident": incident}), *conversations, events]
+
+
+def namespaces_in(store: EventStore, scope: Scope) -> list[str]:
+    """Return the namespaces that a report covers. That includes idle ones, since entries expire without a write."""
     try:
-        names = store.namespaces(scope.namespace, at=end)  # Entries can expire without any write.
+        names = store.namespaces(scope.namespace, at=scope.range.end)
     except IntegrityError:
-        events = without_gaps(read_with_gaps(store, start.seq, end.seq, scope.namespace))
+        events = without_gaps(read_with_gaps(store, scope.range.start.seq, scope.range.end.seq, scope.namespace))
         names = sorted({event.namespace for event in events})
-    changes, problems = {}, {}
-    for name in names:
+    return [name for name in names if not name.startswith(".")]
+
+
+def conversations_section(
+    store: EventStore, scope: Scope, namespaces: list[str], is_wanted: Callable[[ConversationInfo], bool] | None = None
+) -> list[Section]:
+    """Return the section with the whole messages that were written in the range, or nothing if there are none."""
+    after, end = scope.range.start.seq, scope.range.end
+    chats, problems = list[Chat](), {}
+    for name in namespaces:
         try:
-            if not name.startswith(".") and (found := Memory(store, name).diff(start, end)):
-                at_end = Memory(store, name).at(end)
-                changes[name] = [explain(change, at_end, start.seq) for change in facts_first(found)]
+            for info in filter(is_wanted, Memory(store, name).at(end).list_conversations(written_after=after)):
+                chats += whole_chats(store, info, after, end)
         except IntegrityError as error:
             problems[name] = without_folders(error.problem, store.url or store.path)
-    label = count(sum(map(len, changes.values())), "change")
-    return Section("changes", label, {"changes": changes, "problems": problems})
+    label = count(len({(chat.transcript.namespace, chat.transcript.conversation) for chat in chats}), "conversation")
+    return [Section("conversations", label, {"chats": chats, "problems": problems})] if chats or problems else []
+
+
+def changes_section(store: EventStore, scope: Scope, namespaces: list[str]) -> Section:
+    """Return the section on how each namespace's memory differs between the range's ends.
+
+    New messages are only counted, since the conversations have them whole.
+    """
+    start, end = scope.range.start, scope.range.end
+    changes, new_messages, problems = {}, {}, {}
+    for name in namespaces:
+        try:
+            if found := Memory(store, name).diff(start, end):
+                at_end = Memory(store, name).at(end)
+                others = [change for change in found if not _is_new_message(change, start.seq)]
+                changes[name] = [explain(change, at_end, start.seq) for change in facts_first(others)]
+                new_messages[name] = len(found) - len(others)
+        except IntegrityError as error:
+            problems[name] = without_folders(error.problem, store.url or store.path)
+    label = count(sum(map(len, changes.values())) + sum(new_messages.values()), "change")
+    return Section("changes", label, {"changes": changes, "new_messages": new_messages, "problems": problems})
 
 
 def health_section(health: HealthReport, audit_events: list[AuditEvent], *, with_requests: bool) -> Section:
@@ -92,3 +118,35 @@ def health_section(health: HealthReport, audit_events: list[AuditEvent], *, with
 
 def checkpoint_section(checkpoint: str | None) -> Section:
     return Section("checkpoint", "Checkpoint", {"checkpoint": checkpoint})
+
+
+def _event_list(
+    store: EventStore, scope: Scope, found: Iterable[Event | Gap], placeholder_count: int, *, parts: bool
+) -> Section:
+    rows: list[Event | Gap] = []
+    hidden_parts = 0
+    for row in found:
+        if isinstance(row, Event) and is_part(row) and not parts:
+            hidden_parts += 1
+            continue
+        add_row(rows, row)
+        if len(rows) > MAX_EVENTS:
+            end = f"end the range at seq {row.seq - 1}"
+            advice = f"Choose a namespace, or {end} and begin the next report there."
+            raise InvalidInputError(
+                f"A report lists up to {MAX_EVENTS:,} events, and this range has more. "
+                + (f"Choose fewer events to start from, or {end}." if scope.incident else advice)
+            )
+    maker, events = RowMaker(store, scope.range.end, _MAX_CHARACTERS), list(without_gaps(rows))
+    body = {
+        "rows": [row if isinstance(row, Gap) else maker.row(row) for row in rows],
+        "with_namespace": any(event.namespace != scope.namespace for event in events),
+        "hidden_parts": hidden_parts,
+        "placeholder_count": placeholder_count,
+    }
+    return Section("events", count(len(events), "event"), body)
+
+
+def _is_new_message(change: Change, start_seq: int) -> bool:
+    after = change.after
+    return change.before is None and after is not None and after.message is not None and after.seq > start_seq

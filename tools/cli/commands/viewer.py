@@ -59,17 +59,24 @@ def view(path: str, port: int, no_browser: bool, checkpoint: str | None, public_
 @options.file("-o", "--output", required=True, help="The HTML file to write.")
 @options.prefix
 @options.range_flags
+@click.option("--seq", metavar="N", type=click.IntRange(1, 2**62), help="Report on the incident that began at this event.")
+@click.option("--run", metavar="NAME", help="Report on what this run's events reached.")
+@click.option("--actor", metavar="NAME", help="Report on what this actor's events reached.")
+@click.option("--depth", metavar="N", type=click.IntRange(0, 2**62), help="Plan the incident's revert through this many prompts. By default, 1.")
+@click.option("--rewind-threads", is_flag=True, help="Plan the incident's revert with threads taken back.")
 @click.option("--parts", is_flag=True, help="Also list the events that hold pieces of LangGraph threads' long values.")
 @options.signing_key
 @options.checkpoint_flags
 def report(path: str, checkpoint: str | None, public_key: str | None, signing_key: str | None, **flags: Any) -> None:
     """Write an audit report as one HTML file.
 
-    The report has the changes in a range, the store's health and a checkpoint. If the store is degraded, the report is
-    still written, and the exit status is 1. Needs the viewer extra.
+    The report has a range's changes, conversations and events, or else an incident and what a revert of it would do. It
+    ends with the store's health and a checkpoint. If the store is degraded, the report is still written, and the exit
+    status is 1. Needs the viewer extra.
 
     \b
       eventstore report agent.mem -o audit.html -n users/alice --since 2026-03-01
+      eventstore report agent.mem -o incident.html --seq 2
     """
     options.check_range(flags["since"], flags["after"])
     if flags["output"] == "-" or (os.path.exists(flags["output"]) and not os.path.isfile(flags["output"])):
