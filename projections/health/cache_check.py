@@ -9,6 +9,7 @@ from eventstore.log.view import LogView
 from eventstore.projections.beliefs.backlog import Backlog
 from eventstore.projections.context.outdated import Citations
 from eventstore.projections.entries import system_events
+from eventstore.projections.entries.conversation_list import TallyFold
 from eventstore.projections.entries.conversations import ConversationIndex
 from eventstore.projections.entries.settings import DEFAULTS, settings_of
 from eventstore.projections.entries.thread_messages import LedgerFold
@@ -58,8 +59,8 @@ def _builtin_projections(log: LogView) -> Iterator[tuple[Any, Scope]]:
         settings = system_events.every(log, prefix, system_events.SETTINGS, head) if has_settings else ()
         for language in {DEFAULTS.language, *(settings_of(event).language for event in settings)}:
             yield from ((IndexFold(log, language), Scope(prefix, below)) for below in (False, True))
-        yield from ((fold, Scope(prefix, False)) for fold in (WindowFold(log), ConversationIndex(), *citations))
-        yield LedgerFold(Payloads(log, prefix)), Scope(prefix, False)
+        folds = WindowFold(log), ConversationIndex(), TallyFold(log), LedgerFold(Payloads(log, prefix)), *citations
+        yield from ((fold, Scope(prefix, False)) for fold in folds)
         yield from ((Backlog(log, prefix), Scope(prefix, below)) for below in (False, True))
 
 
