@@ -116,7 +116,7 @@ def test_a_namespace_with_writers_needs_one_of_them_as_the_reverts_actor(path):
         Memory(store, actor="bot").put("bank", "XX00")
     with showing(path) as viewer:
         assert re.search("would be refused.*'ops'", viewer.get("incident", actor="bot").text)
-        assert shell(command(viewer.get("incident", actor="bot", q="ops"))).startswith("Reverted 1 event")
+        assert shell(command(viewer.get("incident", actor="bot", as_actor="ops"))).startswith("Reverted 1 event")
 
 
 def test_a_past_point_shows_the_reach_by_then_and_no_plan(path):

@@ -73,7 +73,7 @@ def test_a_parent_shows_its_own_entries_and_those_under_it(viewer, view):
     assert sorted(keys(answer)) == ["drink", "order", "policy"]
     assert any("order users/bob/notes" in row for row in rows(answer))
     assert keys(viewer.open(answer.links("This namespace only")[0])) == ["policy"]
-    assert keys(viewer.get(view, n="users/bob", q="tea", depth=0)) == ["order"]  # It has no events of its own.
+    assert keys(viewer.get(view, n="users/bob", q="tea", below=0)) == ["order"]  # It has no events of its own.
     assert sorted(keys(viewer.get(view, n="users", q="tea", at=2))) == ["drink", "policy"]
 
 

@@ -20,7 +20,7 @@ class PageParams(
     """A page's query parameters.
 
     `position` (0 to 1 along the timeline) and `step` (a number of events) are moves, which redirect to an `at`.
-    `view` is the page that the list of namespaces leads to.
+    `view` is the page that the list of namespaces leads to. `as_actor` is the actor to record for a revert.
     """
 
     namespace: str | None = None
@@ -36,8 +36,9 @@ class PageParams(
     after: str | None = None
     depth: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
     rewind: bool = False
-    below: bool = False
+    below: bool = True
     actor: str | None = None
+    as_actor: str | None = None
     run: str | None = None
     type: str | None = None
     everywhere: bool = False
@@ -78,7 +79,7 @@ def parse_params(parameters: Mapping[str, str]) -> tuple[PageParams, list[Invali
 
 
 def page_url(page: str, params: PageParams) -> str:
-    fields = {name: 1 if value is True else value for name, value in msgspec.to_builtins(params).items()}
+    fields = {name: int(value) if type(value) is bool else value for name, value in msgspec.to_builtins(params).items()}
     return f"/{'' if page == 'memory' else page}?{urlencode(fields, safe='/:')}"
 
 

@@ -1,8 +1,5 @@
-"""The namespaces that a view of entries covers: the chosen one and, unless `depth=0`, all those under it."""
+"""The namespaces that a view of entries covers: the chosen one and, unless `below=0`, all those under it."""
 
-from collections.abc import Iterator
-
-from eventstore.tools.viewer.namespace_tree import NamespaceTree
 from eventstore.tools.viewer.request import PageRequest
 
 
@@ -13,19 +10,14 @@ class Scope:
         self.namespace, self._tree = request.namespace, request.tree
         has_children = bool(self._tree.children(self.namespace))
         self.has_choice = has_children and self.namespace in self._tree
-        self.below = has_children and not (self.has_choice and request.params.depth == 0)
+        self.below = has_children and (request.params.below or not self.has_choice)
 
     def __contains__(self, namespace: str) -> bool:
         return namespace == self.namespace or (self.below and namespace.startswith(f"{self.namespace}/"))
 
     def namespaces(self) -> list[str]:
         """Return those that have events, each before its children."""
-        return list(_with_events(self._tree, self.namespace)) if self.below else [self.namespace]
-
-
-def _with_events(tree: NamespaceTree, top: str) -> Iterator[str]:
-    waiting = [top]
-    while waiting:
-        if (namespace := waiting.pop()) in tree:
-            yield namespace
-        waiting += reversed(tree.children(namespace))
+        if not self.below:
+            return [self.namespace]
+        own = [self.namespace] if self.namespace in self._tree else []
+        return [*own, *self._tree.descendants(self.namespace)]

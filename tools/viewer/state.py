@@ -27,7 +27,7 @@ class ViewerState:
         self.store_cache: StoreCache | None = None
         self.checker = HealthChecker(spec, self._open)
         self.jobs = BackgroundJobs()
-        self._spec = spec
+        self.spec = spec
         self._marks: dict[str, object] = {}
         self._may_retry_opening = False
         if problem is None:
@@ -40,7 +40,7 @@ class ViewerState:
         Its first word changes only after an erasure or a repair. Then even a paused page must reload.
         """
         last_audit_seq, head = None, None
-        self._forget_check_if_changed("files", file_marks(self._spec.path))
+        self._forget_check_if_changed("files", file_marks(self.spec.path))
         try:
             if self._may_retry_opening:
                 self._open()
@@ -63,12 +63,12 @@ class ViewerState:
 
     def _open(self) -> None:
         try:
-            self.store_cache, self.problem = self.store_cache or StoreCache(self._spec.open()), None
+            self.store_cache, self.problem = self.store_cache or StoreCache(self.spec.open()), None
         except IntegrityError as error:
             self.problem = error.problem
         was_retry = self._may_retry_opening
         # Another host may repair a shared log, and leave no mark in this one's files.
-        self._may_retry_opening = self.store_cache is None and is_url(self._spec.path)
+        self._may_retry_opening = self.store_cache is None and is_url(self.spec.path)
         if was_retry and self.store_cache and self.checker.last.report:
             self.checker.forget()
 

@@ -20,13 +20,13 @@ _LISTS = (
 
 
 def incident_page(request: PageRequest) -> dict[str, Any]:
-    """Return an incident. `group` names one of its lists to page through, and `query` is the revert's own actor."""
+    """Return an incident. `group` names one of its lists to page through."""
     params = request.params
     if params.group is not None and params.group not in _LISTS:
         raise InvalidInputError(f"The group must be one of {', '.join(_LISTS)}, not {params.group!r:.40}.")
     depth = DEFAULT_DEPTH if params.depth is None else params.depth
     choice = IncidentChoice(
-        seq=params.seq, run=params.run, actor=params.actor, depth=depth, rewind=params.rewind, as_actor=params.query
+        seq=params.seq, run=params.run, actor=params.actor, depth=depth, rewind=params.rewind, as_actor=params.as_actor
     )
     values: dict[str, Any] = {"choice": choice, "incident": None, "pending": None}
     if not (params.seq or params.run or params.actor) or (params.seq and requested_event(request).seq > request.seq):
@@ -35,7 +35,7 @@ def incident_page(request: PageRequest) -> dict[str, Any]:
         incident = _incident(request, choice)
     except JobPending as pending:
         return values | {"pending": pending}
-    spec = request.state._spec
+    spec = request.state.spec
     return values | {
         "incident": incident,
         "command": choice.command(spec.path, spec.witness),
