@@ -148,5 +148,10 @@ def check_filter(point: Point, where: object, valid_at: When | None, written_aft
 
 
 def kind_of(namespace: str, conversation: str | None) -> Kind:
-    """Return the kind of a conversation that is not a thread's. A session is known by its namespace's name."""
-    return "session" if conversation is None and namespace.split("/")[-2:-1] == [_SESSIONS] else "conversation"
+    """Return the kind of a conversation that is not a thread's."""
+    return "session" if conversation is None and is_session(namespace) else "conversation"
+
+
+def is_session(namespace: str) -> bool:
+    """Say whether a namespace is a session's, which is known by its name alone."""
+    return namespace.split("/")[-2:-1] == [_SESSIONS]

@@ -15,13 +15,12 @@ from eventstore.projections.entries.schema import (
     PUT,
     RETRACTION,
     TYPES,
-    entry_of,
-    has_known_version,
     is_retraction,
 )
 from eventstore.projections.threads.saver_events import CHECKPOINT, DELETION, PART, THREAD_KEY, WRITES, is_thread_event
 from eventstore.projections.threads.steps import StepDecoder
 from eventstore.store import log_of
+from eventstore.tools.present.event_content import entry_in
 from eventstore.tools.present.event_summary import excerpt, readable, summarize
 from eventstore.tools.present.thread_steps import describe_step
 from eventstore.util.times import EARLIEST_US
@@ -80,8 +79,7 @@ class RowMaker:
         self._retractions: dict[tuple[str, str, int], dict[int, int]] = {}
 
     def row(self, event: Event) -> EventRow:
-        is_entry = event.type in (PUT, MESSAGE) and has_known_version(event)
-        entry = entry_of(event) if is_entry else None
+        entry = entry_in(event) if event.type in (PUT, MESSAGE) else None
         if entry and entry.expires_at and entry.expires_at <= self._point.time:
             entry = replace(entry, expired=True)
         metadata = self._cut(readable(entry.metadata)) if entry and entry.metadata else None

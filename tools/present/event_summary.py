@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
-
-from msgspec.structs import replace
 
 from eventstore.format.events import Event
 from eventstore.projections.entries.schema import entry_of, has_known_version
 from eventstore.projections.entries.settings import DEFAULTS
-from eventstore.projections.entries.text import encoded_runs, speaker_of, text_of
-from eventstore.projections.threads.saver_events import CHECKPOINT, DELETION, PART, is_thread_event
+from eventstore.projections.entries.text import encoded_runs, speaker_of
+from eventstore.projections.threads.saver_events import is_thread_event
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.present.thread_steps import deleted_by
+from eventstore.tools.present.messages import message_text, speaker_name
+from eventstore.tools.present.thread_steps import describe_undecoded
+from eventstore.tools.present.times import time_text
 from eventstore.tools.present.wording import count, entries
 from eventstore.util.spans import show_spans, size_of
 
@@ -31,7 +31,7 @@ _REQUESTS = {"erase": "an erasure", "repair": "a repair", "promote": "the promot
 def summarize(event: Event) -> str:
     """Return what an event says. To decode a LangGraph thread's steps, use `thread_steps.describe_step`."""
     if is_thread_event(event):
-        return _thread_event(event)
+        return describe_undecoded(event)
     describe = _aggregate_event if event.type.startswith("topic:") else _BY_TYPE.get(event.type)
     if describe and has_known_version(event):
         with suppress(AttributeError, KeyError, TypeError, ValueError):  # Anyone may append an adapter's types.
@@ -60,7 +60,9 @@ def excerpt(text: str, max_length: int) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return f"({count(len(value), 'byte')})"
-    return value.isoformat(" ", "seconds").replace("+00:00", " UTC") if isinstance(value, datetime) else value
+    if isinstance(value, datetime):
+        return time_text(value) + (" UTC" if value.utcoffset() == timedelta(0) else "")
+    return value
 
 
 def _fields(data: Any, without: Iterable[str] = ()) -> str:
@@ -85,17 +87,7 @@ def _put(event: Event) -> str:
 
 def _message(event: Event) -> str:
     entry = entry_of(event)
-    message = event.data["message"]
-    calls = [call["function"] for call in message.get("tool_calls") or () if "function" in call]
-    if message.get("type") == "function_call":
-        return f"calls {message['name']} {readable(message['arguments'])}"
-    if message.get("type") == "function_call_output":
-        return f"tool: {readable(message['output'])}"
-    shown_apart = ("tool_call_id", *(["tool_calls"] if len(calls) == len(message.get("tool_calls") or ()) else []))
-    rest = {name: value for name, value in message.items() if name not in shown_apart}
-    parts = [text_of(replace(entry, message=rest))]
-    parts += [f"(calls {call['name']} {readable(call.get('arguments', ''))})" for call in calls]
-    return ": ".join(filter(None, (speaker_of(entry), " ".join(filter(None, parts)) or "(no text)")))
+    return f"{speaker_of(entry) or speaker_name(entry)}: {message_text(entry)}"
 
 
 def _delete(event: Event) -> str:
@@ -158,14 +150,6 @@ def _health(event: Event) -> str:
 
 def _aggregate_event(event: Event) -> str:
     return _fields(event.data["state"]) if event.data["state"] != {} else "no fields"
-
-
-def _thread_event(event: Event) -> str:
-    if event.type == PART:
-        return "a piece of a long value"
-    if event.type == DELETION:
-        return f"deletes {deleted_by(event)}"
-    return "a step of a thread" if event.type == CHECKPOINT else "what a task of a thread wrote"
 
 
 _BY_TYPE: dict[str, Callable[[Event], str]] = {

@@ -5,13 +5,14 @@ from typing import Any
 
 from eventstore.format.events import Event
 from eventstore.projections.entries.schema import Entry
-from eventstore.projections.entries.text import as_text, speaker_of, text_of
+from eventstore.projections.entries.text import as_text, speaker_of
 from eventstore.projections.threads.saver_events import CHECKPOINT, DELETION, INPUT, PART, THREAD_KEY
 from eventstore.projections.threads.shapes import REMOVE_ALL, Chat, Removal, messages_in
 from eventstore.projections.threads.steps import StepDecoder, Update
 from eventstore.projections.threads.values import Undecoded
 from eventstore.tools.present.json_fields import as_plain
 from eventstore.tools.present.json_values import dump_json
+from eventstore.tools.present.messages import message_text
 from eventstore.tools.present.wording import count
 
 CHANNEL_NAMES = {INPUT: "input", "__interrupt__": "question", "__resume__": "answer", "__error__": "error"}
@@ -21,16 +22,23 @@ _MAX_MESSAGES_IN_A_LINE = 4
 
 def describe_step(steps: StepDecoder, event: Event, shorten: Callable[[str], str]) -> str:
     """Return what an event of a thread wrote or deleted. `shorten` is applied to each message and value."""
-    if event.type == PART:
-        return "a piece of a long value"
-    if event.type == DELETION:
-        return f"deletes {deleted_by(event)}"
+    if event.type in (PART, DELETION):
+        return describe_undecoded(event)
     parts = [text for update in steps.updates(event) if (text := _update_text(update, shorten))]
     if event.type == CHECKPOINT:
         metadata, graph = steps.metadata(event), event.data["checkpoint_ns"]
         step = f"step {metadata.get('step')} ({metadata.get('source')})" if type(metadata) is dict else "a step"
         return ": ".join(filter(None, (f"{step} of {graph}" if graph else step, "; ".join(parts))))
     return "; ".join(parts)
+
+
+def describe_undecoded(event: Event) -> str:
+    """Return what an event of a thread is, as far as the event alone tells."""
+    if event.type == PART:
+        return "a piece of a long value"
+    if event.type == DELETION:
+        return f"deletes {deleted_by(event)}"
+    return "a step of a thread" if event.type == CHECKPOINT else "what a task of a thread wrote"
 
 
 def deleted_by(deletion: Event) -> str:
@@ -64,10 +72,8 @@ def _update_text(update: Update, shorten: Callable[[str], str]) -> str:
 def _message_text(found: Chat | Removal, channel: str) -> str:
     if isinstance(found, Removal):
         return "(removes all messages)" if found.id == REMOVE_ALL else f"(removes the message {found.id})"
-    message = {name: value for name, value in found.message.items() if name not in ("tool_calls", "tool_call_id")}
-    entry = Entry("", "", message["content"] or None, 0, 0, message=message)
-    calls = ("(calls {name} {arguments})".format(**call["function"]) for call in found.message.get("tool_calls", ()))
-    return " ".join(filter(None, (f"{speaker_of(entry)} in {channel}:", text_of(entry), *calls)))
+    entry = Entry("", "", found.message["content"], 0, 0, message=found.message)
+    return f"{speaker_of(entry)} in {channel}: {message_text(entry)}"
 
 
 def _value_text(value: Any) -> str:

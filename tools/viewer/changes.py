@@ -1,13 +1,13 @@
 """Orders the changes of a diff, and finds the cause of each."""
 
 from collections.abc import Iterable
-from datetime import datetime
 
 import msgspec
 
 from eventstore import Change, Entry, MemoryView
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.present.message_preview import speaker_label
+from eventstore.tools.present.messages import speaker_name
+from eventstore.tools.present.times import time_text
 from eventstore.tools.viewer.filters import Chip, chips_of
 from eventstore.tools.viewer.highlight import Field, diff_fields
 
@@ -33,7 +33,7 @@ class ExplainedChange(msgspec.Struct):
 
     @property
     def speaker(self) -> str | None:
-        return speaker_label(self.entry) if self.entry and self.entry.message is not None else None
+        return speaker_name(self.entry) if self.entry and self.entry.message is not None else None
 
     @property
     def fields(self) -> list[Field] | None:
@@ -101,11 +101,11 @@ def _why_current(after: Entry, before: Entry | None, end: MemoryView, start_seq:
     if after.sources and after.seq - 1 in after.causes and _follows_undo(after, end):
         return f"A revert restored the value of #{after.sources[0]}."
     if before and before.valid_until and before.valid_until <= end.point.time and after.valid_from < before.valid_until:
-        return f"The other value was valid until {_time(before.valid_until)}. Since then this one holds:"
+        return f"The other value was valid until {time_text(before.valid_until)}. Since then this one holds:"
     if after.stated_from and after.stated_from > after.time:
-        return f"It was written in advance, and became valid at {_time(after.stated_from)}."
+        return f"It was written in advance, and became valid at {time_text(after.stated_from)}."
     if after.stated_from and after.stated_from < after.time and is_new and not after.sources:
-        return f"It was dated back: it counts from {_time(after.stated_from)}, before it was written."
+        return f"It was dated back: it counts from {time_text(after.stated_from)}, before it was written."
     if is_new:
         return None
     is_undone = any(write.seq > start_seq and _is_undone(write) for write in end.history(after.key, limit=2))
@@ -128,11 +128,11 @@ def _explain_removal(change: Change, end: MemoryView, start_seq: int) -> Explain
     if change.deletion:
         return _explain_deletion(change, last if last and last.deleted and not last.reverted else change.deletion)
     if last and last.valid_until and last.valid_until <= now and not (before and before.valid_until):
-        return ExplainedChange(change, last, f"This write was valid only until {_time(last.valid_until)}:")
+        return ExplainedChange(change, last, f"This write was valid only until {time_text(last.valid_until)}:")
     if before and before.valid_until and before.valid_until <= now:
-        return ExplainedChange(change, None, f"It was valid until {_time(before.valid_until)}.")
+        return ExplainedChange(change, None, f"It was valid until {time_text(before.valid_until)}.")
     if before and before.expires_at and before.expires_at <= now:
-        return ExplainedChange(change, None, f"It expired without a write, at {_time(before.expires_at)}.")
+        return ExplainedChange(change, None, f"It expired without a write, at {time_text(before.expires_at)}.")
     if last:
         return ExplainedChange(change, last, "This was its last write, which left no live value:")
     return ExplainedChange(change, None, "It had no value at the end, though nothing was written to it.")
@@ -148,13 +148,9 @@ def _explain_expiry(change: Change, expired: Entry, end: MemoryView) -> Explaine
     is_same = change.before is not None and change.before.seq == expired.seq
     written = change.before if is_same else end.at(expired.seq).history(expired.key, limit=1)[0]
     has_run_out = written is not None and written.expires_at == expired.expires_at
-    when = _time(expired.expires_at or end.point.time)
+    when = time_text(expired.expires_at or end.point.time)
     if is_same:
         how = "It expired without a write" if has_run_out else "Its task was completed"
         return ExplainedChange(change, None, f"{how}, at {when}.", expired)
     how = "which expired" if has_run_out else "whose task was completed"
     return ExplainedChange(change, expired, f"This was its last write, {how} at {when}:")
-
-
-def _time(time: datetime) -> str:
-    return time.isoformat(" ", "seconds").removesuffix("+00:00")

@@ -7,7 +7,6 @@ from typing import Any
 
 from eventstore import Entry
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.present.message_preview import preview_of
 from eventstore.tools.present.wording import count
 from eventstore.tools.viewer.text import entry_text, value_text
 
@@ -96,7 +95,7 @@ def mark_matches(text: str, query: str, max_length: int) -> list[Run]:
 def _text_to_compare(entry: Entry | None) -> str:
     if entry is None or entry.deleted:
         return ""
-    return entry_text(entry, 2) if entry.message is None else preview_of(entry)
+    return entry_text(entry, 2)
 
 
 def _fields_of(entry: Entry) -> dict[str, Any] | None:

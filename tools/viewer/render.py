@@ -4,7 +4,6 @@ All values are HTML-escaped, and characters that would hide or reorder text are 
 """
 
 import re
-from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,6 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from eventstore.tools.present import health
 from eventstore.tools.present.json_values import ACTIVE_CHARACTERS
+from eventstore.tools.present.messages import speaker_name
+from eventstore.tools.present.times import time_of_day, time_text
 from eventstore.tools.present.wording import count, entries
 from eventstore.tools.viewer import highlight, text
 from eventstore.tools.viewer.event_reader import WRITE_TYPES, Gap
@@ -42,10 +43,6 @@ def _escape_controls(value: object) -> object:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), value) if type(value) is str else value
 
 
-def _format_time(time: datetime) -> str:
-    return time.isoformat(" ", "seconds").removesuffix("+00:00")
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader(str(__package__)),
     autoescape=True,
@@ -62,10 +59,11 @@ _TEMPLATES.filters.update(
     percent=lambda share: f"{100 * share:.3f}%",
     counted=count,
     entries=entries,
-    datetime=_format_time,
+    datetime=time_text,
+    time_of_day=time_of_day,
+    speaker=speaker_name,
     text=text.value_text,
     entry_text=text.entry_text,
     event_summary=text.event_summary,
     shorten=text.shorten,
-    mark_matches=highlight.mark_matches,
 )

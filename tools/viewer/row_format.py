@@ -1,7 +1,6 @@
 """What the macros in entry_rows.html need to show an entry, beyond the entry itself."""
 
 from eventstore import Entry
-from eventstore.tools.present.message_preview import preview_of, speaker_label
 from eventstore.tools.viewer.filters import Chip, FilterBox, chips_of
 from eventstore.tools.viewer.highlight import Field, Run, excerpt_fields, mark_matches
 from eventstore.tools.viewer.text import entry_text
@@ -18,14 +17,10 @@ class RowFormat:
         self._length = _HIT_CHARACTERS if query else _PREVIEW_CHARACTERS
 
     def text(self, entry: Entry) -> list[Run]:
-        text = entry_text(entry) if entry.message is None else preview_of(entry)
-        return mark_matches(text, self._query, self._length)
+        return mark_matches(entry_text(entry), self._query, self._length)
 
     def fields(self, entry: Entry) -> list[Field] | None:
         return excerpt_fields(entry, self._query, self._length)
-
-    def speaker(self, entry: Entry) -> str:
-        return speaker_label(entry)
 
     def chips(self, entry: Entry) -> list[Chip]:
         return chips_of(entry)

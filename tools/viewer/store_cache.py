@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from eventstore import EventStore, IntegrityError, Point
+from eventstore.tools.present.messages import is_session
 from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
 from eventstore.tools.viewer.health_strip import AuditEvent, read_audit_events
 from eventstore.tools.viewer.namespace_tree import NamespaceTree
@@ -70,10 +71,8 @@ class StoreCache:
         either, it is the first namespace by name.
         """
         for event in without_gaps(islice(read_with_gaps(self.store, 0, head, reverse=True), 1000)):
-            parent = event.namespace.rpartition("/")[0]
-            is_session = event.type == "memory.message" and parent.endswith("/sessions")
-            if is_session or event.type.startswith("langgraph."):
-                return "conversations", parent or event.namespace
+            if event.type.startswith("langgraph.") or (event.type == "memory.message" and is_session(event.namespace)):
+                return "conversations", event.namespace.rpartition("/")[0] or event.namespace
             if event.type.startswith("memory.") and event.type != "memory.receipt":
                 return "memory", event.namespace
         return "memory", self.tree(head).first()

@@ -5,6 +5,7 @@ from typing import Any
 from eventstore import Entry, Event
 from eventstore.tools.present.event_summary import excerpt, summarize
 from eventstore.tools.present.json_values import dump_json
+from eventstore.tools.present.messages import message_text
 
 _MAX_SUMMARY_CHARACTERS = 2_000
 
@@ -16,7 +17,7 @@ def value_text(value: Any, indent: int | None = None) -> str:
 def entry_text(entry: Entry, indent: int | None = None) -> str:
     """Return an entry's message or value as text."""
     if entry.message is not None:
-        return _message_text(entry.message, indent)
+        return message_text(entry)
     return f"(live value from the probe {entry.probe})" if entry.probe else value_text(entry.value, indent)
 
 
@@ -27,8 +28,3 @@ def event_summary(event: Event) -> str:
 
 def shorten(text: str, max_length: int) -> str:
     return text if len(text) <= max_length else text[: max_length - 1].rstrip() + "…"
-
-
-def _message_text(message: dict[str, Any], indent: int | None) -> str:
-    rest = {name: value for name, value in message.items() if name not in ("role", "name", "content") and value}
-    return " ".join(value_text(part, indent) for part in (message.get("content"), rest or None) if part is not None)

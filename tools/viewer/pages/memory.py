@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event, IntegrityError
+from eventstore.tools.present.messages import is_session
 from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.changes import is_chat
 from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
@@ -121,8 +122,7 @@ def _own_memory(request: PageRequest) -> dict[str, Any]:
         _window(request, "short-term", short, settings.short_term_capacity),
         _window(request, "long-term", long, settings.long_term_capacity),
     ]
-    is_session = request.namespace.split("/")[-2:-1] == ["sessions"]
-    if any(entry.message is not None for entry in short) and not is_session:
+    if any(entry.message is not None for entry in short) and not is_session(request.namespace):
         return {"windows": windows, "conversation": None}
     conversation = last_messages(view, _ROWS_PER_GROUP)
     has_facts = any(entry.message is None for entry in (*short, *long))
