@@ -1,18 +1,18 @@
 """The entry page: a key's value at a point, its versions, its next change, and one version's causes and effects."""
 
-from itertools import islice
+from functools import partial
 from typing import Any
 
-from eventstore import Entry, InvalidInputError, Memory
-from eventstore.tools.present.event_content import Marker, entry_in
+from eventstore import Entry, IntegrityError, InvalidInputError, Memory, NotFoundError
+from eventstore.tools.present.event_content import Marker
 from eventstore.tools.viewer.entry_versions import describe_versions
-from eventstore.tools.viewer.event_reader import Gap, is_write, read_with_gaps, without_gaps
+from eventstore.tools.viewer.event_reader import Gap, is_write, read_with_gaps
 from eventstore.tools.viewer.lineage_graph import build_graph
 from eventstore.tools.viewer.request import PageRequest
 
 _VERSIONS_PER_PAGE = 20
-_MAX_EVENTS_TO_NEIGHBOUR = 5000
-_THREAD_MESSAGE_PREFIX = "message/lg-"
+_MESSAGES_PER_READ = 20
+_MAX_READS = 250
 
 
 def entry_page(request: PageRequest) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def entry_page(request: PageRequest) -> dict[str, Any]:
         "current": current,
         "last": Marker(request.view).mark(last) if last and not current else None,
         "message": message,
-        "neighbours": _neighbours(request, message) if message else None,
+        "neighbours": [_neighbour(request, message, is_before=side) for side in (True, False)] if message else None,
         "versions": describe_versions(request.store, history, limit - _VERSIONS_PER_PAGE, limit),
         "has_older": len(history) > limit,
         "later": next((event for event in later if isinstance(event, Gap) or is_write(event)), None),
@@ -39,20 +39,20 @@ def entry_page(request: PageRequest) -> dict[str, Any]:
     }
 
 
-def _neighbours(request: PageRequest, message: Entry) -> tuple[Entry | None, Entry | None]:
-    """Return the live messages before and after one in its conversation."""
-    if not message.key.startswith(_THREAD_MESSAGE_PREFIX):
-        return _nearest(request, message, is_before=True), _nearest(request, message, is_before=False)
-    messages: list[Entry | None] = [None, *request.view.messages(message.conversation), None]
-    place = next((place for place, each in enumerate(messages) if each and each.key == message.key), None)
-    return (messages[place - 1], messages[place + 1]) if place else (None, None)
-
-
-def _nearest(request: PageRequest, message: Entry, *, is_before: bool) -> Entry | None:
-    after, until = (0, message.seq - 1) if is_before else (message.seq, request.seq)
-    events = read_with_gaps(request.store, after, until, request.namespace, reverse=is_before)
-    for entry in filter(None, map(entry_in, without_gaps(islice(events, _MAX_EVENTS_TO_NEIGHBOUR)))):
-        is_alike = (entry.namespace, entry.conversation) == (message.namespace, message.conversation)
-        if is_alike and entry.message is not None and request.view.get(entry.key, valid_at=request.params.valid_at):
-            return entry
+def _neighbour(request: PageRequest, message: Entry, *, is_before: bool) -> Entry | None:
+    """Return the nearest message on one side of this one in its conversation that was not removed."""
+    read = partial(
+        request.view.transcript, message.conversation, limit=_MESSAGES_PER_READ, valid_at=request.params.valid_at
+    )
+    key, branch = message.key, None
+    for _ in range(_MAX_READS):
+        try:
+            page = read(branch=branch, before=key) if is_before else read(branch=branch, after=key)
+        except (IntegrityError, InvalidInputError, NotFoundError):  # No conversation that can be read has it.
+            return None
+        messages = page.messages[::-1] if is_before else page.messages
+        nearest = next((each.entry for each in messages if each.removal is None), None)
+        if nearest or not (page.has_earlier if is_before else page.has_later):
+            return nearest
+        key, branch = messages[-1].entry.key, page.branch
     return None
