@@ -24,9 +24,13 @@ class TreeNode(msgspec.Struct):
 
 
 class NamespaceTree:
-    """The namespaces that have events, and their ancestors. `in` and `len` count only those with events."""
+    """The namespaces that have events, and their ancestors. `in` and `len` count only those with events.
+
+    If it `is_incomplete`, damage may hide some namespaces.
+    """
 
     def __init__(self) -> None:
+        self.is_incomplete = False
         self._with_events: set[str] = set()
         self._children: dict[str, list[str]] = {"": []}
 

@@ -13,6 +13,7 @@ from eventstore.tools.viewer.state import ViewerState
 from eventstore.tools.viewer.store_cache import StoreCache
 
 _VALID_TIME_PAGES = ("entries", "entry", "search", "conversations", "conversation")
+_TREE_PAGES = ("memory", "entries", "diff", "search", "conversations", "continuity", "namespaces")
 _NAMESPACE_VIEWS = {  # page -> the view that shows the same for another namespace
     **{page: page for page in ("entries", "conversations", "diff", "search", "events", "continuity")},
     "entry": "entries",
@@ -89,6 +90,11 @@ class PageRequest:
     @property
     def uses_valid_time(self) -> bool:
         return self.page in _VALID_TIME_PAGES
+
+    @property
+    def may_lack_namespaces(self) -> bool:
+        """Whether this page covers the namespaces under one, and damage may hide some of them."""
+        return self.page in _TREE_PAGES and self.tree.is_incomplete
 
     @property
     def namespace_view(self) -> str | None:

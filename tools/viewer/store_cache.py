@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 from eventstore import EventStore, IntegrityError, Point
 from eventstore.tools.present.messages import is_session
-from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
+from eventstore.tools.viewer.event_reader import Gap, read_with_gaps, without_gaps
 from eventstore.tools.viewer.health_strip import AuditEvent, read_audit_events
 from eventstore.tools.viewer.namespace_tree import NamespaceTree
 
@@ -60,7 +61,7 @@ class StoreCache:
     def tree(self, head: int) -> NamespaceTree:
         with self._lock:
             if head > self._tree_seq:
-                self._tree.add(self._namespaces(self._tree_seq, head))
+                self._extend_tree(self._tree_seq, head)
                 self._tree_seq = head
             return self._tree
 
@@ -77,15 +78,21 @@ class StoreCache:
                 return "memory", event.namespace
         return "memory", self.tree(head).first()
 
-    def _namespaces(self, after: int, head: int) -> set[str]:
-        """Return the namespaces written after seq `after`. If damage blocks the index, scan only the latest events."""
-        try:
-            if not after or head - after > _MAX_EVENTS_SCANNED:
-                return set(self.store.namespaces(at=head))
-        except IntegrityError:
-            pass
-        events = without_gaps(read_with_gaps(self.store, max(after, head - _MAX_EVENTS_SCANNED), head))
-        return {event.namespace for event in events if not event.namespace.startswith(".")}
+    def _extend_tree(self, after: int, head: int) -> None:
+        """Add the namespaces written after seq `after`. If damage blocks the index, scan only the latest events."""
+        start = max(after, head - _MAX_EVENTS_SCANNED)
+        if not after or start > after:
+            with suppress(IntegrityError):
+                self._tree.add(self.store.namespaces(at=head))
+                return
+        self._tree.is_incomplete |= start > after
+        names = set()
+        for row in read_with_gaps(self.store, start, head):
+            if isinstance(row, Gap):
+                self._tree.is_incomplete |= row.status == "damaged"
+            elif not row.namespace.startswith("."):
+                names.add(row.namespace)
+        self._tree.add(names)
 
     def _last_in(self, namespace: str, head: int) -> int:
         return next((event.seq for event in read_with_gaps(self.store, 0, head, namespace, reverse=True)), 0)
