@@ -212,7 +212,7 @@ def _thread_info(
 ) -> ConversationInfo | None:
     """Describe a thread's conversation. It is listed if any branch has a message that passes the filter."""
     messages = place.life.outline.ledger.messages
-    rows = [row for row in place.rows().rows if messages[row.number].seq > chosen.written_after]
+    rows = [row for row in place.rows().ordered if messages[row.number].seq > chosen.written_after]
     sample = list(filter(None, (thread.read(place, row) for row in rows[:_SPEAKER_SAMPLE])))
     branches = thread.count_branches() if place.name is None else 1
     if not sample and (rows or branches == 1 or messages[-1].seq <= chosen.written_after or chosen.matches):

@@ -111,7 +111,7 @@ class ThreadTranscript:
 
     def walk(self, place: Place, first: int, last: int, *, reverse: bool) -> Iterator[Found]:
         """Yield the messages that pass the filter, and whose positions are from `first` to `last`."""
-        rows = place.rows().rows
+        rows = place.rows().ordered
         positions = range(first, min(last + 1, len(rows)))
         found = (self.read(place, rows[each]) for each in (reversed(positions) if reverse else positions))
         return filter(None, found)

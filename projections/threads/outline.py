@@ -33,7 +33,7 @@ class Row(msgspec.Struct, eq=False):
 class Rows(msgspec.Struct):
     """The rows of one conversation in order, and the position of each by key."""
 
-    rows: list[Row]
+    ordered: list[Row]
     positions: dict[int, int]
 
 
@@ -172,7 +172,7 @@ class Outline:
         for name, path in [preferred, *((name, path) for name in self.names for path in paths)]:
             rows = self.rows(name, path)
             if key in rows.positions:
-                row = rows.rows[rows.positions[key]]
+                row = rows.ordered[rows.positions[key]]
                 if number in (row.number, *row.earlier):
                     return name, path
                 fallback = fallback or (name, path)

@@ -44,7 +44,7 @@ class LatestSnapshots(msgspec.Struct):
     The next page begins after the namespace `after`, which is None at the end.
     """
 
-    rows: list[tuple[str, Snapshot | None]]
+    listed: list[tuple[str, Snapshot | None]]
     after: str | None = None
 
 
@@ -80,15 +80,15 @@ def _latest_below(request: PageRequest) -> LatestSnapshots:
         names = dropwhile(lambda name: name.split("/") <= after.split("/"), names)
     for name in islice(names, _MAX_NAMESPACES_PER_PAGE):
         try:
-            found.rows += [
+            found.listed += [
                 (name, each) for each in Continuity(Memory(request.store, name).at(request.point)).snapshots(1)
             ]
         except IntegrityError:
-            found.rows.append((name, None))
+            found.listed.append((name, None))
         found.after = name
-        if len(found.rows) == _ROWS_BELOW:
+        if len(found.listed) == _ROWS_BELOW:
             break
-    return found if next(names, None) else LatestSnapshots(found.rows)
+    return found if next(names, None) else LatestSnapshots(found.listed)
 
 
 def _step_labels(steps: list[Comparison]) -> dict[int, str]:

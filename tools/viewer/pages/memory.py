@@ -58,7 +58,7 @@ class ChildPanel(msgspec.Struct):
 
     namespace: str
     last: Event | None
-    rows: list[Entry | LastMessages]
+    latest: list[Entry | LastMessages]
     is_damaged: bool = False
 
 
@@ -172,11 +172,13 @@ def _child(request: PageRequest, namespace: str) -> ChildPanel:
         for event in islice(request.store.read(0, request.seq, namespace, reverse=True), _MAX_EVENTS_PER_CHILD):
             if event.type in THREAD_TYPES or is_chat(event.key or ""):
                 chat.append(event)
-            elif len(panel.rows) < _ROWS_PER_CHILD:
-                panel.rows += live.rows_at(event)
+            elif len(panel.latest) < _ROWS_PER_CHILD:
+                panel.latest += live.rows_at(event)
             else:
                 break
-        panel.rows += islice((row for event in chat for row in live.rows_at(event)), _ROWS_PER_CHILD - len(panel.rows))
+        panel.latest += islice(
+            (row for event in chat for row in live.rows_at(event)), _ROWS_PER_CHILD - len(panel.latest)
+        )
     except IntegrityError:
         panel.is_damaged = True
     return panel
