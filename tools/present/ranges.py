@@ -13,7 +13,7 @@ from eventstore import Event, EventStore, IntegrityError, InvalidInputError, Poi
 from eventstore.log.points import At, is_time
 from eventstore.log.view import LogView
 from eventstore.store import log_of
-from eventstore.util.times import EARLIEST_US, When, end_us, format_us, from_us, start_us
+from eventstore.util.times import EARLIEST_US, LATEST_US, When, end_us, format_us, from_us, start_us
 
 
 class EventRange(msgspec.Struct, frozen=True):
@@ -52,13 +52,21 @@ def range_of(store: EventStore, since: When | None, after: At | None, until: At 
         last_seq = _before_next_sound(log, end.seq)
     if start.seq > last_seq:
         raise InvalidInputError(f"The range begins at seq {start.seq:,}, after its end at seq {last_seq:,}.")
-    if start.seq >= end.seq and start.time_us > end.time_us:
-        raise InvalidInputError(
-            f"The range begins at {format_us(start.time_us)}, after its end at {format_us(end.time_us)}."
-        )
+    if start.seq >= end.seq:
+        _check_order(start.time_us, end.time_us)
     sound = _first_sound(log, range(end.seq, start.seq, -1))
     end = Point(sound.seq if sound else start.seq, end.time_us)
     return EventRange(start, end, last_seq, None if since is None else from_us(start_us(since)))
+
+
+def check_times(since: When, until: When) -> None:
+    """Raise InvalidInputError if a range of times begins after its end. Either may be in the future."""
+    _check_order(start_us(since), end_us(until, LATEST_US))
+
+
+def _check_order(first_us: int, last_us: int) -> None:
+    if first_us > last_us:
+        raise InvalidInputError(f"The range begins at {format_us(first_us)}, after its end at {format_us(last_us)}.")
 
 
 def _point(log: LogView, at: At | None) -> Point:

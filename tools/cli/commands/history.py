@@ -20,7 +20,7 @@ from eventstore.tools.cli.open_store import not_found, open_store, require_names
 from eventstore.tools.cli.output import print_json, print_json_line, print_line, show_time, to_json
 from eventstore.tools.cli.progress import until_ctrl_c
 from eventstore.tools.cli.render import show_attribution, show_entry, show_event, show_value, show_version
-from eventstore.tools.present.ranges import start_of
+from eventstore.tools.present.ranges import range_of, start_of
 from eventstore.tools.present.thread_steps import json_with_steps
 from eventstore.tools.present.wording import count
 from eventstore.tools.textio.temp_db import TempDb, open_temp_db
@@ -78,7 +78,7 @@ def log(
         )
     options.check_range(since, after)
     with open_store(path, readonly=True) as store, until_ctrl_c(follow):
-        start = start_of(store, since, after)
+        start = start_of(store, since, after) if until is None else range_of(store, since, after, until).start
         if follow:
             events = store.follow(start, namespace=namespace, key=key, type=type, actor=actor, run=run)
         else:

@@ -12,6 +12,7 @@ from eventstore.tools.cli.open_store import open_search_view, write
 from eventstore.tools.cli.output import failure, print_json, print_line, show_time
 from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.cli.render import show_entry
+from eventstore.tools.present.ranges import check_times
 
 _EXCERPT_CHARACTERS = 200
 
@@ -61,6 +62,8 @@ def search(
     options.check_recording(record)
     names = ("where", "kind", "stratum", "grade", "conversation", "since", "until", "valid_since", "valid_at")
     filters = {name: value for name in names if (value := flags.pop(name)) not in (None, ())}
+    if "since" in filters and "until" in filters:
+        check_times(filters["since"], filters["until"])
     namespace, embedder = flags["namespace"], options.load_embedder(semantic, model)
     with open_search_view(path, namespace, at, embedder, below=below) as view, progress_bar("Indexing") as progress:
         hits = view.search(" ".join(words), limit, below=below, progress=progress, **filters)
