@@ -356,7 +356,7 @@ def test_the_command_asks_first_and_names_what_is_out_of_reach(path):
     told = cli("erase", path, "-n", "default", "--yes", "--no-purge").stdout
     assert all(word in told for word in ("Erased 5 events", "until a purge", "Forks", "Backups"))
     assert [cli("purge", path).stdout for _ in range(2)] == ["Purged.\n", "There is nothing to purge.\n"]
-    assert cli("log", path, "--placeholders").stdout.count("eventstore.erased  as event 7 records") == 5
+    assert cli("log", path, "--placeholders").stdout.count("erased, as #7 records") == 5
 
 
 @pytest.mark.parametrize("job", ["purge", "backup"])

@@ -152,7 +152,7 @@ def test_replay_shows_the_store_or_one_namespace_at_a_point(story):
         '  home = "Paris"',
         "users/bob",
         '  pet = {"kind": "cat"}',
-        "2 entries at seq 2 (2026-03-01T23:59:59Z).",
+        "2 entries at seq 2 (2026-03-01T23:59:59.999999Z).",
     ]
     assert [entry["value"] for entry in cli_json("replay", story, "-n", "users/alice")] == ["Oslo", "I moved to Oslo"]
     assert cli("replay", story, "--at", 0, "-n", "users/bob").stdout == "0 entries in namespace 'users/bob' at seq 0.\n"
@@ -182,7 +182,7 @@ def test_tags_are_made_listed_and_used(story):
     assert cli_json("tag", story) == [{"name": "before", "seq": 1, "time": START.isoformat()}]
     assert cli("get", story, "home", "-n", "users/alice", "--at", "before").stdout == "Paris\n"
     assert "never move" in cli("tag", story, "before", exit_code=1).stderr
-    assert cli("log", story, "--after", 5).stdout.endswith("eventstore.tag  .tags  before  seq 1\n")
+    assert cli("log", story, "--after", 5).stdout.endswith("eventstore.tag  .tags  before  names seq 1\n")
 
 
 def test_info_and_verify(story):

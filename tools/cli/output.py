@@ -61,7 +61,8 @@ def truncate(text: str) -> str:
 
 
 def show_time(moment: datetime) -> str:
-    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
+    """Return a time with its fraction of a second, so that an event's time, given as a point, includes the event."""
+    return moment.isoformat().replace("+00:00", "Z")
 
 
 @cache

@@ -5,16 +5,12 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from eventstore import Entry, Event
-from eventstore.log.points import TAG_TYPE
 from eventstore.projections.entries.attributes import FACT, LEARNING, STATED
 from eventstore.projections.entries.schema import (
-    RETRACTION,
     TYPES,
     entry_of,
     has_known_version,
-    is_override_pointer,
 )
-from eventstore.projections.entries.settings import DEFAULTS
 from eventstore.projections.entries.system_events import SYSTEM_TYPES
 from eventstore.projections.entries.text import text_of
 from eventstore.tools.cli.output import show_time, to_json, truncate
@@ -93,17 +89,12 @@ def describe_event(event: Event, steps: "StepDecoder | None" = None) -> str:
 
     With `steps`, an event of a LangGraph thread is decoded.
     """
+    from eventstore.tools.present.event_summary import has_own_wording, summarize
+
     if event.type in TYPES and has_known_version(event):
         what = "" if event.data is None else show_version(entry_of(event), truncate)
-    elif is_override_pointer(event):
-        what = f"seq {event.seq + event.data['override']} overrides the versions without a date"
-    elif event.type == TAG_TYPE:
-        what = f"seq {event.data['seq']}"
-    elif event.is_placeholder:
-        what = f"as event {event.data['by']} records"
-    elif event.type in (*SYSTEM_TYPES, RETRACTION) and has_known_version(event):
-        fields = {name: value for name, value in event.data.items() if _is_worth_showing(name, value)}
-        what = truncate(to_json(fields)) if fields else ""
+    elif has_own_wording(event):
+        what = truncate(summarize(event))
     elif steps and steps.can_decode(event):
         from eventstore.tools.present.thread_steps import describe_step
 
@@ -124,10 +115,3 @@ def _show_seqs(seqs: tuple[int, ...]) -> str:
     """Format seqs with consecutive ones as ranges, since a summary or a receipt has many causes."""
     runs = ([seq for _, seq in run] for _, run in groupby(enumerate(seqs), lambda pair: pair[1] - pair[0]))
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
-
-
-def _is_worth_showing(field: str, value: object) -> bool:
-    """Return whether to show a system event's field. Internal fields and default settings are hidden."""
-    return field not in ("point", "digest", "ends", "layout", "pieces", "labelled") and value != getattr(
-        DEFAULTS, field, []
-    )

@@ -39,6 +39,11 @@ def summarize(event: Event) -> str:
     return "no data" if event.data is None else _fields(event.data)
 
 
+def has_own_wording(event: Event) -> bool:
+    """Say whether an event is one of the library's own, which `summarize` puts in words and not as a list of fields."""
+    return event.type in _BY_TYPE and has_known_version(event)
+
+
 def readable(value: Any) -> str:
     """Return text as it is, and any other value as JSON, with a size in the place of bytes."""
     plain = _plain(value)
