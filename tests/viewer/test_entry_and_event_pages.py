@@ -149,3 +149,14 @@ def test_all_of_an_events_data_leaves_an_open_page_when_it_is_erased(page, path)
         store.erase("ada")
         expect(page.locator("#content")).to_contain_text("is erased")
         assert "secret-1234" not in page.content()
+
+
+def test_a_messages_neighbours_are_found_past_many_removed_ones(path):
+    with EventStore(path) as store:
+        memory = Memory(store, "ada")
+        first, *removed, last = (memory.add_message(f"said {number}") for number in range(47))
+        for message in removed:
+            memory.delete(message.key)
+    with showing(path) as viewer:
+        assert current(viewer.get("entry", n="ada", key=first.key)).endswith("Next user: said 46")
+        assert current(viewer.get("entry", n="ada", key=last.key)).endswith("Previous user: said 0")
