@@ -199,7 +199,11 @@ def test_markup_stays_text_and_nothing_overflows_a_phone(page, path):
     namespace = hostile_store(path)
     page.set_viewport_size({"width": 375, "height": 800})
     with showing(path) as viewer:
-        for name, asked in ("incident", {"run": HOSTILE, "q": HOSTILE}), ("shown", {"seq": 5}), ("event", {"seq": 5}):
+        for name, asked in (
+            ("incident", {"run": HOSTILE, "as_actor": HOSTILE}),
+            ("shown", {"seq": 5}),
+            ("event", {"seq": 5}),
+        ):
             page.goto(viewer.address(name, n=namespace, **asked))
             expect(page.locator("#content")).to_contain_text(HOSTILE[:30])
             assert page.locator("main :is(script, img)").count() == 0

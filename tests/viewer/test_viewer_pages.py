@@ -124,7 +124,7 @@ def test_all_entries_a_window_and_a_search_are_paged(large):
 def test_a_large_namespaces_diff_has_each_change_once_over_its_pages(large, start, end):
     store, viewer = large
     changes = sorted(Memory(store, "big").diff(start, end), key=lambda change: change.action != "changed")
-    first = viewer.get("diff", n="big", at=end, depth=0, **{"from": start})
+    first = viewer.get("diff", n="big", at=end, below=0, **{"from": start})
     assert [key for page in viewer.pages(first, "Next") for key in listed_keys(page)] == [each.key for each in changes]
     for action, number in Counter(change.action for change in changes).items():
         assert first.links(f"{number} {action}")

@@ -27,7 +27,7 @@ def diff_entries(before: Entry | None, after: Entry | None) -> list[Run]:
     """Return the word diff of two versions of an entry."""
     old, new = _text_to_compare(before), _text_to_compare(after)
     if old == new and before and after and before.message != after.message:
-        old, new = entry_text(before, 2), entry_text(after, 2)
+        old, new = dump_json(before.message, indent=2), dump_json(after.message, indent=2)
     if old == new and before and after and before.value != after.value:  # such as 5 and "5"
         old, new = dump_json(before.value), dump_json(after.value)
     return compare(old, new)

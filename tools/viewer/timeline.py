@@ -115,7 +115,7 @@ def resolve_move(request: PageRequest) -> str | None:
     key = params.key if namespace and request.page == "entry" else None
     span = (seq, request.head) if step > 0 else (0, seq)
     events = without_gaps(read_with_gaps(request.store, *span, namespace, key, reverse=step <= 0))
-    shows_below = request.page in _PAGES_WITH_DESCENDANTS and params.depth != 0
+    shows_below = request.page in _PAGES_WITH_DESCENDANTS and params.below
     is_exact = namespace in request.tree and not shows_below
     stops = (
         event.seq
