@@ -116,7 +116,7 @@ def test_a_namespace_with_writers_needs_one_of_them_as_the_reverts_actor(path):
         Memory(store, actor="bot").put("bank", "XX00")
     with showing(path) as viewer:
         assert re.search("would be refused.*'ops'", viewer.get("incident", actor="bot").text)
-        assert shell(command(viewer.get("incident", actor="bot", q="ops"))).startswith("Reverted 1 event")
+        assert shell(command(viewer.get("incident", actor="bot", as_actor="ops"))).startswith("Reverted 1 event")
 
 
 def test_a_past_point_shows_the_reach_by_then_and_no_plan(path):
@@ -199,7 +199,11 @@ def test_markup_stays_text_and_nothing_overflows_a_phone(page, path):
     namespace = hostile_store(path)
     page.set_viewport_size({"width": 375, "height": 800})
     with showing(path) as viewer:
-        for name, asked in ("incident", {"run": HOSTILE, "q": HOSTILE}), ("shown", {"seq": 5}), ("event", {"seq": 5}):
+        for name, asked in (
+            ("incident", {"run": HOSTILE, "as_actor": HOSTILE}),
+            ("shown", {"seq": 5}),
+            ("event", {"seq": 5}),
+        ):
             page.goto(viewer.address(name, n=namespace, **asked))
             expect(page.locator("#content")).to_contain_text(HOSTILE[:30])
             assert page.locator("main :is(script, img)").count() == 0

@@ -7,7 +7,6 @@ from typing import Any
 
 from eventstore import Entry
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.present.message_preview import preview_of
 from eventstore.tools.present.wording import count
 from eventstore.tools.viewer.text import entry_text, value_text
 
@@ -28,7 +27,7 @@ def diff_entries(before: Entry | None, after: Entry | None) -> list[Run]:
     """Return the word diff of two versions of an entry."""
     old, new = _text_to_compare(before), _text_to_compare(after)
     if old == new and before and after and before.message != after.message:
-        old, new = entry_text(before, 2), entry_text(after, 2)
+        old, new = dump_json(before.message, indent=2), dump_json(after.message, indent=2)
     if old == new and before and after and before.value != after.value:  # such as 5 and "5"
         old, new = dump_json(before.value), dump_json(after.value)
     return compare(old, new)
@@ -96,7 +95,7 @@ def mark_matches(text: str, query: str, max_length: int) -> list[Run]:
 def _text_to_compare(entry: Entry | None) -> str:
     if entry is None or entry.deleted:
         return ""
-    return entry_text(entry, 2) if entry.message is None else preview_of(entry)
+    return entry_text(entry, 2)
 
 
 def _fields_of(entry: Entry) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from eventstore import Entry, Event, IntegrityError
+from eventstore.tools.present.messages import is_session
 from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.changes import is_chat
 from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
@@ -57,7 +58,7 @@ class ChildPanel(msgspec.Struct):
 
     namespace: str
     last: Event | None
-    rows: list[Entry | LastMessages]
+    latest: list[Entry | LastMessages]
     is_damaged: bool = False
 
 
@@ -121,8 +122,7 @@ def _own_memory(request: PageRequest) -> dict[str, Any]:
         _window(request, "short-term", short, settings.short_term_capacity),
         _window(request, "long-term", long, settings.long_term_capacity),
     ]
-    is_session = request.namespace.split("/")[-2:-1] == ["sessions"]
-    if any(entry.message is not None for entry in short) and not is_session:
+    if any(entry.message is not None for entry in short) and not is_session(request.namespace):
         return {"windows": windows, "conversation": None}
     conversation = last_messages(view, _ROWS_PER_GROUP)
     has_facts = any(entry.message is None for entry in (*short, *long))
@@ -172,11 +172,13 @@ def _child(request: PageRequest, namespace: str) -> ChildPanel:
         for event in islice(request.store.read(0, request.seq, namespace, reverse=True), _MAX_EVENTS_PER_CHILD):
             if event.type in THREAD_TYPES or is_chat(event.key or ""):
                 chat.append(event)
-            elif len(panel.rows) < _ROWS_PER_CHILD:
-                panel.rows += live.rows_at(event)
+            elif len(panel.latest) < _ROWS_PER_CHILD:
+                panel.latest += live.rows_at(event)
             else:
                 break
-        panel.rows += islice((row for event in chat for row in live.rows_at(event)), _ROWS_PER_CHILD - len(panel.rows))
+        panel.latest += islice(
+            (row for event in chat for row in live.rows_at(event)), _ROWS_PER_CHILD - len(panel.latest)
+        )
     except IntegrityError:
         panel.is_damaged = True
     return panel
