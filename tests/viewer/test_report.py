@@ -6,6 +6,7 @@ import re
 import stat
 
 import pytest
+from support_bot import support_bot
 
 from eventstore import EventStore, InvalidInputError, Memory, repair, revert
 from eventstore.projections.fold.cache import Cache
@@ -40,7 +41,10 @@ def history(path, clock):
 
 
 def sections(output):
-    parts = re.split(r'<div id="(changes|events|health|checkpoint)">', output.read_text().partition("<main>")[2])
+    parts = re.split(
+        r'<div id="(incident|changes|conversations|events|health|checkpoint)">',
+        output.read_text().partition("<main>")[2],
+    )
     return {name: text_of(part) for name, part in zip(["top", *parts[1::2]], parts[::2], strict=True)}
 
 
@@ -168,3 +172,67 @@ def test_a_removal_names_what_brought_it_about(store, clock, output):
     write_report(store, output, after=start)
     expected = "diet .* was its last write.* by crm .*goal .* task was completed.*visitor .* expired without a write"
     assert re.search(expected, sections(output)["changes"])
+
+
+def test_conversations_are_whole_and_only_those_of_the_range_and_namespace(store, output):
+    alice, long = Memory(store, "users/alice"), "word " * 3000 + "the very end"
+    alice.add_message("before the range", conversation="old")
+    start = store.point()
+    alice.add_message(long, conversation="trip", author="Alice")
+    mistake = alice.add_message("a mistake", role="assistant", conversation="trip")
+    alice.delete(mistake.key)
+    Memory(store, "users/alice/work").add_message("at work")
+    Memory(store, "users/bob").add_message("of another user")
+    write_report(store, output, namespace="users/alice", after=start)
+    found = sections(output)
+    assert re.search(f"trip .* Alice .*{long} .* a mistake deleted .* at work", found["conversations"])
+    assert "2 conversations" in found["top"]
+    assert "1 new message" in found["changes"]
+    assert not re.search("before the range|another user", output.read_text())
+
+
+@pytest.fixture(scope="module")
+def bot(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "support.mem"
+    return path, support_bot(path)[0]
+
+
+def test_a_thread_is_reported_with_its_messages(bot, output):
+    assert cli("report", bot[0], "-n", "langgraph/threads/alice", "-o", output).exit_code == 0
+    assert re.search("user .* Where do I pay.* assistant .* Please pay to XX00", sections(output)["conversations"])
+    assert "How can I pay" not in output.read_text()
+
+
+@pytest.mark.parametrize("by", ["seq", "actor"])
+def test_an_incident_has_what_it_reached_and_nobody_else(bot, output, by):
+    path, poison = bot
+    before = data_file(path).read_bytes()
+    assert cli("report", path, f"--{by}", getattr(poison, by), "--rewind-threads", "-o", output).exit_code == 0
+    found = sections(output)
+    assert list(found) == ["top", "incident", "conversations", "events", "health", "checkpoint"]
+    assert re.search("eventstore revert STORE .*--rewind-threads", found["incident"])
+    assert re.search("Where do I pay.*XX00.*How can I pay.*XX00", found["conversations"])
+    assert not re.search(f"carol|dana|When do you open|{path.parent}", output.read_text())
+    assert data_file(path).read_bytes() == before
+
+
+def test_an_incident_at_a_past_point_has_no_plan_and_nothing_later(bot, output):
+    path, poison = bot
+    cli("report", path, "--seq", poison.seq, "--until", poison.seq, "-o", output)
+    assert "XX00" in sections(output)["events"]
+    assert not re.search("alice|eventstore revert", output.read_text())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--run", "none such"), "has that seq, run and actor"),
+        (("--seq", 9999), "There is no event 9999"),
+        (("--seq", 1, "-n", "langgraph"), "takes no namespace"),
+        (("--seq", 1, "--since", "2020-01-01"), "no start"),
+        (("--depth", 2), "is for an incident"),
+    ],
+)
+def test_an_incident_that_cannot_be_reported_is_refused(bot, output, flags, cause):
+    assert cause in cli("report", bot[0], "-o", output, *flags, exit_code=1).stderr
+    assert not output.exists()

@@ -91,10 +91,15 @@ def test_each_branch_of_a_thread_can_be_read(viewer):
     assert "was abandoned" in other.text
 
 
+def chats_under(store, namespace, after):
+    found = Memory(store, namespace).list_conversations(below=True, written_after=after)
+    return [chat for info in found for chat in whole_chats(store, info, after, store.point())]
+
+
 def test_whole_chats_have_every_branch_and_no_link(path):
     with EventStore(path, readonly=True) as store:
-        threads = list(whole_chats(store, "langgraph", 0, store.point()))
-        [tools] = whole_chats(store, "users", 240, store.point())
+        threads = chats_under(store, "langgraph", 0)
+        [tools] = chats_under(store, "users", 240)
     texts = [[turn.said.message.text for turn in chat.turns] for chat in threads]
     assert texts == [["one", "echo one", "new", "echo new"], ["old", "echo old"]]
     html = "".join(_TEMPLATES.get_template("chat.html").module.whole_chat(None, chat) for chat in [*threads, tools])

@@ -103,16 +103,11 @@ def has_open_call(chat: Chat) -> bool:
     return any(block.part.kind == "call" and not block.result for turn in chat.turns for block in turn.blocks)
 
 
-def whole_chats(store: EventStore, namespace: str, after: int, until: Point) -> Iterator[Chat]:
-    """Yield the conversations in and under a namespace, with the messages that were written after a seq, as at a point.
+def whole_chats(store: EventStore, info: ConversationInfo, after: int, until: Point) -> Iterator[Chat]:
+    """Yield a conversation with the messages that were written after a seq, as at a point.
 
     Each other branch of a thread is a chat of its own, with only the messages that no earlier one has.
     """
-    for info in Memory(store, namespace).at(until).list_conversations(below=True, written_after=after):
-        yield from _chats_of(store, info, after, until)
-
-
-def _chats_of(store: EventStore, info: ConversationInfo, after: int, until: Point) -> Iterator[Chat]:
     view = Memory(store, info.namespace).at(until)
     branches = view.branches() if info.kind == "thread" else []
     seen: set[tuple[str, int]] = set()

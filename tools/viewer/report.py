@@ -8,12 +8,12 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from eventstore import EventStore, HealthReport, InvalidInputError, check_health
-from eventstore.tools.viewer.incident import IncidentChoice, build_incident
 from eventstore.log.points import At
 from eventstore.tools.present.ranges import range_of
 from eventstore.tools.textio.atomic_write import check_store_target, write_file
 from eventstore.tools.viewer.event_reader import last_seq
 from eventstore.tools.viewer.health_strip import read_audit_events
+from eventstore.tools.viewer.incident import IncidentChoice, build_incident
 from eventstore.tools.viewer.redaction import health_without_folders, without_folders, without_names
 from eventstore.tools.viewer.render import render, stylesheet
 from eventstore.tools.viewer.report_sections import (
@@ -21,9 +21,9 @@ from eventstore.tools.viewer.report_sections import (
     Section,
     changes_section,
     checkpoint_section,
+    conversations_section,
     events_section,
     health_section,
-    conversations_section,
     incident_sections,
     namespaces_in,
 )

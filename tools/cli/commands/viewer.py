@@ -59,10 +59,17 @@ def view(path: str, port: int, no_browser: bool, checkpoint: str | None, public_
 @options.file("-o", "--output", required=True, help="The HTML file to write.")
 @options.prefix
 @options.range_flags
-@click.option("--seq", metavar="N", type=click.IntRange(1, 2**62), help="Report on the incident that began at this event.")
+@click.option(
+    "--seq", metavar="N", type=click.IntRange(1, 2**62), help="Report on the incident that began at this event."
+)
 @click.option("--run", metavar="NAME", help="Report on what this run's events reached.")
 @click.option("--actor", metavar="NAME", help="Report on what this actor's events reached.")
-@click.option("--depth", metavar="N", type=click.IntRange(0, 2**62), help="Plan the incident's revert through this many prompts. By default, 1.")
+@click.option(
+    "--depth",
+    metavar="N",
+    type=click.IntRange(0, 2**62),
+    help="Plan the incident's revert through this many prompts. By default, 1.",
+)
 @click.option("--rewind-threads", is_flag=True, help="Plan the incident's revert with threads taken back.")
 @click.option("--parts", is_flag=True, help="Also list the events that hold pieces of LangGraph threads' long values.")
 @options.signing_key
