@@ -13,12 +13,16 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
+from langchain_core.messages import RemoveMessage
+from langgraph.graph import START, MessagesState, StateGraph
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.workload import NAMESPACE, batches, make_writes
 from eventstore import Continuity, EventStore, Memory
+from eventstore.tools.adapters.langgraph import LangGraphSaver
 
-STARTS, SCRUBS = 5, 40
+STARTS, SCRUBS, CONVERSATION_STARTS = 5, 40, 3
+SHORT_CONVERSATION, THREAD = 50, "langgraph/threads/chat"
 CONVERSATION, PERIOD = 50, 200  # events in a conversation, and conversations between two snapshots
 
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
@@ -120,18 +124,69 @@ def measure_uncached(browser: Browser, folder: Path, scratch: Path) -> dict[str,
         return {"after an erasure": [load(page, url)], "  with its windows": [when_whole(page)]}
 
 
+def fill_conversations(folder: Path, messages: int) -> None:
+    """A conversation, and a thread whose graph keeps its last 20 messages. It has no model, so its cache lags."""
+    chance = random.Random(0)
+
+    def text() -> str:
+        return " ".join(chance.randbytes(3).hex() for _ in range(30))
+
+    def answer(state: MessagesState) -> dict[str, list[object]]:
+        return {"messages": [*(RemoveMessage(each.id) for each in state["messages"][:-19]), ("ai", text())]}
+
+    with EventStore(folder) as store:
+        with Memory(store, NAMESPACE).batch() as batch:
+            for number in range(messages):
+                batch.add_message(text(), role="assistant" if number % 2 else "user", conversation="chat")
+        builder = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+        graph = builder.compile(checkpointer=LangGraphSaver(store))
+        for _ in range(messages // 2):
+            graph.invoke({"messages": [("user", text())]}, {"configurable": {"thread_id": "chat"}})
+
+
+def measure_conversations(browser: Browser, folder: Path, scratch: Path) -> dict[str, list[float]]:
+    """Each is the first page of its kind in a new server, until it is whole, and then the page of its end."""
+    with EventStore(cached := shutil.copytree(folder, scratch / f"cached-{folder.name}")) as store:
+        Memory(store, THREAD).messages()
+    times: dict[str, list[float]] = {}
+    for name, path, query in (
+        ("conversation", folder, f"n={NAMESPACE}&conversation=chat"),
+        ("thread, cached", cached, f"n={THREAD}"),
+        ("thread, as written", folder, f"n={THREAD}"),
+    ):
+        for _ in range(CONVERSATION_STARTS):
+            with viewing(browser, path) as (page, url):
+                load(page, url.replace("?", "events?n=none&"))  # This pays for the tab and the templates' frame.
+                for what, place in (name, ""), (f"{name}: end", "&after=end"):
+                    load(page, url.replace("?", f"conversation?{query}{place}&"))
+                    times.setdefault(what, []).append(when_whole(page))
+                    assert page.locator(".turn").count()
+    return times
+
+
+def show(title: str, times: dict[str, list[float]]) -> None:
+    click.echo(f"{title:<26} {'median':>8} {'slowest':>8}")
+    for what, found in times.items():
+        click.echo(f"  {what:<24} {statistics.median(found):>5.0f} ms {max(found):>5.0f} ms")
+
+
 @click.command(help=__doc__)
+@click.option("--only", type=click.Choice(["views", "conversations"]), help="Measure only this part.")
+@click.option("--messages", default=10_000, show_default=True, help="Messages in a long conversation.")
 @click.option("--events", default=1_000_000, show_default=True, help="Events in each store, at least.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the stores in this folder, and use those there.")
-def main(events: int, keep: Path | None) -> None:
+def main(only: str | None, messages: int, events: int, keep: Path | None) -> None:
     with tempfile.TemporaryDirectory(dir=".", suffix=".mem") as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for name, namespaces in ("one", 1), ("many", 1000):
+        for name, namespaces in [("one", 1), ("many", 1000)] if only != "conversations" else ():
             if not (folder := (keep or Path(scratch)) / name).exists():
                 fill(folder, events, namespaces)
-            click.echo(f"{f'In {namespaces:,} namespaces':<22} {'median':>8} {'slowest':>8}")
-            for what, found in (measure(browser, folder) | measure_uncached(browser, folder, Path(scratch))).items():
-                click.echo(f"  {what:<20} {statistics.median(found):>5.0f} ms {max(found):>5.0f} ms")
+            times = measure(browser, folder) | measure_uncached(browser, folder, Path(scratch))
+            show(f"In {namespaces:,} namespaces", times)
+        for count in (SHORT_CONVERSATION, messages) if only != "views" else ():
+            if not (folder := (keep or Path(scratch)) / f"messages-{count}").exists():
+                fill_conversations(folder, count)
+            show(f"With {count:,} messages", measure_conversations(browser, folder, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -210,17 +210,20 @@ def _count(messages: Iterable[Found]) -> _Tallies:
 def _thread_info(
     reader: EntryReader, thread: ThreadTranscript, place: Place, chosen: MessageFilter
 ) -> ConversationInfo | None:
-    """Describe a thread's conversation. It is listed if any branch has a message that passes the filter."""
+    """Describe a thread's conversation. With a filter, it is listed only if a branch has a message that passes."""
     messages = place.life.outline.ledger.messages
     rows = [row for row in place.rows().ordered if messages[row.number].seq > chosen.written_after]
     sample = list(filter(None, (thread.read(place, row) for row in rows[:_SPEAKER_SAMPLE])))
     branches = thread.count_branches() if place.name is None else 1
-    if not sample and (rows or branches == 1 or messages[-1].seq <= chosen.written_after or chosen.matches):
-        return None
+    if not sample:
+        after = chosen.written_after
+        if rows or chosen.matches or (after and not thread.was_written_after(place.name, after)):
+            return None
+        return ConversationInfo(reader.namespace, place.name, "thread", 0, 0, [], None, None, None, branches)
     removed = len(rows) if place.life.deleted_at else sum(bool(row.left_at) for row in rows)
     speakers = list(dict.fromkeys(speaker_name(each.entry) for each in sample))[:_MAX_SPEAKERS]
     opening = next((each for each in sample if each.entry.role not in SYSTEM_ROLES), None)
-    seqs = [messages[(*row.earlier, row.number)[0]].seq for row in rows[:1] + rows[-1:]] or [messages[-1].seq] * 2
+    seqs = [messages[(*row.earlier, row.number)[0]].seq for row in rows[:1] + rows[-1:]]
     first, last = (reader.log.event(seq).time for seq in seqs)
     shown = transcript_message(*opening) if opening and not opening.removal else None
     return ConversationInfo(

@@ -30,6 +30,7 @@ class LedgerFold:
 
     name = "memory.thread"
     version = 1
+    _state_bytes_per_event = 8192  # for `StateCache`: a step is slow to apply, and the state is quick to save
 
     def __init__(self, payloads: Payloads) -> None:
         self._payloads = payloads

@@ -21,7 +21,7 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import Entry
 from eventstore.projections.entries.thread_messages import LedgerFold, is_step, key_name, read_entry, removal_entry
 from eventstore.projections.entries.transcript_types import Branch, MessageFilter
-from eventstore.projections.fold.cache import cache_epoch
+from eventstore.projections.fold.cache import Cache, cache_epoch
 from eventstore.projections.fold.project import fold
 from eventstore.projections.threads.ledger import Ledger
 from eventstore.projections.threads.outline import Outline, Path, Row, Rows
@@ -63,12 +63,26 @@ class ThreadTranscript:
         self._log, self._namespace, self._until, self._filter = log, namespace, until, chosen
         self._payloads = Payloads(log, namespace)
 
-    def places(self) -> list[Place]:
-        """Return each conversation on the current branch or, if all was deleted, on the last one."""
+    def places(self) -> Iterator[Place]:
+        """Yield each conversation on the current branch or, if it was deleted with the thread, on the last one."""
+        seen = set[str | None]()
         for life in self._lives():
+            if not seen:  # The main one comes first, and costs no search for the others.
+                seen.add(None)
+                yield Place(life, None, life.outline.paths[0])
             with life.lock:
-                return [Place(life, name, life.outline.paths[0]) for name in life.outline.names]
-        return []
+                names = [name for name in life.outline.names if name not in seen]
+            seen.update(names)
+            yield from (Place(life, name, life.outline.paths[0]) for name in names)
+
+    def was_written_after(self, name: str | None, seq: int) -> bool:
+        """Say whether a conversation has a message, on any branch, that was written after a seq."""
+        for life in self._lives():
+            messages = life.outline.ledger.messages
+            for path in life.outline.paths if messages and messages[-1].seq > seq else ():
+                if any(messages[row.number].seq > seq for row in Place(life, name, path).rows().ordered):
+                    return True
+        return False
 
     def place(self, name: str | None, branch: str | None) -> Place | None:
         """Return a conversation on the branch that has the checkpoint with the id `branch`."""
@@ -239,9 +253,10 @@ def _outline_at(payloads: Payloads, until: int) -> tuple[Outline, Any]:
     if kept and seq - kept_seq <= _MAX_SEQS_TO_ADVANCE:
         ledger = Ledger(kept[0].ledger.dump())
     else:
-        kept_seq = max(0, seq - _SEQS_KEPT_BEHIND)
+        saved = Cache(log, LedgerFold(payloads), namespace).seqs()  # To begin just before one would forgo it.
+        kept_seq = max(0, seq - _SEQS_KEPT_BEHIND, *(each for each in saved if each <= seq))
         ledger = fold(log, LedgerFold(payloads), namespace, kept_seq, below=False)
-        if len(ledger.messages) >= _MIN_MESSAGES_TO_KEEP_BEHIND:
+        if kept_seq < seq and len(ledger.messages) >= _MIN_MESSAGES_TO_KEEP_BEHIND:
             outlines.keep(namespace, kept_seq, Outline(ledger))
             ledger = Ledger(ledger.dump())
     for event in filter(is_step, log.events_in(namespace, kept_seq, seq, below=False)):

@@ -99,6 +99,8 @@ def _thread_page(
     # A step is erased only with all before it, and the messages that were still in the state then are not lost.
     first = [each.entry for each in page.messages[:1] if not page.previous and place.life.outline.lacks_start]
     gaps = gaps_in(reader.log, [(chosen.written_after, entry.seq, entry.key) for entry in first], set())
+    lost = (gap for gap in gaps_in(reader.log, _ranges(reader, page, chosen), set()) if gap.status == "lost")
+    gaps = [*(gap for gap in gaps if gap.status == "erased"), *lost]
     target = key_name(key) if key is not None and position.around is not None else None
     messages, sides = _messages(page), (page.previous is not None, page.next is not None)
     return Transcript(reader.namespace, place.name, "thread", place.path.id, messages, gaps, *sides, target)
@@ -111,15 +113,24 @@ def _own_page(
     if position.around is not None:
         name, anchor, target = _own_target(reader, name, position.around)
     page = _page(partial(own.walk, name), position, anchor if isinstance(anchor, int) else None)
-    entries = [each.entry for each in page.messages]
-    starts = [page.previous.entry.seq if page.previous else chosen.written_after, *(each.seq for each in entries)]
-    ranges: list[tuple[int, int, str | None]] = [
-        (start, each.seq - 1, each.key) for start, each in zip(starts, entries, strict=False)
-    ]
-    ranges += [] if page.next else [(starts[-1], reader.point.seq, None)]
-    gaps, sides = gaps_in(reader.log, ranges, own.damaged), (page.previous is not None, page.next is not None)
-    kind = "thread" if is_thread and not entries else kind_of(reader.namespace, name)
+    gaps = gaps_in(reader.log, _ranges(reader, page, chosen), own.damaged)
+    sides = page.previous is not None, page.next is not None
+    kind = "thread" if is_thread and not page.messages else kind_of(reader.namespace, name)
     return Transcript(reader.namespace, name, kind, None, _messages(page), gaps, *sides, target)
+
+
+def _ranges(reader: EntryReader, page: _Page, chosen: MessageFilter) -> list[tuple[int, int, str | None]]:
+    """Return the seqs before each message of a page, and after a conversation's last. An edit does not move one."""
+    ranges: list[tuple[int, int, str | None]] = []
+    start = _first_seq(page.previous) if page.previous else chosen.written_after
+    for found in page.messages:
+        ranges.append((start, _first_seq(found) - 1, found.entry.key))
+        start = max(start, _first_seq(found))
+    return ranges if page.next else [*ranges, (start, reader.point.seq, None)]
+
+
+def _first_seq(found: Found) -> int:
+    return (*found.earlier, found.entry)[0].seq
 
 
 def _own_target(reader: EntryReader, name: str | None, around: str | int) -> tuple[str | None, int, str | None]:

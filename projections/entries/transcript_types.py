@@ -109,8 +109,9 @@ class ConversationInfo(msgspec.Struct, frozen=True):
     """One row of a list of conversations. `messages` counts those that are still there, and `removed` the others.
 
     `speakers` has the first few. `opening` is the first message that is not the system's, unless it was removed. The
-    times are those at which the first and the last message were sent. A thread is described by its current branch.
-    If it `is_damaged`, its namespace has events that cannot be read, and the figures leave those out.
+    times are those at which the first and the last message were sent. A thread is described by its current branch,
+    and has no times if that has no messages. If it `is_damaged`, its namespace has events that cannot be read, and
+    the figures leave those out.
     """
 
     namespace: str

@@ -28,6 +28,7 @@ class StateCache:
         self._recent = Cache(log, projection, namespace, blobs=overlay)
         self._permanent = Cache(log, projection, namespace, part=PERMANENT_PART, blobs=overlay)
         self._can_save = True
+        self._bytes_per_event: int = getattr(projection, "_state_bytes_per_event", _STATE_BYTES_PER_EVENT)
         self._set_intervals(0)
 
     def nearest(self, until: int) -> tuple[int, int, Any] | None:
@@ -54,7 +55,7 @@ class StateCache:
         return self._can_save
 
     def _set_intervals(self, state_bytes: int) -> None:
-        self.min_events_to_save = max(1, state_bytes // _STATE_BYTES_PER_EVENT)
+        self.min_events_to_save = max(1, state_bytes // self._bytes_per_event)
         self.events_between_permanent = max(_MIN_EVENTS_BETWEEN_PERMANENT, state_bytes // _PERMANENT_BYTES_PER_EVENT)
 
 

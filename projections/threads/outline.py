@@ -82,9 +82,13 @@ class _RowBuilder:
         self._live = {key: self._live[key] for key in keys}
         return added
 
+    def has(self, number: int) -> bool:
+        return self._messages[number].key in self._latest
+
     def add_left(self, number: int, seq: int) -> None:
         """Add a message that was written, but that the list never held."""
-        if (key := self._messages[number].key) not in self._latest:
+        if not self.has(number):
+            key = self._messages[number].key
             self._latest[key] = Row(key, number, left_at=seq)
             self._behind[next(reversed(self._live), None)].append(self._latest[key])
 
@@ -187,8 +191,8 @@ class Outline:
         """By graph and channel, the keys of the messages that were stored there. Some that it inherited are missing."""
         found: dict[tuple[str, str], set[int]] = defaultdict(set)
         for key, channel, numbers, _ in self._stored:
-            found[self._checkpoints[key].graph, channel].update(self.ledger.messages[each].key for each in numbers)
-        return dict(found)
+            found[self._checkpoints[key].graph, channel].update(numbers)
+        return {place: {self.ledger.messages[each].key for each in numbers} for place, numbers in found.items()}
 
     @cached_property
     def _stored(self) -> list[tuple[str, str, list[int], bool]]:
@@ -269,7 +273,7 @@ class Outline:
             else:
                 added = builder.append(numbers)
             for number in self._written(parent, channel) if parent else ():
-                if (graph, channel, ledger.messages[number].key) not in self._ever_held:
+                if not builder.has(number) and (graph, channel, ledger.messages[number].key) not in self._ever_held:
                     builder.add_left(number, seq)
             if position >= deleted_from:
                 deleted += [(row, self.deleted_at(key)) for row in added]

@@ -1,14 +1,16 @@
 """A thread's transcript and branches, checked against what LangGraph says that the thread holds."""
 
 import tarfile
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
-from langgraph.graph import START, MessagesState, StateGraph
-from thread_graphs import CHAT, SHAPES, THREAD, said, thread_of
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from thread_graphs import CHAT, SHAPES, THREAD, replying, said, thread_of
 
-from eventstore import EventStore, Memory, NotFoundError, revert
+from eventstore import EventStore, Memory, NotFoundError, repair, revert
 from eventstore.tools.adapters.langgraph import LangGraphSaver
+from eventstore.tools.viewer.chats import whole_chats
 from exporting import on
 from support import ROOT
 
@@ -128,3 +130,51 @@ def test_threads_of_the_first_release_can_be_read(tmp_path):
             assert live(thread.transcript()) == thread.messages()
             assert info.messages == len(thread.messages())
         assert listed["langgraph/threads/deleted"].removed > 0
+
+
+def test_a_thread_without_readable_messages_is_listed(log):
+    graph = replying(log, TypedDict("Counter", {"n": int}), lambda state: {"n": state["n"] + 1})
+    for _ in range(2):
+        LangGraphSaver(log).delete_thread("t")
+        graph.invoke({"n": 1}, on())
+        [info] = thread_of(log).list_conversations()
+        assert (info.kind, info.messages, info.first_time) == ("thread", 0, None)
+        assert thread_of(log).list_conversations(written_after=1) == []
+        assert thread_of(log).list_conversations(where={"a": 1}) == []
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_second_list_is_found_on_an_abandoned_branch_and_after_a_deletion(log, is_deleted):
+    def reply(state):
+        return {"drafts": [("ai", "a draft")]} if state["messages"][-1].content == "write" else {}
+
+    lists = dict.fromkeys(["messages", "drafts"], Annotated[list, add_messages])
+    graph, thread = replying(log, TypedDict("Lists", lists), reply), thread_of(log)
+    graph.invoke({"messages": [("user", "hello")]}, on())
+    fork = graph.get_state(on()).config
+    graph.invoke({"messages": [("user", "write")]}, on())
+    if is_deleted:
+        LangGraphSaver(log).delete_thread("t")
+    seq = log.head.seq
+    graph.invoke({"messages": [("user", "no")]}, on() if is_deleted else fork)
+    for after, names in (0, [None, "drafts"]), (1, [None, "drafts"]), (seq, [None]):
+        assert [each.name for each in thread.list_conversations(written_after=after)] == names
+    chats = whole_chats(log, thread.list_conversations()[1], 0, log.point())
+    assert [each.text for chat in chats for each in chat.transcript.messages] == ["a draft"]
+
+
+def test_a_lost_step_is_marked_where_it_was(tmp_path):
+    with EventStore(path := tmp_path / "a.mem") as store:
+        graph = CHAT.graph(store)
+        for text in "one", "two", "three":
+            CHAT.say(graph, text, {"configurable": on()["configurable"] | {"run_id": f"run {text}"}}, durability="sync")
+        steps = [event for event in store.read() if event.run == "run two" and event.type == "langgraph.writes"]
+        lost = steps[-1]
+    for file in path.glob("*/data.mdb"):
+        task = lost.data["task_id"].encode()
+        file.write_bytes(file.read_bytes().replace(task, task[::-1]))
+    repair(path, accept_loss=True)
+    with EventStore(path) as store:
+        page = thread_of(store).transcript()
+    texts = {each.entry.key: each.text for each in page.messages}
+    assert [(gap.status, gap.first_seq, texts[gap.before]) for gap in page.gaps] == [("lost", lost.seq, "echo two")]

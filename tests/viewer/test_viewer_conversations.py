@@ -5,8 +5,10 @@ import re
 import threading
 
 import pytest
+from langchain_core.messages import ToolMessage
+from langgraph.graph import MessagesState
 from playwright.sync_api import expect
-from thread_graphs import CHAT, THREAD
+from thread_graphs import CHAT, THREAD, calling, replying
 
 from eventstore import EventStore, Memory, revert
 from eventstore.projections.entries.thread_messages import LedgerFold
@@ -200,3 +202,31 @@ def test_a_long_thread_shows_its_beginning_while_it_is_replayed(tmp_path, monkey
         assert numbers(early)[:4] == [0, 0, 1, 1]
         assert 'data-pulse="unfinished"' in early.html
         assert "The rest is being read" not in viewer.get("conversation", n=THREAD).text
+
+
+def test_a_result_stays_with_its_call_after_an_edit_or_a_gap(tmp_path):
+    with EventStore(path := tmp_path / "a.mem") as store:
+        result = ToolMessage("-4 C", tool_call_id="c1", id="result")
+        graph = replying(store, MessagesState, lambda _: {"messages": [calling(), result]})
+        graph.invoke({"messages": [("user", "Weather?")]}, on())
+        graph.update_state(on(), {"messages": [ToolMessage("-9 C", tool_call_id="c1", id="result")]}, "reply")
+        memory = Memory(store, "own")
+        memory.add_message({"type": "function_call", "call_id": "1", "name": "weather", "arguments": "{}"})
+        Memory(store, "gone").put("a", 1)
+        memory.add_message({"type": "function_call_output", "call_id": "1", "output": "-4 C"})
+        store.erase("gone")
+    with showing(path) as viewer:
+        edited, parted = viewer.get("conversation", n=THREAD).text, viewer.get("conversation", n="own").text
+    assert re.search("result edited .* -9 C Before the edit -4 C", edited)
+    assert re.search("-4 C .*erased 1 event", parted)
+    assert "(empty)" not in edited + parted
+
+
+def test_a_thread_leads_to_the_list_of_all_threads_which_has_those_without_messages(tmp_path):
+    with EventStore(path := tmp_path / "a.mem") as store:
+        CHAT.say(CHAT.graph(store), "one")
+        replying(store, dict, lambda _: {"n": 2}).invoke({"n": 1}, {"configurable": {"thread_id": "counter"}})
+    with showing(path) as viewer:
+        listed = viewer.open(viewer.get("conversation", n=THREAD).links("All conversations")[0])
+        assert re.search("counter thread .*No messages: its state has none, or is encrypted", listed.text)
+        assert "No message at this point" in viewer.open(listed.links("counter")[-1]).text

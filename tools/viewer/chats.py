@@ -81,22 +81,23 @@ def lay_out(
         if branch.id != transcript.branch and branch.fork_key:
             forks[branch.fork_key].append(branch)
     turns, calls = list[Turn](), dict[str | None, Block]()
-    day = None
+    day, waiting = None, list[TranscriptGap]()
     for message in transcript.messages:
         said, key, sent = _said(message), message.entry.key, message.entry.valid_from.date()
         blocks = list(_unfolded(said, calls))
-        if message.parts and not (blocks or key in gaps or message.earlier):  # All of it is folded into its calls.
+        waiting += gaps[key]
+        if message.parts and not blocks:  # All of it is folded into its calls.
             turns[-1].forks += forks[key]
             continue
         side = "tool" if message.speaker == "tool" else _SIDES.get(str(message.entry.role), "assistant")
-        turns.append(Turn(said, side, blocks, gaps.get(key, []), forks[key], None if sent == day else sent))
-        day = sent
+        turns.append(Turn(said, side, blocks, waiting, forks[key], None if sent == day else sent))
+        day, waiting = sent, []
     for message in following:
         list(_unfolded(_said(message), calls))
     shown = next((each for each in branches if each.id == transcript.branch), None)
     is_plain = len(branches) == 1 and branches[0].status == "current"
     title = title_of(transcript.namespace, transcript.conversation, transcript.kind)
-    return Chat(transcript, title, turns, gaps[None], None if is_plain else shown)
+    return Chat(transcript, title, turns, waiting + gaps[None], None if is_plain else shown)
 
 
 def has_open_call(chat: Chat) -> bool:

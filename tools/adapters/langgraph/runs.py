@@ -13,6 +13,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
+from time import monotonic
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -51,6 +52,12 @@ class GraphRun:
         self.id = run_id
         self._reads: list[tuple[str, Position, tuple[int, ...]]] = []  # Appending and copying are atomic.
         self._caller: RunningTask | None = None
+        self._lap_began = monotonic()
+
+    def lap_seconds(self) -> float:
+        """Return the time since the last call, or since the run began."""
+        began, self._lap_began = self._lap_began, monotonic()
+        return self._lap_began - began
 
     def note_caller(self, task: "RunningTask") -> None:
         """Remember the task of another run that started this one under its own thread id, and so gets its result."""

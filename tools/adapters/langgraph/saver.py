@@ -28,6 +28,7 @@ from eventstore.log.retry import StaleReadError
 from eventstore.projections.threads import saver_events
 from eventstore.projections.threads.saver_events import StoredCheckpoint, Value
 from eventstore.store import EventStore, log_of
+from eventstore.tools.adapters.langgraph.ledger_upkeep import upkeep_of
 from eventstore.tools.adapters.langgraph.namespaces import ThreadResolver
 from eventstore.tools.adapters.langgraph.prune import plan_copy, plan_delete, plan_delete_runs, plan_keep_latest
 from eventstore.tools.adapters.langgraph.runs import (
@@ -159,6 +160,9 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
             append(self._unchanged_values(thread, parent, checkpoint, new_versions) if parent else {})
         except StaleReadError:  # The parent has just been erased.
             append({})
+        if not (checkpoint_ns or encoder.is_opaque) and (run := run_of(config)):
+            (upkeep := upkeep_of(thread)).earn(run.lap_seconds())
+            upkeep.catch_up(thread, metadata.get("step"))
         return self._resolver.config(thread, thread_id, checkpoint_ns, checkpoint["id"])
 
     def put_writes(

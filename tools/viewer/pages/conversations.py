@@ -76,8 +76,10 @@ def _read(request: PageRequest, view: MemoryView) -> dict[str, Any]:
         )
         chat = lay_out(transcript, branches, ahead.messages)
     is_current = not branches or transcript.branch == branches[0].id
+    parent = request.namespace.rpartition("/")[0]  # A thread or a session has a namespace to itself.
     return {
         "chat": chat,
+        "listed_in": parent if parent and transcript.kind != "conversation" else request.namespace,
         "box": box,
         "is_later": is_later,
         "place": {"conversation": name, "branch": None if is_current else transcript.branch, "where": params.where},
