@@ -196,13 +196,15 @@ def _check_inputs(options: RepairOptions, damaged: DamagedStore, backup: Damaged
         raise IntegrityError(
             "The store's records are not sealed with this secret: give its present one. Nothing was changed."
         )
+    if backup and backup.log_id != damaged.log_id and not _had_log_id(damaged, backup.log_id, options.secret):
+        raise ConflictError(f"{options.backup} holds another log: the event that says otherwise has no good seal.")
 
 
-def _had_log_id(damaged: DamagedStore, log_id: str) -> bool:
-    """Return whether the log had this id before a repair gave it a new one."""
-    events = (
-        event for seq in range(damaged.salvage.highest_seq, 0, -1) for event, _ in damaged.salvage.candidates(seq)
-    )
+def _had_log_id(damaged: DamagedStore, log_id: str, secret: Secret | None = None) -> bool:
+    """Return whether the log had this id before a repair gave it a new one. With a secret, only sealed events count."""
+    found = (each for seq in range(damaged.salvage.highest_seq, 0, -1) for each in damaged.salvage.candidates(seq))
+    own_id = bytes.fromhex(damaged.log_id)
+    events = (event for event, record in found if not (secret and secret.problem_with(own_id, record)))
     return any(
         tombstones.is_audit_event(event, tombstones.REPAIR) and event.data.get("former_log_id") == log_id
         for event in events

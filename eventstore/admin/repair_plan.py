@@ -43,9 +43,12 @@ class RepairPlan:
         min_end: int,
     ) -> None:
         self._damaged, self._backup, self._secret = damaged, backup, secret
+        # A backup from before the log took a new id is sealed under the former one.
+        self._log_ids = {bytes.fromhex(each.log_id) for each in (damaged, backup) if each}
         heads = witnessed.head if witnessed else None, self._head_of(backup) if backup else None
         self._trusted_heads = [head for head in heads if head and head.seq]
         self._own_head = self._head_of(damaged)
+        self._seen_hashes = {self._own_head.hash, *([witnessed.head.hash] if witnessed else [])}
         self.end = max(min_end, *(head.seq for head in (self._own_head, *self._trusted_heads)))
         self._is_end_known = damaged.role == PRIMARY and (damaged.head is not None or witnessed is not None)
         self._witnessed_erasure = witnessed.last_erasure if witnessed else 0
@@ -93,7 +96,7 @@ class RepairPlan:
 
     def _choose_all(self) -> Iterator[int]:
         """Choose a record for each seq, last first, and yield the seqs that only the backup had."""
-        linked = None
+        linked, is_own_chain = None, False  # whether the link goes back to something other than the backup alone
         for seq in range(self.end, 0, -1):
             own_count, candidates = self._candidates(seq)
             if linked == UNKNOWN_HASH:  # The log went on without this event's hash, so no copy of it can fit.
@@ -101,6 +104,7 @@ class RepairPlan:
                 linked = None
                 continue
             expected, is_linked = self._expected_hash(seq, linked, candidates)
+            is_own_chain = (is_linked and is_own_chain) or self._confirms(seq, expected, candidates[:own_count])
             usable = candidates[:own_count] if self._may_have_been_erased(seq, candidates[:own_count]) else candidates
             matching = [
                 (position, event)
@@ -113,6 +117,7 @@ class RepairPlan:
                 continue
             position, event = min(matching, key=lambda each: (not self._is_validly_erased(each[1]), each[0]))
             self._choices[seq], linked = position, event.prev_hash
+            is_own_chain |= position < own_count
             self._track_tombstones(event)
             if position >= own_count:
                 yield seq
@@ -148,11 +153,20 @@ class RepairPlan:
         ):
             hashes.add(own_hash)
         if len(hashes) > 1:
-            raise ConflictError(
-                f"The store has diverged from its backup or its witness: they differ at event {seq}. One history was "
-                "rewritten, which a repair cannot undo. If you trust the backup, promote it."
-            )
+            raise _diverged(seq)
         return min(hashes, default=None), linked is not None
+
+    def _confirms(self, seq: int, expected: bytes | None, own: list[EventAndRecord]) -> bool:
+        """Return whether the store or its witness has a hash that only the backup has asked for so far.
+
+        Raise if the store has a sound event with another. Beyond a gap, nothing else shows that the two have diverged.
+        """
+        if expected is None or expected in self._seen_hashes:
+            return expected is not None
+        hashes = {event.hash for event, record in own if event.type != LOST and self._is_sealed(record)}
+        if hashes and expected not in hashes:
+            raise _diverged(seq)
+        return bool(hashes)
 
     def _is_usable(self, event: Event) -> bool:
         return not event.is_placeholder or self._is_validly_erased(event)
@@ -192,7 +206,8 @@ class RepairPlan:
         return self._candidates(seq)[1][self._choices[seq]]
 
     def _is_sealed(self, record: bytes) -> bool:
-        return self._secret is None or not self._secret.problem_with(bytes.fromhex(self._damaged.log_id), record)
+        secret = self._secret
+        return secret is None or any(not secret.problem_with(log_id, record) for log_id in self._log_ids)
 
     def _head_of(self, damaged: DamagedStore) -> Head:
         """Return a store's head. A backup's is its last readable event that ends a batch and has a good seal."""
@@ -206,3 +221,10 @@ class RepairPlan:
             if found and found[0].ends_batch:
                 return Head(seq, found[0].hash)
         return records.EMPTY_HEAD
+
+
+def _diverged(seq: int) -> ConflictError:
+    return ConflictError(
+        f"The store has diverged from its backup or its witness: they differ at event {seq}. One history was "
+        "rewritten, which a repair cannot undo. If you trust the backup, promote it."
+    )

@@ -1,6 +1,6 @@
 """Verifying, repairing and promoting a shared log. The database and the replica are repaired from each other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from copy import copy
 from functools import partial
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from eventstore.admin.repair import Repair, with_writer_lock
 from eventstore.errors import ConflictError, IntegrityError, ReadOnlyError
 from eventstore.format import records
-from eventstore.format.events import LOST, Event
+from eventstore.format.events import LOST, Event, Head
 from eventstore.log import lookups, scan, tombstones
 from eventstore.log.copy import chunks_of
 from eventstore.log.log import Log
@@ -33,6 +33,8 @@ from eventstore.util.spans import covers, spans_of
 from eventstore.util.times import Clock, make_clock
 from eventstore.verify.report import Findings, Phase
 from eventstore.verify.runner import VerifyOptions, verify_folder
+
+_Seen = tuple[int, set[bytes]]  # a seq that the log reached, and the hashes that it may have had there, if any is known
 
 
 def inspect_shared(address: Address, options: VerifyOptions, progress: Progress | None) -> tuple[Findings, Phase]:
@@ -94,8 +96,8 @@ def repair_replica(address: Address, secret: Secret | None) -> None:
         with_writer_lock(folder, rebuild)
 
 
-def _last_seen(folder: str, log_id: str) -> tuple[int, set[bytes]]:
-    """Return the last seq that a damaged replica saw, and the hashes that it may have had.
+def _last_seen(folder: str, log_id: str) -> _Seen:
+    """Return the last seq that a replica, even a damaged one, saw, and the hashes that it may have had.
 
     The head file is not synced, so the records that can be salvaged count too.
     """
@@ -109,11 +111,17 @@ def _last_seen(folder: str, log_id: str) -> tuple[int, set[bytes]]:
 
 
 def repair_database(
-    address: Address, secret: Secret | None, attribution: Attribution, clock: Clock, *, dry_run: bool, min_head: int = 0
+    address: Address,
+    secret: Secret | None,
+    attribution: Attribution,
+    clock: Clock,
+    *,
+    dry_run: bool,
+    seen: Sequence[_Seen] = (),
 ) -> Repair:
     """Restore the database's missing or damaged records from a sound replica, and append a repair event.
 
-    The log is known to have reached `min_head`, so a repair that would end before it is refused.
+    A repair whose history would lack something that was `seen` is refused.
     """
     with closing(_open_log(address, secret, clock)) as log:
         if secret is None and log.read(is_sealed):
@@ -131,7 +139,8 @@ def repair_database(
                 replica.write(folder, partial(replica.extend, chunk, state), log.deadline())  # It may bring erasures.
             head = log.read(lookups.last_seq)
             faulty = list(_differing(folder, all_rows(fetch, 0, head), head))
-            _require_no_loss(log, faulty, min_head)
+            _require_seen(log, seen)
+            _require_final_losses(log, faulty)
             is_sound = not faulty and state.head == head
             if dry_run or is_sound:
                 return Repair(was_sound=is_sound, dry_run=dry_run, restored=spans_of(faulty))
@@ -146,24 +155,55 @@ def repair_database(
     return Repair(repair_event.seq, restored=spans_of(faulty))
 
 
-def as_replica(address: Address, folder: str) -> Address:
-    """Turn a spare copy of a backup into a replica, and return the log's address with that replica."""
-    manifest.replace_manifest(folder, replace(manifest.read_manifest(folder), role=REPLICA))
+def repair_from_backup(
+    address: Address,
+    spare: str,
+    witnessed: Head | None,
+    secret: Secret | None,
+    attribution: Attribution,
+    clock: Clock,
+    *,
+    dry_run: bool,
+) -> Repair:
+    """Repair the database from a spare copy of a backup, which must agree with this host's replica and the witness."""
+    spare_manifest = manifest.read_manifest(spare)
+    seen = [_last_seen(address.replica, spare_manifest.log_id)]
+    if witnessed and witnessed.seq:
+        seen.append((witnessed.seq, {witnessed.hash}))
+    manifest.replace_manifest(spare, replace(spare_manifest, role=REPLICA))
     address = copy(address)
-    address.replica = folder
-    return address
+    address.replica = spare
+    return repair_database(address, secret, attribution, clock, dry_run=dry_run, seen=seen)
 
 
-def _require_no_loss(log: Log, faulty: list[int], min_head: int) -> None:
-    """Raise if a replica that was made from a backup is too old to repair the database from."""
-    if (head := log.read(lookups.last_seq)) < min_head:
+def log_id_of(address: Address) -> str:
+    """Return the id of the log in the database."""
+    database = listener_for(address.parameters).database
+    remote = database.read(partial(find_table, address, True, None), deadline_after())
+    return database.read(partial(remote.state, seq=0), deadline_after()).log_id
+
+
+def _require_seen(log: Log, seen: Sequence[_Seen]) -> None:
+    """Raise if a replica that was made from a backup is too old to repair the database from, or has another history."""
+    head, min_head = log.read(lookups.last_seq), max((seq for seq, _ in seen), default=0)
+    if head < min_head:
         raise IntegrityError(
             f"The log had reached event {min_head}, but the database and the backup end at {head}. "
             "Nothing was changed.",
             head + 1,
             advice=advice.REPAIR_SHARED,
         )
-    last_erasure = log.read(tombstones.last_erasure)
+    for seq, hashes in seen:
+        if hashes and log.read(lookups.event_at, seq).hash not in hashes:
+            raise ConflictError(
+                f"The backup has diverged from what this host or the witness saw: they differ at event {seq}. Nothing "
+                "was changed. Use another backup, or leave it out to repair from this host's replica."
+            )
+
+
+def _require_final_losses(log: Log, faulty: list[int]) -> None:
+    """Raise if a repair would bring back an event whose loss an erasure has made final."""
+    head, last_erasure = log.read(lookups.last_seq), log.read(tombstones.last_erasure)
     for event in scan.audit_events(log, tombstones.REPAIR, 0, last_erasure):
         for seq in faulty:
             is_final = covers(event.data["lost"], seq) and not log.read(lookups.event_at, seq).is_placeholder

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eventstore.admin.repair import Repair, RepairOptions, promote_folder, repair_folder
-from eventstore.errors import IntegrityError, InvalidInputError
+from eventstore.errors import ConflictError, IntegrityError, InvalidInputError
 from eventstore.location import check_outside, check_path, witness_of
 from eventstore.log.tombstones import Attribution
 from eventstore.projections.health.check import StorePath, run_phases
@@ -105,17 +105,16 @@ def _repair_shared(
     clock: Clock,
     progress: Progress | None,
 ) -> Repair:
-    from eventstore.postgres.repair import as_replica, repair_database, repair_replica
+    from eventstore.postgres.repair import log_id_of, repair_database, repair_from_backup, repair_replica
 
     attribution.request("repair")  # This rejects a bad actor, run or reason early.
     findings, other_phases = run_phases(url, secret, witness, progress)
     failed = {phase.name for phase in (*findings.phases, *other_phases) if phase.verdict == "failed"}
     own_head = -1 if failed - {"database"} else findings.head.seq
-    if backup and (spare := _copy_if_ahead(backup, own_head, secret, progress)):
+    if backup and (spare := _copy_if_ahead(backup, log_id_of(address), own_head, secret, progress)):
         seen = witness_file.read() if (witness_file := witness_of(witness, address.replica)) else None
-        min_head = max(findings.total, seen.head.seq if seen else 0)
-        outcome = repair_database(
-            as_replica(address, spare), secret_of(secret), attribution, clock, dry_run=dry_run, min_head=min_head
+        outcome = repair_from_backup(
+            address, spare, seen.head if seen else None, secret_of(secret), attribution, clock, dry_run=dry_run
         )
         if not outcome.was_sound:
             if not dry_run:  # This host's replica may need a repair too.
@@ -134,9 +133,13 @@ def _repair_shared(
     return msgspec.structs.replace(outcome, was_sound=outcome.was_sound and not failed)
 
 
-def _copy_if_ahead(backup: str, seq: int, secret: bytes | str | None, progress: Progress | None) -> str | None:
-    """Return a temporary copy of a backup, or None if the backup has no event after a seq."""
+def _copy_if_ahead(
+    backup: str, log_id: str, seq: int, secret: bytes | str | None, progress: Progress | None
+) -> str | None:
+    """Return a temporary copy of a backup of this log, or None if the backup has no event after a seq."""
     with EventStore(backup, readonly=True, secret=secret) as source:
+        if source.log_id != log_id:
+            raise ConflictError(f"{backup} holds another log.")
         if source.head.seq <= seq:
             return None
         source.backup(folder := os.path.join(temporary_folder(), "backup"), progress=progress)
