@@ -34,7 +34,7 @@ def test_a_backup_with_another_history_cannot_replace_sound_events_before_a_gap(
     destroy(path, 4, 5)
     if was_accepted:
         repair(path, accept_loss=True, secret=secret)
-    with pytest.raises(ConflictError, match="diverged.*event 3"):
+    with pytest.raises(ConflictError, match=r"diverged.*event 3"):
         repair(path, backup, accept_loss=True, secret=secret)
     repair(path, accept_loss=True, secret=secret)
     assert stored(path, secret=secret) == "abcfg"
