@@ -71,3 +71,21 @@ def test_a_range_of_one_instant_has_its_event(path, clock, tmp_path):
     with EventStore(daily(path, clock)) as store:
         write_report(store, tmp_path / "audit.html", since="2026-03-03T12:00", until="2026-03-03T12:00")
     assert listed(tmp_path / "audit.html") == ["3"]
+
+
+@pytest.mark.parametrize("doomed", [[7], [4], [4, 6, 7]])
+@pytest.mark.parametrize("until", [None, "2026-03-31"])
+def test_damage_leaves_an_incident_as_far_as_it_can_be_followed(path, clock, tmp_path, doomed, until):
+    destroy(daily(path, clock), *doomed)
+    output = tmp_path / "audit.html"
+    with EventStore(path, readonly=True) as store:
+        assert not write_report(store, output, seq=2, until=until).ok
+    text = text_of(output.read_text())
+    assert listed(output) == ["2"]
+    assert f"only how far it had reached by seq {doomed[0] - 1}. Event {doomed[0]} is damaged" in text
+    assert "eventstore revert" not in text
+
+
+def test_an_incident_after_the_reports_end_is_refused_as_such(path, clock, tmp_path):
+    with EventStore(daily(path, clock)) as store, pytest.raises(InvalidInputError, match="later than the report's end"):
+        write_report(store, tmp_path / "audit.html", seq=5, until=3)

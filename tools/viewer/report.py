@@ -7,13 +7,13 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from eventstore import EventStore, HealthReport, InvalidInputError, check_health
+from eventstore import EventStore, HealthReport, IntegrityError, InvalidInputError, check_health
 from eventstore.log.points import At
-from eventstore.tools.present.ranges import range_of
+from eventstore.tools.present.ranges import EventRange, range_of
 from eventstore.tools.textio.atomic_write import check_store_target, write_file
-from eventstore.tools.viewer.event_reader import last_seq
+from eventstore.tools.viewer.event_reader import Gap, last_seq, read_with_gaps
 from eventstore.tools.viewer.health_strip import read_audit_events
-from eventstore.tools.viewer.incident import IncidentChoice, build_incident
+from eventstore.tools.viewer.incident import Incident, IncidentChoice, build_incident
 from eventstore.tools.viewer.redaction import health_without_folders, without_folders, without_names
 from eventstore.tools.viewer.render import render, stylesheet
 from eventstore.tools.viewer.report_sections import (
@@ -72,11 +72,9 @@ def write_report(
         store.checkpoint(0, signing_key=signing_key)  # A bad key is refused before the long work.
     audit_events = read_audit_events(store, last_seq(store))
     if choice:
-        incident = build_incident(store, choice, None if until is None else scope.range.end)
-        if not incident.matches:
-            raise InvalidInputError(f"No event up to seq {incident.point.seq:,} has that seq, run and actor.")
+        incident, damaged_seq = _readable_incident(store, choice, None if until is None else scope.range)
         scope = replace(scope, range=range_of(store, None, 0, incident.point))  # It may be later than the first one.
-        sections = incident_sections(store, scope, incident, parts=parts)
+        sections = incident_sections(store, scope, incident, damaged_seq, parts=parts)
     else:
         events = events_section(store, scope, audit_events, parts=parts)  # First, since it refuses too long a range.
         names = namespaces_in(store, scope)
@@ -106,6 +104,30 @@ def _incident_choice(
     if depth is not None or rewind_threads:
         raise InvalidInputError("A depth, or rewinding threads, is for an incident. Give its seq, run or actor too.")
     return None
+
+
+def _readable_incident(
+    store: EventStore, choice: IncidentChoice, within: EventRange | None
+) -> tuple[Incident, int | None]:
+    """Return an incident, and if damage cuts it short, the seq of the damaged event before which it ends."""
+    end = within.last_seq if within else last_seq(store)
+    if choice.seq and end < choice.seq <= last_seq(store):
+        raise InvalidInputError(f"Event {choice.seq:,} is later than the report's end, at seq {end:,}.")
+    try:
+        incident = build_incident(store, choice, within.end if within else None)
+    except IntegrityError:
+        start = choice.seq or 1
+        gaps = (row for row in read_with_gaps(store, start - 1, end) if isinstance(row, Gap))
+        damaged_seq = next((gap.seq for gap in gaps if gap.status == "damaged"), start)
+        if (
+            damaged_seq == start
+            or not (incident := build_incident(store, choice, store.point(damaged_seq - 1))).matches
+        ):
+            raise
+        return incident, damaged_seq
+    if not incident.matches:
+        raise InvalidInputError(f"No event up to seq {incident.point.seq:,} has that seq, run and actor.")
+    return incident, within.end.seq + 1 if within and within.end.seq < end else None
 
 
 def _write_html(

@@ -59,8 +59,13 @@ def events_section(store: EventStore, scope: Scope, audit_events: list[AuditEven
     return _event_list(store, scope, read_with_gaps(store, after, until, namespace), placeholder_count, parts=parts)
 
 
-def incident_sections(store: EventStore, scope: Scope, incident: Incident, *, parts: bool) -> list[Section]:
-    """Return the sections on an incident: its reach, and the conversations and events that it reached."""
+def incident_sections(
+    store: EventStore, scope: Scope, incident: Incident, damaged_seq: int | None, *, parts: bool
+) -> list[Section]:
+    """Return the sections on an incident: its reach, and the conversations and events that it reached.
+
+    `damaged_seq` is the damaged event that cut it short, if one did.
+    """
     seqs = sorted({each.effect.seq for reached in incident.reached.values() for each in reached})
     events = _event_list(store, scope, (event_at(store, seq) for seq in seqs), 0, parts=parts)
     reached = {(place.namespace, place.conversation) for place in incident.conversations}
@@ -70,7 +75,7 @@ def incident_sections(store: EventStore, scope: Scope, incident: Incident, *, pa
         sorted({namespace for namespace, _ in reached}),
         lambda info: info.kind == "thread" or (info.namespace, info.name) in reached,
     )
-    return [Section("incident", "Incident", {"incident": incident}), *conversations, events]
+    return [Section("incident", "Incident", {"incident": incident, "damaged_seq": damaged_seq}), *conversations, events]
 
 
 def namespaces_in(store: EventStore, scope: Scope) -> list[str]:
