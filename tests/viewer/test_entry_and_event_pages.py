@@ -160,3 +160,24 @@ def test_a_messages_neighbours_are_found_past_many_removed_ones(path):
     with showing(path) as viewer:
         assert current(viewer.get("entry", n="ada", key=first.key)).endswith("Next user: said 46")
         assert current(viewer.get("entry", n="ada", key=last.key)).endswith("Previous user: said 0")
+
+
+def test_a_key_on_a_parent_leads_to_the_namespaces_that_had_it(path):
+    with EventStore(path) as store:
+        for name, key in ("ada", "home"), ("bob", "seat"), ("cleo/work", "home"):
+            Memory(store, f"users/{name}").put(key, f"of {name}")
+    with showing(path) as viewer:
+        now, then = (viewer.get("entry", n="users", key="home", at=at) for at in (3, 2))
+        assert now.text.endswith("but these do users/ada users/cleo/work")
+        assert then.text.endswith("but these do users/ada")
+        assert "of cleo/work" in viewer.open(now.links("users/cleo/work")[-1]).text
+
+
+def test_an_address_without_a_seq_says_so_and_an_unused_valid_time_is_named_once(path):
+    with EventStore(path) as store:
+        Memory(store).put("home", "Oslo")
+    with showing(path) as viewer:
+        for page in "event", "data", "shown":
+            assert "names no event" in viewer.get(page).text
+        for page in "", "diff":
+            assert viewer.get(page, valid_at="2020-01-01").text.count("does not use") == 1

@@ -209,3 +209,23 @@ def test_markup_stays_text_and_nothing_overflows_a_phone(page, path):
             assert page.locator("main :is(script, img)").count() == 0
             assert page.evaluate("document.querySelector('main').scrollWidth") <= 375
         assert page.locator(".node").first.bounding_box()["width"] > 300
+
+
+def test_space_around_a_name_is_dropped_unless_the_name_has_it(path):
+    spread(path)
+    with EventStore(path) as store:
+        Memory(store, "team", run="crawl-7 ").put("odd", "spaced")
+    with showing(path) as viewer:
+        assert "--actor=crawler " in command(viewer.get("incident", actor=" crawler "))
+        assert "--run=crawl-7 " in command(viewer.get("incident", run="\tcrawl-7"))
+        assert "--run='crawl-7 ' " in command(viewer.get("incident", run="crawl-7 "))
+        assert "No event matches" in viewer.get("incident", run=" ").text
+
+
+def test_an_incident_and_a_models_inputs_show_metadata_as_text(path):
+    with EventStore(path) as store:
+        bank = Memory(store).put("bank", "XX00", metadata={"source": "<b>forged</b>"})
+        note = Memory(store).put("note", "copied", causes=[bank])
+    with showing(path) as viewer:
+        for answer in viewer.get("incident", seq=bank.seq), viewer.get("shown", seq=note.seq):
+            assert 'metadata {"source": "<b>forged</b>"}' in answer.text

@@ -1,6 +1,7 @@
 """The entry page: a key's value at a point, its versions, its next change, and one version's causes and effects."""
 
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from eventstore import Entry, IntegrityError, InvalidInputError, Memory, NotFoundError
@@ -13,6 +14,7 @@ from eventstore.tools.viewer.request import PageRequest
 _VERSIONS_PER_PAGE = 20
 _MESSAGES_PER_READ = 20
 _MAX_READS = 250
+_MAX_NAMESPACES = 200
 
 
 def entry_page(request: PageRequest) -> dict[str, Any]:
@@ -35,8 +37,15 @@ def entry_page(request: PageRequest) -> dict[str, Any]:
         "versions": describe_versions(request.store, history, limit - _VERSIONS_PER_PAGE, limit),
         "has_older": len(history) > limit,
         "later": next((event for event in later if isinstance(event, Gap) or is_write(event)), None),
+        "found_below": [] if history else _namespaces_below(request, key),
         "graph": build_graph(request.store, seq, request.head, whole=params.whole) if seq else None,
     }
+
+
+def _namespaces_below(request: PageRequest, key: str) -> list[str]:
+    """Return which of the first namespaces under the chosen one had this key by the chosen point."""
+    names = islice(request.tree.descendants(request.namespace), _MAX_NAMESPACES)
+    return [name for name in names if next(read_with_gaps(request.store, 0, request.seq, name, key), None)]
 
 
 def _neighbour(request: PageRequest, message: Entry, *, is_before: bool) -> Entry | None:

@@ -41,6 +41,8 @@ def data_page(request: PageRequest) -> dict[str, Any]:
 
 def requested_event(request: PageRequest) -> Event | Gap:
     seq = request.params.seq
-    if seq is None or seq > request.head:
+    if seq is None:
+        raise NotFoundError("This address names no event: it has no seq parameter.")
+    if seq > request.head:
         raise NotFoundError(f"There is no such event: the log has {request.head:,}.")
     return event_at(request.store, seq)

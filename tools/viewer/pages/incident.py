@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from eventstore import InvalidInputError
 from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.incident import DEFAULT_DEPTH, Incident, IncidentChoice, build_incident
@@ -33,6 +35,9 @@ def incident_page(request: PageRequest) -> dict[str, Any]:
         return values
     try:
         incident = _incident(request, choice)
+        if not incident.matches and (meant := _without_spaces(choice)) != choice:
+            values["choice"] = choice = meant
+            incident = _incident(request, choice)
     except JobPending as pending:
         return values | {"pending": pending}
     spec = request.state.spec
@@ -43,6 +48,12 @@ def incident_page(request: PageRequest) -> dict[str, Any]:
         "is_sealed": spec.secret is not None,
         "page_of": lambda items: paginate(items, params.page),
     }
+
+
+def _without_spaces(choice: IncidentChoice) -> IncidentChoice:
+    """Return a choice without the space around its names, as pasting leaves it. A blank name stays."""
+    run, actor = (name and (name.strip() or name) for name in (choice.run, choice.actor))
+    return replace(choice, run=run, actor=actor)
 
 
 def _incident(request: PageRequest, choice: IncidentChoice) -> Incident:
