@@ -16,9 +16,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 import uvicorn
 
 from eventstore import Continuity, EventStore, Memory, NewEvent
-from eventstore.tools.viewer.routes import make_app
-from eventstore.tools.viewer.state import ViewerState
 from eventstore.tools.viewer.store_spec import StoreSpec
+from eventstore.tools.viewer.web.routes import make_app
+from eventstore.tools.viewer.web.state import ViewerState
 from support import COMMAND, PATIENCE_SECONDS, ROOT, running, wait_until
 
 HOSTILE = """<script>window.pwned = 1</script><img src=x onerror="window.pwned = 1">"'></title></style></a>{{7*7}}"""

@@ -18,8 +18,8 @@ import click
 import msgspec
 
 from eventstore.tools.cli import main
-from eventstore.tools.viewer.params import PageParams
-from eventstore.tools.viewer.routes import _PAGES
+from eventstore.tools.viewer.web.params import PageParams
+from eventstore.tools.viewer.web.routes import _PAGES
 from mcp_client import serving
 from support import ROOT
 

@@ -3,7 +3,7 @@
 import pytest
 
 from eventstore import EventStore, Memory
-from eventstore.tools.viewer import store_cache
+from eventstore.tools.viewer.web import store_cache
 from support import destroy
 from viewing import showing
 

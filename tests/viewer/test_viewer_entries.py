@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 from eventstore import EventStore, Memory, revert
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from eventstore.tools.adapters.openai_agents import AgentsSession
-from eventstore.tools.viewer.changes import explain
-from eventstore.tools.viewer.highlight import mark_matches
+from eventstore.tools.viewer.entries.changes import explain
+from eventstore.tools.viewer.entries.highlight import mark_matches
 from eventstore.tools.viewer.pages import diff, memory
 from support import PATIENCE_SECONDS, Clock, destroy, note
 from viewing import HOSTILE, showing, text_of

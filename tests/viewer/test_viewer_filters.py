@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventstore import Entry, EventStore, InvalidInputError, Memory
-from eventstore.tools.viewer.filters import FilterBox, chips_of, parse_where
+from eventstore.tools.viewer.entries.filters import FilterBox, chips_of, parse_where
 
 METADATA = {
     "a": {"team": "red", "year": 2025, "tags": ["air", "sea"], "done": True, "source": {"app": "mail"}},

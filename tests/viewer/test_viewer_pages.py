@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventstore import Continuity, EventStore, Memory, NewEvent, repair, revert
-from eventstore.tools.viewer import highlight
-from eventstore.tools.viewer.background import BackgroundJobs, JobPending
+from eventstore.tools.viewer.entries import highlight
 from eventstore.tools.viewer.event_reader import Gap, read_with_gaps
-from eventstore.tools.viewer.namespace_tree import NamespaceTree
+from eventstore.tools.viewer.web.background import BackgroundJobs, JobPending
+from eventstore.tools.viewer.web.namespace_tree import NamespaceTree
 from support import PATIENCE_SECONDS, SECRET, destroy, edit_record, fill, flip_last_bit, note
 from viewing import showing, travel_agent
 

@@ -3,6 +3,6 @@
 from eventstore.util.extras import require_extra
 
 with require_extra("viewer", "The viewer"):
-    from eventstore.tools.viewer.report import write_report
+    from eventstore.tools.viewer.report.write import write_report
 
 __all__ = ["write_report"]

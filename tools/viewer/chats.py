@@ -18,7 +18,7 @@ from eventstore import (
     TranscriptGap,
     TranscriptMessage,
 )
-from eventstore.tools.viewer.filters import Chip, chips_of
+from eventstore.tools.viewer.entries.filters import Chip, chips_of
 
 _REMOVALS = {None: "deleted", "removed": "trimmed", "merged": "compacted"}
 _SESSION_REMOVALS = {"pop_item": "popped", "clear_session": "cleared"}  # by the reason that `AgentsSession` gives

@@ -15,7 +15,8 @@ from eventstore.tools.present.json_values import ACTIVE_CHARACTERS
 from eventstore.tools.present.messages import speaker_name
 from eventstore.tools.present.times import time_of_day, time_text
 from eventstore.tools.present.wording import count, entries
-from eventstore.tools.viewer import highlight, text
+from eventstore.tools.viewer import text
+from eventstore.tools.viewer.entries import highlight
 from eventstore.tools.viewer.event_reader import WRITE_TYPES, Gap
 
 _STYLESHEETS = ("viewer", "entries", "conversations", "lineage", "events", "health", "report")

@@ -43,7 +43,7 @@ def view(path: str, port: int, no_browser: bool, checkpoint: str | None, public_
     """
     spec = _store_spec(path, checkpoint, public_key)
     with require_extra("viewer", "The viewer"):
-        from eventstore.tools.viewer.server import serve
+        from eventstore.tools.viewer.web.server import serve
 
     def announce(url: str, one_time_url: str) -> None:
         print_line(f"Showing {redact_location(path)}, read-only, until Ctrl-C:", err=True)
@@ -89,7 +89,7 @@ def report(path: str, checkpoint: str | None, public_key: str | None, signing_ke
     if flags["output"] == "-" or (os.path.exists(flags["output"]) and not os.path.isfile(flags["output"])):
         raise click.UsageError("--output must name a file.")
     spec = _store_spec(path, checkpoint, public_key)
-    from eventstore.tools.viewer.report_job import ReportOptions, write_report_isolated
+    from eventstore.tools.viewer.report.job import ReportOptions, write_report_isolated
 
     with progress_bar("Verifying") as progress:
         report_options = ReportOptions(signing_key=read_if_given(signing_key), **flags)

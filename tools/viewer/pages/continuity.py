@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from eventstore import Comparison, Continuity, IntegrityError, Memory, Point, Snapshot
-from eventstore.tools.viewer.background import JobPending
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.request import PageRequest
 from eventstore.util.reporting import Progress
 
 _MAX_SNAPSHOTS = 40

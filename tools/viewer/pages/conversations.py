@@ -7,11 +7,11 @@ from itertools import islice, takewhile
 from typing import Any
 
 from eventstore import InvalidInputError, Memory, MemoryView, NotFoundError, Transcript
-from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.chats import has_open_call, lay_out, title_of
+from eventstore.tools.viewer.entries.filters import FilterBox
 from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
-from eventstore.tools.viewer.filters import FilterBox
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.request import PageRequest
 
 _ROWS_PER_PAGE = 30
 _MESSAGES_PER_PAGE = 50

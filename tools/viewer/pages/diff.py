@@ -12,14 +12,14 @@ from typing import Any
 import msgspec
 
 from eventstore import Point
-from eventstore.tools.viewer.background import JobPending
-from eventstore.tools.viewer.changed_keys import ChangedKeys, find_changed_keys
+from eventstore.tools.viewer.entries.changed_keys import ChangedKeys, find_changed_keys
+from eventstore.tools.viewer.entries.filters import FilterBox
+from eventstore.tools.viewer.entries.row_format import RowFormat
 from eventstore.tools.viewer.event_reader import WRITE_TYPES, read_with_gaps, without_gaps
-from eventstore.tools.viewer.filters import FilterBox
-from eventstore.tools.viewer.paging import paginate
-from eventstore.tools.viewer.request import PageRequest
-from eventstore.tools.viewer.row_format import RowFormat
-from eventstore.tools.viewer.scope import Scope
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.paging import paginate
+from eventstore.tools.viewer.web.request import PageRequest
+from eventstore.tools.viewer.web.scope import Scope
 from eventstore.util.reporting import Progress
 
 _MAX_WAIT_SECONDS = 1

@@ -6,10 +6,10 @@ from typing import Any
 
 from eventstore import Entry, IntegrityError, InvalidInputError, Memory, NotFoundError
 from eventstore.tools.present.event_content import Marker
-from eventstore.tools.viewer.entry_versions import describe_versions
+from eventstore.tools.viewer.entries.versions import describe_versions
 from eventstore.tools.viewer.event_reader import Gap, is_write, read_with_gaps
 from eventstore.tools.viewer.lineage_graph import build_graph
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.request import PageRequest
 
 _VERSIONS_PER_PAGE = 20
 _MESSAGES_PER_READ = 20

@@ -7,8 +7,8 @@ from eventstore.tools.present.event_content import entry_in, is_thread_step, ste
 from eventstore.tools.present.json_values import dump_json
 from eventstore.tools.viewer.event_reader import Gap, event_at
 from eventstore.tools.viewer.lineage_graph import LEVELS, build_graph, node_of
-from eventstore.tools.viewer.paging import paginate
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.paging import paginate
+from eventstore.tools.viewer.web.request import PageRequest
 
 
 def event_page(request: PageRequest) -> dict[str, Any]:

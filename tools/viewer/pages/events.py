@@ -6,12 +6,12 @@ from typing import Any
 from eventstore import Event
 from eventstore.tools.present.event_rows import PART_TYPE, RowMaker, is_part
 from eventstore.tools.present.ranges import range_of
-from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.event_filter import FIELDS, Filters, Matches, as_meant, recent_names
 from eventstore.tools.viewer.event_reader import Gap, add_row, event_at, read_with_gaps
-from eventstore.tools.viewer.health_strip import count_placeholders
-from eventstore.tools.viewer.paging import CursorPage, scan_page
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.health.strip import count_placeholders
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.paging import CursorPage, scan_page
+from eventstore.tools.viewer.web.request import PageRequest
 
 _MAX_EVENTS_PER_PAGE = 30_000  # Until all the matches are found, a page scans the log for its own.
 _MAX_SUGGESTIONS = 300

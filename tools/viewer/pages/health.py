@@ -4,9 +4,9 @@ from contextlib import suppress
 from typing import Any
 
 from eventstore import EventStoreError
-from eventstore.tools.viewer.health_strip import AuditEvent, build_strip
-from eventstore.tools.viewer.paging import paginate
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.health.strip import AuditEvent, build_strip
+from eventstore.tools.viewer.web.paging import paginate
+from eventstore.tools.viewer.web.request import PageRequest
 
 
 def health_page(request: PageRequest) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventstore import InvalidInputError
-from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.incident import DEFAULT_DEPTH, Incident, IncidentChoice, build_incident
 from eventstore.tools.viewer.pages.event import requested_event
-from eventstore.tools.viewer.paging import paginate
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.paging import paginate
+from eventstore.tools.viewer.web.request import PageRequest
 from eventstore.util.reporting import Progress
 from eventstore.util.urls import is_url
 

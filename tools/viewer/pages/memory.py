@@ -9,14 +9,14 @@ import msgspec
 
 from eventstore import Entry, Event, IntegrityError
 from eventstore.tools.present.messages import is_session
-from eventstore.tools.viewer.background import JobPending
-from eventstore.tools.viewer.changes import is_chat
+from eventstore.tools.viewer.entries.changes import is_chat
+from eventstore.tools.viewer.entries.live import THREAD_TYPES, LastMessages, LiveEntries, last_messages
+from eventstore.tools.viewer.entries.row_format import RowFormat
 from eventstore.tools.viewer.event_reader import read_with_gaps, without_gaps
-from eventstore.tools.viewer.live_entries import THREAD_TYPES, LastMessages, LiveEntries, last_messages
-from eventstore.tools.viewer.paging import CursorPage, NumberedPage, paginate, scan_page
-from eventstore.tools.viewer.request import PageRequest
-from eventstore.tools.viewer.row_format import RowFormat
-from eventstore.tools.viewer.scope import Scope
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.paging import CursorPage, NumberedPage, paginate, scan_page
+from eventstore.tools.viewer.web.request import PageRequest
+from eventstore.tools.viewer.web.scope import Scope
 from eventstore.util.reporting import Progress
 
 _TITLES = {

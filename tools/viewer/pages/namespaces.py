@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from eventstore.tools.viewer.paging import paginate
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.paging import paginate
+from eventstore.tools.viewer.web.request import PageRequest
 
 
 def namespaces_page(request: PageRequest) -> dict[str, Any]:

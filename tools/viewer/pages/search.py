@@ -3,9 +3,9 @@
 from typing import Any
 
 from eventstore import Hit
-from eventstore.tools.viewer.request import PageRequest
-from eventstore.tools.viewer.row_format import RowFormat
-from eventstore.tools.viewer.scope import Scope
+from eventstore.tools.viewer.entries.row_format import RowFormat
+from eventstore.tools.viewer.web.request import PageRequest
+from eventstore.tools.viewer.web.scope import Scope
 from eventstore.util.reporting import Progress
 
 _HITS_PER_PAGE = 20

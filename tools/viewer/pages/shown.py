@@ -10,8 +10,8 @@ from eventstore.tools.present.event_content import MarkedEntry, Marker, entry_in
 from eventstore.tools.present.model_inputs import Input, list_inputs, whole_entry
 from eventstore.tools.viewer.event_reader import Gap, event_at
 from eventstore.tools.viewer.pages.event import requested_event
-from eventstore.tools.viewer.paging import paginate
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.paging import paginate
+from eventstore.tools.viewer.web.request import PageRequest
 
 _ITEMS_PER_PAGE = 100
 

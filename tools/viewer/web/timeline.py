@@ -9,7 +9,7 @@ import msgspec
 
 from eventstore import Event, EventStore, IntegrityError
 from eventstore.tools.viewer.event_reader import event_at, read_with_gaps, without_gaps
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.request import PageRequest
 
 _BINS = 96
 _SLIDER_STEPS = 1000

@@ -19,12 +19,12 @@ from eventstore import (
 from eventstore.tools.present.event_rows import RowMaker, is_part
 from eventstore.tools.present.ranges import EventRange
 from eventstore.tools.present.wording import count
-from eventstore.tools.viewer.changes import explain, facts_first
 from eventstore.tools.viewer.chats import Chat, whole_chats
+from eventstore.tools.viewer.entries.changes import explain, facts_first
 from eventstore.tools.viewer.event_reader import Gap, add_row, event_at, last_seq, read_with_gaps, without_gaps
-from eventstore.tools.viewer.health_strip import AuditEvent, build_strip, count_placeholders
+from eventstore.tools.viewer.health.strip import AuditEvent, build_strip, count_placeholders
 from eventstore.tools.viewer.incident import Incident, IncidentChoice
-from eventstore.tools.viewer.redaction import without_folders
+from eventstore.tools.viewer.report.redaction import without_folders
 
 MAX_EVENTS = 20_000
 

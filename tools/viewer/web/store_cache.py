@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from eventstore import EventStore, IntegrityError, Point
 from eventstore.tools.present.messages import is_session
 from eventstore.tools.viewer.event_reader import Gap, read_with_gaps, without_gaps
-from eventstore.tools.viewer.health_strip import AuditEvent, read_audit_events
-from eventstore.tools.viewer.namespace_tree import NamespaceTree
+from eventstore.tools.viewer.health.strip import AuditEvent, read_audit_events
+from eventstore.tools.viewer.web.namespace_tree import NamespaceTree
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from eventstore import Entry, EventStore, IntegrityError, Memory, Point
-from eventstore.tools.viewer.changes import GROUPS, ExplainedChange, explain, group_of
+from eventstore.tools.viewer.entries.changes import GROUPS, ExplainedChange, explain, group_of
 from eventstore.util.reporting import Progress
 
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 import msgspec
 
 from eventstore import IntegrityError, InvalidInputError
-from eventstore.tools.viewer.params import InvalidParameterError
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.params import InvalidParameterError
+from eventstore.tools.viewer.web.request import PageRequest
 from eventstore.util.seqs import parse_seq
 from eventstore.util.times import format_us, start_us
 

@@ -1,8 +1,8 @@
 """What the macros in entry_rows.html need to show an entry, beyond the entry itself."""
 
 from eventstore import Entry
-from eventstore.tools.viewer.filters import Chip, FilterBox, chips_of
-from eventstore.tools.viewer.highlight import Field, Run, excerpt_fields, mark_matches
+from eventstore.tools.viewer.entries.filters import Chip, FilterBox, chips_of
+from eventstore.tools.viewer.entries.highlight import Field, Run, excerpt_fields, mark_matches
 from eventstore.tools.viewer.text import entry_text
 
 _PREVIEW_CHARACTERS, _HIT_CHARACTERS = 280, 400

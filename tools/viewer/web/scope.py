@@ -1,6 +1,6 @@
 """The namespaces that a view of entries covers: the chosen one and, unless `below=0`, all those under it."""
 
-from eventstore.tools.viewer.request import PageRequest
+from eventstore.tools.viewer.web.request import PageRequest
 
 
 class Scope:

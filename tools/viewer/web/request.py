@@ -7,10 +7,10 @@ import msgspec
 
 from eventstore import EventStore, IntegrityError, Memory, MemoryView, Point
 from eventstore.tools.viewer.event_reader import last_seq
-from eventstore.tools.viewer.namespace_tree import NamespaceTree
-from eventstore.tools.viewer.params import PageParams, page_url
-from eventstore.tools.viewer.state import ViewerState
-from eventstore.tools.viewer.store_cache import StoreCache
+from eventstore.tools.viewer.web.namespace_tree import NamespaceTree
+from eventstore.tools.viewer.web.params import PageParams, page_url
+from eventstore.tools.viewer.web.state import ViewerState
+from eventstore.tools.viewer.web.store_cache import StoreCache
 
 _VALID_TIME_PAGES = ("entries", "entry", "search", "conversations", "conversation")
 _TREE_PAGES = ("memory", "entries", "diff", "search", "conversations", "continuity", "namespaces")

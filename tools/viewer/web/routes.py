@@ -13,7 +13,6 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from eventstore import EventStoreError, IntegrityError, InvalidInputError, Memory, NotFoundError
-from eventstore.tools.viewer.background import JobPending
 from eventstore.tools.viewer.pages import (
     continuity,
     conversations,
@@ -28,13 +27,14 @@ from eventstore.tools.viewer.pages import (
     search,
     shown,
 )
-from eventstore.tools.viewer.params import InvalidParameterError, PageParams, page_url, parse_params
 from eventstore.tools.viewer.render import load_templates, render, stylesheet
-from eventstore.tools.viewer.request import PageRequest
-from eventstore.tools.viewer.security import SecurityMiddleware
-from eventstore.tools.viewer.state import ViewerState
-from eventstore.tools.viewer.timeline import build_timeline, resolve_move
-from eventstore.tools.viewer.typed_points import normalise_points
+from eventstore.tools.viewer.web.background import JobPending
+from eventstore.tools.viewer.web.params import InvalidParameterError, PageParams, page_url, parse_params
+from eventstore.tools.viewer.web.request import PageRequest
+from eventstore.tools.viewer.web.security import SecurityMiddleware
+from eventstore.tools.viewer.web.state import ViewerState
+from eventstore.tools.viewer.web.timeline import build_timeline, resolve_move
+from eventstore.tools.viewer.web.typed_points import normalise_points
 
 _PAGES: dict[str, Callable[[PageRequest], dict[str, Any]]] = {
     "memory": memory.windows_page,
@@ -96,7 +96,7 @@ def make_app(state: ViewerState, token: str, ticket: str | None) -> ASGIApp:
         first.params = PageParams(namespace=first.store_cache.first_view(first.head)[1])
         _layout_values(first)
     routes = [
-        Mount("/static", StaticFiles(packages=[(str(__package__), "static")])),
+        Mount("/static", StaticFiles(packages=[("eventstore.tools.viewer", "static")])),
         Route("/style.css", lambda _: Response(stylesheet(), media_type="text/css")),
         Route("/pulse", pulse),
         Route("/check", check, methods=["POST"]),

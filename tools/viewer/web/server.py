@@ -16,9 +16,9 @@ import uvicorn
 from starlette.concurrency import run_in_threadpool
 
 from eventstore import StorageError
-from eventstore.tools.viewer.routes import make_app
-from eventstore.tools.viewer.state import ViewerState
 from eventstore.tools.viewer.store_spec import StoreSpec, describe_crash
+from eventstore.tools.viewer.web.routes import make_app
+from eventstore.tools.viewer.web.state import ViewerState
 from eventstore.util.isolation import Crashed, exit_with_parent, run_isolated, send_result
 
 _LOOPBACK = "127.0.0.1"

@@ -4,7 +4,7 @@ import msgspec
 
 from eventstore import HealthReport, IntegrityError
 from eventstore.tools.textio.atomic_write import check_target
-from eventstore.tools.viewer.report import write_health_report, write_report
+from eventstore.tools.viewer.report.write import write_health_report, write_report
 from eventstore.tools.viewer.store_spec import StoreSpec, describe_crash
 from eventstore.util.isolation import Crashed, exit_with_parent, run_isolated, send_progress, send_result
 from eventstore.util.reporting import Progress

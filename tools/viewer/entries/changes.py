@@ -8,8 +8,8 @@ from eventstore import Change, Entry, MemoryView
 from eventstore.tools.present.json_values import dump_json
 from eventstore.tools.present.messages import speaker_name
 from eventstore.tools.present.times import time_text
-from eventstore.tools.viewer.filters import Chip, chips_of
-from eventstore.tools.viewer.highlight import Field, diff_fields
+from eventstore.tools.viewer.entries.filters import Chip, chips_of
+from eventstore.tools.viewer.entries.highlight import Field, diff_fields
 
 # The groups of changes, in the order in which they are listed. Those of facts are named by their action alone.
 GROUPS = tuple(kind + action for kind in ("", "message-", "summary-") for action in ("changed", "removed", "added"))

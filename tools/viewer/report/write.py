@@ -12,11 +12,11 @@ from eventstore.log.points import At
 from eventstore.tools.present.ranges import EventRange, range_of
 from eventstore.tools.textio.atomic_write import check_store_target, write_file
 from eventstore.tools.viewer.event_reader import Gap, last_seq, read_with_gaps
-from eventstore.tools.viewer.health_strip import read_audit_events
+from eventstore.tools.viewer.health.strip import read_audit_events
 from eventstore.tools.viewer.incident import Incident, IncidentChoice, build_incident
-from eventstore.tools.viewer.redaction import health_without_folders, without_folders, without_names
 from eventstore.tools.viewer.render import render, stylesheet
-from eventstore.tools.viewer.report_sections import (
+from eventstore.tools.viewer.report.redaction import health_without_folders, without_folders, without_names
+from eventstore.tools.viewer.report.sections import (
     Scope,
     Section,
     changes_section,

@@ -3,12 +3,12 @@
 import time
 
 from eventstore import EventStoreError, IntegrityError, UnavailableError
-from eventstore.tools.viewer.background import BackgroundJobs
 from eventstore.tools.viewer.event_reader import last_seq
-from eventstore.tools.viewer.health_check import HealthChecker
-from eventstore.tools.viewer.health_marks import file_marks, last_request
-from eventstore.tools.viewer.store_cache import StoreCache
+from eventstore.tools.viewer.health.check import HealthChecker
+from eventstore.tools.viewer.health.marks import file_marks, last_request
 from eventstore.tools.viewer.store_spec import StoreSpec
+from eventstore.tools.viewer.web.background import BackgroundJobs
+from eventstore.tools.viewer.web.store_cache import StoreCache
 from eventstore.util.urls import is_url
 
 _POLL_SECONDS = 2

@@ -1,0 +1,1 @@
+"""Finding and formatting entries and their changes, for the pages and the report."""

@@ -1,0 +1,1 @@
+"""The viewer's health check, and the chart of its result."""

@@ -1,0 +1,1 @@
+"""The audit report: one HTML file, made from the viewer's templates."""
