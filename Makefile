@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs wheel-check bench scale faults
+.PHONY: demo test lint docs wheel-check bench scale faults fuzz
 
 demo: .venv/has-base
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
@@ -31,6 +31,9 @@ scale: .venv/has-bench
 
 faults: .venv/has-base
 	$(BIN)/python -m benchmarks.faults
+
+fuzz: .venv/has-test
+	EVENTSTORE_FUZZ_EXAMPLES=500 EVENTSTORE_FUZZ_SEED=$$$$ $(BIN)/pytest -q tests/server/test_server_clients.py -k generated_requests
 
 .venv/has-base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

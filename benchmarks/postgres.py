@@ -14,10 +14,10 @@ from pathlib import Path
 
 import click
 import psycopg
-from tests.servers import running_server
 
 from benchmarks.workload import NAMESPACE, Write, batches, make_writes
 from eventstore import EventStore, Memory, NewEvent
+from tests.helpers.servers import running_server
 
 ROUNDS, TURNS, SECONDS = 5, 10, 2
 

@@ -19,6 +19,7 @@ import click
 import msgspec
 
 from eventstore.tools.cli import COMMAND_GROUPS, COMMANDS, commands_in_group, examples_of, load_command, main
+from eventstore.tools.server.api import ROUTES
 
 DOCS = Path(__file__).parent
 BENCHMARKS = DOCS.with_name("benchmarks")
@@ -26,12 +27,12 @@ PART = re.compile(r"^(<!-- generated: (.*?) -->\n).*?^<!-- end -->$", re.MULTILI
 ADAPTERS = ("anthropic", "eventsourcing", "langgraph", "openai_agents")
 PUBLIC_MODULES = (
     "eventstore",
-    *(f"eventstore.tools.{name}" for name in ("importers", "exporters", "embedding", "viewer")),
+    *(f"eventstore.tools.{name}" for name in ("importers", "exporters", "embedding", "viewer", "access", "server")),
     *(f"eventstore.tools.adapters.{name}" for name in ADAPTERS),
 )
 
 _WIDTH = 120
-_WITH_DEFAULTS = ("Embedder", "Fact", "NewEvent", "Settings")  # The defaults of results would say nothing.
+_WITH_DEFAULTS = ("Embedder", "Fact", "Limits", "NewEvent", "Settings")  # The defaults of results would say nothing.
 _FIELDS_ONLY = ("Phase",)  # Its methods are for the code that runs the checks.
 _COMMON_FROM = 5  # A flag that so many commands have is described once.
 
@@ -83,7 +84,14 @@ def performance_part(words):
     return "\n".join(tables["scale_tables"](figures))
 
 
+def routes_part(_):
+    summaries = (route.handler.__doc__.splitlines()[0].rstrip(".") for route in ROUTES)
+    rows = [f"| `{each.method} {each.path}` | {each.right or 'any'} | {next(summaries)} |" for each in ROUTES]
+    return "\n".join(["| Route | Right | What it does |", "|---|---|---|", *rows, ""])
+
+
 PAGES = {
+    DOCS / "server.md": routes_part,
     DOCS / "python.md": python_part,
     DOCS / "commands.md": commands_part,
     DOCS / "performance.md": performance_part,

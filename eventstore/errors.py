@@ -44,6 +44,10 @@ class NotAWriterError(ReadOnlyError):
     """The namespace has a list of allowed writers, and the actor is not on it. Nothing was written."""
 
 
+class ForbiddenError(EventStoreError):
+    """A call would reach outside the namespaces or the rights to which it is confined. Nothing was written."""
+
+
 class ClosedError(EventStoreError):
     """The store, or the batch, was used after it was closed."""
 

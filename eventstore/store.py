@@ -1,7 +1,7 @@
 """`EventStore`: the public interface to an event log."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -245,6 +245,7 @@ class EventStore:
         *,
         derived: bool = False,
         cited: bool = False,
+        within: Sequence[str] | None = None,
         purge: bool = True,
         dry_run: bool = False,
         actor: str | None = None,
@@ -257,12 +258,14 @@ class EventStore:
         `derived` also erases the keys that were derived from them, following causes. A key that is linked to them only
         by a receipt is erased only if it is inside the erased namespace. `cited` also erases the messages that they
         cite, and the entries that they were merged from. The chain still verifies. With `purge=False`, the bytes stay
-        in the store's files until `purge()` is called.
+        in the store's files until `purge()` is called. If it would take an event outside the prefixes `within`, it
+        raises ForbiddenError and erases nothing.
         """
         from eventstore.admin.erase import erase
         from eventstore.admin.erase_selection import ByName
+        from eventstore.format.scope import check_scope
 
-        selection = ByName(check_namespace(namespace), key, derived=derived, cited=cited)
+        selection = ByName(check_namespace(namespace), key, derived=derived, cited=cited, scope=check_scope(within))
         return erase(
             self._log, selection, Attribution(actor, run, reason), purging=purge, dry_run=dry_run, progress=progress
         )

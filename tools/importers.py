@@ -29,7 +29,7 @@ from eventstore.tools.ingest.record_checks import BadRecords
 from eventstore.tools.ingest.source import Source
 from eventstore.tools.present.format_names import ARCHIVE, CHAT, IMPORTED, MEM0
 from eventstore.util.fs import translate_os_errors
-from eventstore.util.reporting import Progress
+from eventstore.util.reporting import Progress, inform
 
 __all__ = ["ImportResult", "QgcReport", "check_qgc", "import_archive", "import_file"]
 
@@ -134,6 +134,14 @@ def import_source(
             raise
     else:
         added, present, notes = source.add(log, writer, dry_run, progress)
+    if not dry_run:
+        inform(
+            "Imported a file of the format %s: %d added, %d already present, %d skipped.",
+            source.format,
+            added,
+            present,
+            bad.count,
+        )
     return ImportResult(source.format, namespace, run, dry_run, added, present, notes, bad.count, bad.faults)
 
 

@@ -16,7 +16,7 @@ from eventstore.log import lookups, scan, tombstones
 from eventstore.log.log import Log
 from eventstore.log.tombstones import Attribution, apply_erasures
 from eventstore.log.txn import WriteTxn
-from eventstore.util.reporting import Progress
+from eventstore.util.reporting import Progress, inform
 from eventstore.util.spans import Span, show_spans, spans_of
 
 _ALWAYS_OUT_OF_REACH = (
@@ -77,6 +77,7 @@ def erase(
     seq = None if dry_run else log.write(work)
     if seq:
         log.drop_caches()
+        inform("Erased events: %d, recorded at seq %d.", len(selection.namespaces), seq)
     if purging and not dry_run:
         try:
             log.view(fresh=True)

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 import msgspec
 
+from eventstore.errors import ForbiddenError
 from eventstore.format.events import BOOKKEEPING, Event
+from eventstore.format.scope import WHOLE_LOG, NamespaceScope
 from eventstore.format.validate import RESERVED_KEY_PREFIX, is_under
 from eventstore.log import lineage
 from eventstore.log.follow import EventQuery
@@ -26,9 +28,13 @@ class Kept(msgspec.Struct, frozen=True):
 
 
 class Selection:
-    """The events to erase. A key loses an oldest part of its history, never a later event alone."""
+    """The events to erase. A key loses an oldest part of its history, never a later event alone.
 
-    def __init__(self) -> None:
+    Of the events that stay, it lists only those in its `scope`.
+    """
+
+    def __init__(self, scope: NamespaceScope = WHOLE_LOG) -> None:
+        self._scope = scope
         self.namespaces: dict[int, str] = {}  # of each chosen seq
         self._depths: dict[int, int] = {}  # of what came from the chosen, and of the chosen that are not at depth 0
         self._with_values: list[int] = []  # those of the first kind that can hold values
@@ -116,7 +122,7 @@ class Selection:
             return
         if link := min(lineage.links(event, self._depth_of, count_reads=True), default=None):
             self._depths[event.seq] = link[0]
-            if has_values(event) or event.reason is not None:
+            if (has_values(event) or event.reason is not None) and event.namespace in self._scope:
                 self._with_values.append(event.seq)
 
     def _depth_of(self, seq: int) -> int | None:
@@ -132,8 +138,10 @@ class Selection:
 class ByName(Selection):
     """A namespace with all below it, or one key of exactly that namespace."""
 
-    def __init__(self, namespace: str, key: str | None, *, derived: bool, cited: bool) -> None:
-        super().__init__()
+    def __init__(self, namespace: str, key: str | None, *, derived: bool, cited: bool, scope: NamespaceScope) -> None:
+        super().__init__(scope)
+        if namespace not in scope:
+            raise ForbiddenError("The namespace to erase is outside those to which the call is confined.")
         self._query = EventQuery(namespace, key, None, None, None)
         self._takes_derived, self._takes_cited = derived, cited
         self._led_to: dict[int, int] = {}  # the named events and all that came from them, with their depths
@@ -154,6 +162,11 @@ class ByName(Selection):
         if self._takes_derived:
             earliest = min(earliest, self._take_derived(log, earliest, until))
         self.take_copies(log, earliest, until)
+        if not all(namespace in self._scope for namespace in set(self.namespaces.values())):
+            raise ForbiddenError(
+                "This erasure would have to take events outside the namespaces to which it is confined, so nothing was "
+                "erased. Repeat it with a wider scope."
+            )
 
     def cited(self) -> list[Span]:
         return self._left(self._cited)
@@ -170,6 +183,8 @@ class ByName(Selection):
                 if seq in self._cited or seq in self.namespaces:
                     continue
                 cause = log.event(seq)
+                if cause.namespace not in self._scope and not self._takes_cited:
+                    continue
                 if cause.type == _MESSAGE or _is_summary(cause) or (seq in citing.sources and not cause.is_placeholder):
                     self._cited.add(seq)
                     waiting += [] if cause.type == _MESSAGE else [cause]

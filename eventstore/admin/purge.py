@@ -5,7 +5,7 @@ from eventstore.log.copy import RecordTransform, bulk_load, catch_up
 from eventstore.log.log import Log
 from eventstore.storage.kv import BulkTarget
 from eventstore.storage.lmdb import volumes
-from eventstore.util.reporting import Progress
+from eventstore.util.reporting import Progress, inform
 
 _MAX_EVENTS_UNDER_LOCK = 2000  # Copying so many takes some hundredths of a second, for which writers can wait.
 _MAX_ROUNDS = 20
@@ -29,7 +29,10 @@ def purge_files(log: Log, progress: Progress | None, *, discard_damaged: bool) -
     while log.read(tombstones.holds_erased_bytes):  # An erasure during the rewrite takes another round.
         rewrite_volume(log, progress)
         was_needed = True
-    return (log.shared is not None and log.shared.purge_database()) or was_needed
+    was_needed |= log.shared is not None and log.shared.purge_database()
+    if was_needed:
+        inform("Purged the erased bytes from the store's files.")
+    return was_needed
 
 
 def list_damaged_files(log: Log) -> list[str]:

@@ -9,6 +9,7 @@ import msgspec
 
 from eventstore.errors import InvalidInputError, NotFoundError
 from eventstore.format.events import Event, HasSeq
+from eventstore.format.scope import check_scope
 from eventstore.format.validate import check_name
 from eventstore.log import lineage
 from eventstore.log.points import check_seq
@@ -28,8 +29,9 @@ DEFAULT_DEPTH, MAX_DEPTH = 10, 100
 class Cause(msgspec.Struct):
     """A node in the tree of causes: an event, and the events that caused it.
 
-    `has_more` is true if it has causes that are not listed here: they are too deep, are listed elsewhere in the tree,
-    or belong to an entry that was only shown. For a receipt whose causes are listed, `shown` is the prompt.
+    `has_more` is true if it has causes that are not listed here: they are too deep or out of scope, are listed
+    elsewhere in the tree, or belong to an entry that was only shown. For a receipt whose causes are listed, `shown` is
+    the prompt.
     """
 
     event: Event
@@ -57,15 +59,24 @@ class Effect(Event, frozen=True, eq=False):
         return hash(Event(*msgspec.structs.astuple(self)[: len(Event.__struct_fields__)]))
 
 
-def why(source: EventStore | MemoryView, what: str | int | HasSeq, *, depth: int = DEFAULT_DEPTH) -> Cause:
+def why(
+    source: EventStore | MemoryView,
+    what: str | int | HasSeq,
+    *,
+    depth: int = DEFAULT_DEPTH,
+    within: Sequence[str] | None = None,
+) -> Cause:
     """Return an event and the tree of its causes, down to the entries that a receipt says the agent was shown.
 
     `what` is a seq or, if `source` is a memory, a key. A key means its current entry, or else the last write to it.
+    Events outside the prefixes `within` are left out, and so is a prompt that showed any.
     """
     if type(depth) is not int or not 0 <= depth <= MAX_DEPTH:
         raise InvalidInputError(f"depth must be from 0 to {MAX_DEPTH}, not {depth!r:.40}.")
     log, until = log_and_seq(source)
     root = Cause(_event(log, until, seq_of(source, what)))
+    if root.event.namespace not in (scope := check_scope(within)):
+        raise NotFoundError(f"There is no event {root.event.seq} within those namespaces.")
     queue, expanded = deque([(root, depth)]), set()
     while queue:
         node, levels = queue.popleft()
@@ -74,11 +85,13 @@ def why(source: EventStore | MemoryView, what: str | int | HasSeq, *, depth: int
             node.has_more = bool(event.causes)
             continue
         expanded.add(event.seq)
-        node.causes = [Cause(_event(log, until, seq)) for seq in event.causes]
+        causes = enumerate(Cause(_event(log, until, seq)) for seq in event.causes)
+        listed = {position: cause for position, cause in causes if cause.event.namespace in scope}
+        node.causes, node.has_more = list(listed.values()), len(listed) < len(event.causes)
         kind, exposed = lineage.exposures(event)
         shown = exposed if kind == lineage.SHOWN else ()
-        node.shown = rebuild_shown(log, event) if event.type == system_events.RECEIPT else None
-        queue += ((cause, 0 if position in shown else levels - 1) for position, cause in enumerate(node.causes))
+        node.shown = rebuild_shown(log, event) if event.type == system_events.RECEIPT and not node.has_more else None
+        queue += ((cause, 0 if position in shown else levels - 1) for position, cause in listed.items())
     return root
 
 
@@ -91,13 +104,15 @@ def impact(
     written_by: str | None = None,
     include_chosen: bool = False,
     follow_reverts: bool = True,
+    within: Sequence[str] | None = None,
     progress: Progress | None = None,
 ) -> list[Effect]:
     """Return the events that resulted from the chosen ones, in any namespace, each with its distance and kind of link.
 
     `what` is one event, as for `why`. `seqs`, `runs` and `written_by` choose as they do for `revert`, and narrow each
     other. With `include_chosen`, the chosen events are listed too. A revert cites what it undoes, so its events are
-    listed, and what came from the values that it restored, unless `follow_reverts` is false.
+    listed, and what came from the values that it restored, unless `follow_reverts` is false. Events outside the
+    prefixes `within` count as absent.
 
     It scans the log from the first chosen seq on, or all of it for a run or an actor.
     """
@@ -107,10 +122,11 @@ def impact(
         seqs = [seq_of(source, what), *seqs]
     if not seqs and not runs and written_by is None:
         raise InvalidInputError("Say what to follow: a key, seqs, runs or an actor.")
-    selection = check_selection(seqs, runs, written_by, until)
+    selection, scope = check_selection(seqs, runs, written_by, until), check_scope(within)
     # An erased event is not scanned, but what cites it can still be found.
     gone = filter(lambda event: event.is_placeholder, map(log.event, sorted(selection.seqs)))
-    events = heapq.merge(gone, scan(log, selection.after, until, progress), key=lambda event: event.seq)
+    merged = heapq.merge(gone, scan(log, selection.after, until, progress), key=lambda event: event.seq)
+    events = (event for event in merged if event.namespace in scope)
     return [each for each in _effects(log, events, selection, follow_reverts) if include_chosen or each.via != "chosen"]
 
 

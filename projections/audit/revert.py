@@ -12,6 +12,7 @@ import msgspec
 
 from eventstore.errors import InvalidInputError
 from eventstore.format.events import Event, HasSeq
+from eventstore.format.scope import check_scope
 from eventstore.format.validate import check_name, check_namespace
 from eventstore.log.drafts import draft_event, numbered_key
 from eventstore.log.log import Log
@@ -89,6 +90,7 @@ def revert(
     exclude: Sequence[int | HasSeq] = (),
     exclude_runs: Sequence[str] = (),
     exclude_namespaces: Sequence[str] = (),
+    within: Sequence[str] | None = None,
     rewind_threads: bool = False,
     dry_run: bool = False,
     actor: str | None = None,
@@ -101,7 +103,8 @@ def revert(
     Copies of them are always undone too. So is, with `derived`, what came from them by its causes, through at most
     `depth` prompts: by default one, which is what was written while they were in the prompt. `derived` is the default
     if you give `seqs` or `depth`. Nothing outside the prefix `namespace` is undone. What is excluded stays, and so does
-    what came only from it. `actor`, `run` and `reason` are those of the revert itself.
+    what came only from it. Events outside the prefixes `within` count as absent: they are not undone, followed or
+    listed. `actor`, `run` and `reason` are those of the revert itself.
 
     The LangGraph threads that are affected are listed. `rewind_threads` also takes each back to its last clean
     checkpoint, which removes its later turns too.
@@ -123,6 +126,7 @@ def revert(
     choice = Choice(
         after=max(0 if to is None else view.seq(to), selection.after),
         selection=selection,
+        scope=check_scope(within),
         namespace=None if namespace is None else check_namespace(namespace),
         depth=(DEFAULT_DEPTH if depth is None else depth) if follows else None,
         excluded_seqs=frozenset(check_seq(seq, head) for seq in exclude),

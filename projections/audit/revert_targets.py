@@ -5,6 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from eventstore.format.events import Event
+from eventstore.format.scope import NamespaceScope
 from eventstore.format.validate import is_under
 from eventstore.log import lineage
 from eventstore.log.view import LogView
@@ -35,6 +36,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
 
     after: int
     selection: Selection
+    scope: NamespaceScope
     namespace: str | None
     depth: int | None
     excluded_seqs: frozenset[int]
@@ -73,7 +75,7 @@ class Targets:
         """Look at the log up to `until`, and return the keys of the chosen namespaces that were written to."""
         written = set()
         for event in scan(log, self.until, until, progress):
-            if not is_bookkeeping(event):
+            if not is_bookkeeping(event) and event.namespace in self._choice.scope:
                 self._consider(log, event)
                 if event.key in self.by_key.get(event.namespace, ()) or event.type in system_events.SYSTEM_TYPES:
                     written.add((event.namespace, event.key))

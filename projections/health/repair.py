@@ -14,7 +14,8 @@ from eventstore.log.tombstones import Attribution
 from eventstore.projections.health.check import StorePath, run_phases
 from eventstore.store import EventStore, address_of, secret_of
 from eventstore.util import advice
-from eventstore.util.reporting import Progress
+from eventstore.util.reporting import Progress, inform
+from eventstore.util.spans import size_of
 from eventstore.util.temporary import temporary_folder, temporary_scope
 from eventstore.util.times import Clock, make_clock
 
@@ -53,15 +54,16 @@ def repair(
         if accept_loss:
             raise InvalidInputError(f"A shared log cannot record a loss. {advice.REPAIR_SHARED}")
         source = None if backup is None else check_outside(backup, address.replica, "The backup")
-        return _repair_shared(
+        outcome = _repair_shared(
             str(path), address, source, dry_run, secret, witness, attribution, make_clock(clock), progress
         )
+        return _logged("Finished a repair", outcome)
     folder = check_path(path)
     source = None if backup is None else check_outside(backup, folder, "The backup")
     options = _check_folder(folder, accept_loss, dry_run, secret, witness, attribution, clock, progress)
     outcome = repair_folder(msgspec.structs.replace(options, backup=source, keep_damaged=not discard_damaged))
     _update_witness(options)
-    return outcome
+    return _logged("Finished a repair", outcome)
 
 
 @temporary_scope()
@@ -85,12 +87,18 @@ def promote(
     A backup that needs no repair keeps its head, so no event records `actor`, `run` and `reason`.
     """
     if address := address_of(path):
-        return _promote_shared(str(path), address, dry_run, secret, witness, progress)
+        return _logged("Promoted a backup", _promote_shared(str(path), address, dry_run, secret, witness, progress))
     folder = check_path(path)
     attribution = Attribution(actor, run, reason)
     options = _check_folder(folder, accept_loss, dry_run, secret, witness, attribution, clock, progress)
     outcome = promote_folder(options)
     _update_witness(options)
+    return _logged("Promoted a backup", outcome)
+
+
+def _logged(action: str, outcome: Repair) -> Repair:
+    if not outcome.dry_run:
+        inform("%s. Events restored: %d, lost: %d.", action, size_of(outcome.restored), size_of(outcome.lost))
     return outcome
 
 

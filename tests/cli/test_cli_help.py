@@ -16,6 +16,7 @@ import pytest
 from eventstore import Continuity, EventStore, Memory, Traces
 from eventstore.tools.cli import COMMAND_GROUPS, COMMANDS, examples_of, load_command
 from mcp_client import serving
+from serving import serve_command
 from shells import environment, shell
 from support import COMMAND, PATIENCE_SECONDS, ROOT, Clock, cli, fill, run_command, running
 from viewing import viewing
@@ -43,6 +44,7 @@ def desk(tmp_path_factory):
         shutil.copy(ROOT / "docs" / "demo-chat.jsonl", "chat.jsonl")
         Path("facts.csv").write_text("key,value\npet,cat\n")
         cli("backup", "agent.mem", "copy.mem")
+        cli("create-token", "agent.mem", "assistant", "-n", "users/alice")
         cli("keygen", "audit.key")
         cli("keygen", "agent.secret", "--secret")
         Path("head.txt").write_text(cli("checkpoint", "agent.mem").stdout)
@@ -55,6 +57,9 @@ def run_example(line):
     if name == "view":
         with viewing(*arguments) as viewer:
             assert "Oslo" in viewer.get(n="users/alice").text
+    elif name == "serve":
+        with serve_command(arguments[0]) as server:
+            assert server.http.get("/readyz").status_code == 200
     elif name == "mcp":
         with serving(*arguments) as session:
             assert session.call("memory_at", key="home")["entries"][0]["value"] == "Oslo"

@@ -66,6 +66,10 @@ def test_no_block_escapes_the_tests():
     assert {pair for pair in others if pair[1] not in ("python", "console", "sh")} == {
         ("files.md", "json"),  # imported below
         ("mcp.md", "json"),  # started below
+        ("server.md", "shell"),  # run in tests/server, like the next
+        ("server.md", "ts"),
+        ("server.md", "json"),  # the settings of another program
+        ("server.md", "dockerfile"),  # it needs a container engine
         ("format.md", "text"),  # an example, computed below, and formulas, which independent_verifier.py follows
         ("windows.md", "text"),  # a formula, computed below
         ("architecture.md", "text"),  # a drawing

@@ -27,6 +27,7 @@ SESSION = """
     | trace STORE t | export STORE out.json | import STORE out.json -n again | erase STORE -n again --yes | purge STORE
     | verify STORE | health STORE --record | repair STORE | backup STORE copy.mem | fork STORE fork.mem
     | checkpoint STORE | prove STORE 1 | info STORE | info STORE --json | report STORE -o audit.html
+    | create-token STORE bot -n users | tokens STORE | revoke-token STORE bot
     | export STORE all.jsonl --format archive | import STORE-2 all.jsonl | backup STORE STORE-3
     | backup copy.mem STORE-4 --json | promote STORE-3 | keygen secret --secret | seal STORE --secret-file secret
 """
@@ -40,7 +41,7 @@ def test_every_command_takes_a_url_and_none_shows_its_password_or_leaves_a_repli
     steps = [step.split() for step in SESSION.split("|")]
     for step in steps:
         assert PASSWORD not in cli(*(word.replace("STORE", url) for word in step)).output
-    assert set(COMMANDS) - {step[0] for step in steps} == {"check-proof", "mcp", "view"}
+    assert set(COMMANDS) - {step[0] for step in steps} == {"check-proof", "mcp", "serve", "view"}
     assert (PASSWORD in caplog.text, files_holding(tmp_path, PASSWORD)) == (False, [])
     [info] = cli_json("info", f"{url}-2")
     assert (info["role"], info["url"]) == ("primary", f"{url}-2".replace(f":{PASSWORD}", ""))

@@ -30,7 +30,8 @@ COMMAND_GROUPS = {
         "viewer": "view",
     },
     "Reverting and erasing": {"audit": "revert", "erase": "erase purge"},
-    "Import, export and MCP": {"files": "import export", "mcp": "mcp"},
+    "Import and export": {"files": "import export"},
+    "Serving over HTTP and MCP": {"serve": "serve create-token tokens revoke-token", "mcp": "mcp"},
     "Verification, backup and repair": {
         "health": "verify health repair",
         "backup": "backup promote fork",

@@ -57,18 +57,23 @@ def open_search_view(
 def write(path: str, flags: dict[str, Any], work: Callable[[Memory], T], *, create: bool = False) -> T:
     """Call `work` with a writable memory. Its namespace, actor and run are popped from `flags`."""
     namespace, actor, run = flags.pop("namespace"), flags.pop("actor"), flags.pop("run")
-    try:
-        store = open_store(path, create=False)
-    except NotAStoreError:
-        if not create:
-            raise
-        # Try it in memory first, so that a rejected write leaves no empty store behind.
-        work(Memory(EventStore.in_memory(), namespace, actor=actor, run=run))
-        store = open_store(path)
-    with store:
+
+    def attempt(store: EventStore) -> T:
+        return work(Memory(store, namespace, actor=actor, run=run))
+
+    with open_or_create(path, attempt) if create else open_store(path, create=False) as store:
         if not create:
             require_namespace(store, namespace)
-        return work(Memory(store, namespace, actor=actor, run=run))
+        return attempt(store)
+
+
+def open_or_create(path: str, write: Callable[[EventStore], object]) -> EventStore:
+    """Open a store. A new one is made only if `write` succeeds in memory, so a refusal leaves no empty store behind."""
+    try:
+        return open_store(path, create=False)
+    except NotAStoreError:
+        write(EventStore.in_memory())
+        return open_store(path)
 
 
 def require_namespace(store: EventStore, namespace: str | None) -> None:

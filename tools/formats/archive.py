@@ -26,7 +26,7 @@ from eventstore.store import address_of
 from eventstore.tools.present.format_names import ARCHIVE
 from eventstore.tools.textio.records import Record
 from eventstore.tools.textio.temp_db import open_temp_db
-from eventstore.util.reporting import Progress
+from eventstore.util.reporting import Progress, inform
 from eventstore.util.temporary import temporary_path, temporary_scope
 
 NAME = "eventstore.archive"
@@ -119,6 +119,7 @@ class ArchiveSource:
         """Restore the archive as a new store. For a URL, it is restored to a folder, backed up there, and promoted."""
         if address_of(path) is None:
             restore(self._log, check_path(path), secret, progress)
+            inform("Imported an archive of %d events.", self._head.seq)
             return self._head
         folder, key = temporary_path("import"), secret.material if secret else None
         self.create(folder, secret, progress)

@@ -1,4 +1,4 @@
-"""The MCP tools of an agent's loop, which `--agent` adds: messages, a context with its receipt, and learning.
+"""The MCP tools of an agent's loop, which `--agent` and the HTTP server add: messages, context, causes and learning.
 
 The docstrings of the tools, and any of a Struct, are sent to the model.
 """
@@ -13,12 +13,15 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from eventstore import InvalidInputError, Memory, NotFoundError, Shown
+from eventstore import Entry, InvalidInputError, Memory, NotFoundError, Shown
+from eventstore.projections.audit import provenance
 from eventstore.projections.beliefs.model_format import spoken
 from eventstore.projections.context.build import DEFAULT_BUDGET_TOKENS
+from eventstore.projections.entries.schema import entry_of, is_memory_event
+from eventstore.projections.memory.listings import messages_after
 from eventstore.tools.mcp.learning_tools import LEARNING_TOOLS, ShownPortion, portion_at
-from eventstore.tools.mcp.memory_tools import MAX_VALUE_CHARACTERS
-from eventstore.tools.mcp.tool import Handler, Tool
+from eventstore.tools.mcp.memory_tools import MAX_VALUE_CHARACTERS, EntryPage, Limit, page_with_note, take_page
+from eventstore.tools.mcp.tool import Handler, Tool, Toolset
 from eventstore.tools.present.json_values import decode_tagged
 from eventstore.tools.reads import TrackedMemory
 
@@ -51,6 +54,19 @@ class ShowReceipt(msgspec.Struct, forbid_unknown_fields=True):
     receipt: _Receipt
 
 
+class ReadMessages(msgspec.Struct, forbid_unknown_fields=True):
+    conversation: _Conversation = None
+    before: Annotated[
+        str | None, Meta(description="For the next page: only messages before the one with this key.")
+    ] = None
+    limit: Limit = 20
+
+
+class Why(msgspec.Struct, forbid_unknown_fields=True):
+    key: Annotated[str, Meta(description="The exact key of an entry or a message.")]
+    limit: Limit = 20
+
+
 class AddedMessage(msgspec.Struct):
     key: str
     seq: int
@@ -66,6 +82,10 @@ class ShownResult(msgspec.Struct, omit_defaults=True):
     text: str
     is_exact: Annotated[bool, Meta(description="The text is confirmed to be the one that was shown.")]
     note: Annotated[str | None, Meta(description="How the text may differ from the one that was shown.")] = None
+
+
+def with_agent_tools(toolset: Toolset, included: Sequence[Memory]) -> Toolset:
+    return replace(toolset, tools=[*toolset.tools, *agent_tools(included)])
 
 
 def agent_tools(included: Sequence[Memory]) -> list[Tool]:
@@ -108,7 +128,37 @@ def agent_tools(included: Sequence[Memory]) -> list[Tool]:
         return ShownResult(prompt.text[:_MAX_SHOWN_CHARACTERS], False, note)
 
     learning = (replace(tool, handler=_tracking_portions(tool.handler)) for tool in LEARNING_TOOLS)
-    return [Tool(add_message, writes=True), Tool(context, writes=True), Tool(shown), *learning]
+    return [
+        Tool(add_message, writes=True),
+        Tool(messages),
+        Tool(context, writes=True),
+        Tool(shown),
+        Tool(why),
+        *learning,
+    ]
+
+
+def messages(memory: TrackedMemory, arguments: ReadMessages) -> EntryPage:
+    """Read the stored messages, newest first. Use it to see what was said, in order; to find a topic, use recall."""
+    found = messages_after(memory.at(None), arguments.conversation, arguments.before, reverse=True)
+    entries, has_more = take_page(memory, found, arguments.limit)
+    return page_with_note(
+        entries, f"There are older ones: call again with before={entries[-1].key!r}." if has_more else None
+    )
+
+
+def why(memory: TrackedMemory, arguments: Why) -> EntryPage:
+    """List what an entry or an answer came from, nearest first: the messages and entries that it cites, and those that
+    had been shown when it was written. Use it when asked why you believe or said something.
+    """
+    nodes, found = provenance.why(memory, arguments.key, within=[memory.namespace]).causes, dict[int, Entry]()
+    for node in nodes:  # It grows meanwhile.
+        if node.event.namespace == memory.namespace:
+            nodes += node.causes
+            found |= {node.event.seq: entry_of(node.event)} if is_memory_event(node.event) else {}
+    entries, has_more = take_page(memory, found.values(), arguments.limit)
+    note = "There are more distant causes." if has_more else None
+    return page_with_note(entries, note if entries else "It names no cause in this memory.")
 
 
 def _tracking_portions(handler: Handler) -> Handler:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from eventstore import Entry, InvalidInputError, Memory, NotFoundError, Point
+from eventstore import Entry, Event, InvalidInputError, Memory, NotFoundError, Point
 from eventstore.format.validate import check_name
 from eventstore.projections.context.cuts import Matcher, excerpt
 from eventstore.projections.context.outdated import describe, outdated_among
@@ -39,7 +39,7 @@ _INSTRUCTIONS = (
 
 _Reason = Annotated[str, Meta(max_length=MAX_LISTED_CHARACTERS)] | None
 _Kind = Literal["fact", "anchor", "context", "summary", "message"]
-_Limit = Annotated[int, Meta(ge=1, le=100, description="The most entries to return.")]
+Limit = Annotated[int, Meta(ge=1, le=100, description="The most entries to return.")]
 _Where = Annotated[
     dict[str, Any] | None,
     Meta(
@@ -66,12 +66,15 @@ class Remember(msgspec.Struct, forbid_unknown_fields=True):
             "Leave it out to keep those."
         ),
     ] = None
+    causes: Annotated[
+        list[int], Meta(max_length=100, description="The seqs of the messages or entries that this follows from.")
+    ] = []
 
 
 class Recall(msgspec.Struct, forbid_unknown_fields=True):
     query: Annotated[str, Meta(min_length=1, description="A question or some words. Nothing in it is syntax.")]
     where: _Where = None
-    limit: _Limit = 10
+    limit: Limit = 10
 
 
 class Forget(msgspec.Struct, forbid_unknown_fields=True):
@@ -82,7 +85,7 @@ class Forget(msgspec.Struct, forbid_unknown_fields=True):
 class History(msgspec.Struct, forbid_unknown_fields=True):
     key: Annotated[str | None, Meta(description="The exact key. Leave it out for the changes to all keys.")] = None
     before: Annotated[int | None, Meta(description="For the next page: only changes with a lower seq.")] = None
-    limit: _Limit = 20
+    limit: Limit = 20
 
 
 class MemoryAt(msgspec.Struct, forbid_unknown_fields=True):
@@ -103,7 +106,7 @@ class MemoryAt(msgspec.Struct, forbid_unknown_fields=True):
         ),
     ] = None
     after: Annotated[str | None, Meta(description="For the next page: only keys that sort after this one.")] = None
-    limit: _Limit = 50
+    limit: Limit = 50
 
 
 class EntryResult(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -144,8 +147,8 @@ class Forgotten(msgspec.Struct):
     erase_command: Annotated[str | None, Meta(description="For the user to run in a terminal.")]
 
 
-def memory_tools(commands: ShellCommands) -> Toolset:
-    """Return the five tools. `commands` builds the erase command that `forget` returns."""
+def memory_tools(commands: ShellCommands | None) -> Toolset:
+    """Return the five tools. `commands`, which a remote client lacks, builds the erase command of `forget`."""
 
     def forget(memory: Memory, arguments: Forget) -> Forgotten:
         """Take one entry out of the present memory, when the user asks or it is no longer true. This does not erase
@@ -156,11 +159,11 @@ def memory_tools(commands: ShellCommands) -> Toolset:
         had_value = memory.delete(key, reason=arguments.reason) is not None
         if not had_value and not any(reader_of(memory).history(key, reverse=True)):
             raise _never_written(key)
-        command = commands.erase(key)
+        command = commands.erase(key) if commands else None
         state = "Forgotten" if had_value else "It had no value any more"
-        how = (
-            "by running erase_command in a terminal" if command else "with store.erase in Python, as the key has a NUL"
-        )
+        how = "by running erase_command in a terminal"
+        if command is None:
+            how = "with store.erase in Python, as the key has a NUL" if commands else "by asking the server's operator"
         note = f"{state}, but history keeps the text. Only the user can erase every version of this key, {how}."
         return Forgotten(key, note, command)
 
@@ -178,9 +181,8 @@ def remember(memory: TrackedMemory, arguments: Remember) -> Remembered:
         raise InvalidInputError("The key has a NUL character. Choose one without.")
     if arguments.metadata and len(_to_json(arguments.metadata)) > MAX_VALUE_CHARACTERS:
         raise InvalidInputError(f"The metadata has over {MAX_VALUE_CHARACTERS:,} characters as JSON. Shorten it.")
-    entry = memory.put(
-        arguments.key, arguments.value, metadata=decode_tagged(arguments.metadata), reason=arguments.reason
-    )
+    metadata, causes = decode_tagged(arguments.metadata), [own_event(memory, seq) for seq in arguments.causes]
+    entry = memory.put(arguments.key, arguments.value, metadata=metadata, reason=arguments.reason, causes=causes)
     replaced = memory.at(Point(entry.seq - 1, entry.time_us)).get(entry.key)
     memory.reads.add([replaced] if replaced else [])
     return Remembered(entry.key, entry.seq, entry.run, _to_result(replaced) if replaced else None)
@@ -193,14 +195,14 @@ def recall(memory: TrackedMemory, arguments: Recall) -> EntryPage:
     """
     hits = memory.search(arguments.query, arguments.limit, where=decode_tagged(arguments.where))
     matcher = matcher_for(arguments.query, memory.settings().language)
-    entries, has_more = _take_page(memory, (hit.entry for hit in hits), arguments.limit, matcher)
+    entries, has_more = take_page(memory, (hit.entry for hit in hits), arguments.limit, matcher)
     if not entries:
         advice = "Try other words, or no where," if arguments.where else "Try other words,"
         return EntryPage([], f"Nothing matches. {advice} or list the memory with memory_at.")
     outdated = outdated_among(reader_of(memory), (), (hit.entry for hit in hits))
     for result in entries:
         result.outdated = describe(outdated[result.seq]) if result.seq in outdated else None
-    return _page_with_note(entries, "Further matches did not fit. Narrow the query." if has_more else None)
+    return page_with_note(entries, "Further matches did not fit. Narrow the query." if has_more else None)
 
 
 def history(memory: TrackedMemory, arguments: History) -> EntryPage:
@@ -211,10 +213,10 @@ def history(memory: TrackedMemory, arguments: History) -> EntryPage:
     key, before = arguments.key, arguments.before
     changes = reader_of(memory).history(None if key is None else check_name(key, "key"), reverse=True)
     earlier = dropwhile(lambda entry: before is not None and entry.seq >= before, changes)
-    entries, has_more = _take_page(memory, earlier, arguments.limit)
+    entries, has_more = take_page(memory, earlier, arguments.limit)
     if not entries and key is not None and before is None:
         raise _never_written(key)
-    return _page_with_note(
+    return page_with_note(
         entries, f"There are older changes: call again with before={entries[-1].seq}." if has_more else None
     )
 
@@ -239,16 +241,24 @@ def memory_at(memory: TrackedMemory, arguments: MemoryAt) -> EntryPage:
             [], "The key has no value at that point. history lists its changes, and recall finds other keys."
         )
     later = view.entries(where=where, kind=arguments.kind, after=arguments.after, limit=arguments.limit + 1)
-    entries, has_more = _take_page(memory, later, arguments.limit)
+    entries, has_more = take_page(memory, later, arguments.limit)
     if not has_more:
-        return _page_with_note(entries, None)
+        return page_with_note(entries, None)
     filters = [name for name in ("kind", "where") if getattr(arguments, name)]
     same = f"{', '.join(['point', *filters[:-1]])} and {filters[-1]}," if filters else "point"
     more = f"There are more: call again with the same {same} and after={_to_json(entries[-1].key)}."
-    return _page_with_note(entries, more)
+    return page_with_note(entries, more)
 
 
-def _take_page(
+def own_event(memory: Memory, seq: int) -> Event:
+    """Return an event of this memory. The error is the same for another memory's event as for none."""
+    reader = reader_of(memory)
+    if not 0 < seq <= reader.point.seq or (event := reader.log.event(seq)).namespace != memory.namespace:
+        raise NotFoundError(f"{seq} is not the seq of anything in this memory.")
+    return event
+
+
+def take_page(
     memory: TrackedMemory, entries: Iterable[Entry], limit: int, matcher: Matcher | None = None
 ) -> tuple[list[EntryResult], bool]:
     """Return the first entries that fit on a page, and whether there are more. Those on it count as read."""
@@ -265,7 +275,7 @@ def _take_page(
     return page, False
 
 
-def _page_with_note(entries: list[EntryResult], more: str | None) -> EntryPage:
+def page_with_note(entries: list[EntryResult], more: str | None) -> EntryPage:
     is_cut = any(entry.cut or entry.metadata_cut for entry in entries)
     cut = "To read an entry that is cut, call memory_at with its key, and its seq as the point." if is_cut else None
     return EntryPage(entries, " ".join(filter(None, (more, cut))) or None)

@@ -1,4 +1,4 @@
-"""The MCP server on standard input and output. This is the only module that needs the `mcp` package.
+"""The MCP server on standard input and output, and the parts that the one over HTTP shares with it.
 
 It uses that package's low-level server, since the high-level one would reword errors that `--graph` must keep.
 """
@@ -6,21 +6,19 @@ It uses that package's low-level server, since the high-level one would reword e
 import asyncio
 import signal
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import msgspec
-
-from eventstore import Embedder, EventStore, EventStoreError, Memory, ReadOnlyError
+from eventstore import Embedder, EventStore, EventStoreError, Memory
 from eventstore.format.validate import MAX_NAME_BYTES
-from eventstore.tools.mcp.agent_tools import agent_tools
+from eventstore.tools.mcp.agent_tools import with_agent_tools
 from eventstore.tools.mcp.graph_tools import GRAPH_TOOLS
 from eventstore.tools.mcp.memory_tools import memory_tools
 from eventstore.tools.mcp.shell_commands import ShellCommands
-from eventstore.tools.mcp.tool import Tool
+from eventstore.tools.mcp.tool import Tool, Toolset
 from eventstore.tools.reads import RunReads, TrackedMemory
 from eventstore.util.extras import require_extra
 
@@ -30,7 +28,30 @@ with require_extra("mcp", "The MCP server"):
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
 
+_READ_ONLY = "This memory is read-only. Only the user can change that, by removing --read-only."
 _MAX_ACTOR_CHARACTERS = MAX_NAME_BYTES // 4
+
+
+class OfferedTools:
+    """The tools that one client may call. With `read_only`, which says why, those that write are left out."""
+
+    def __init__(self, toolset: Toolset, read_only: str | None) -> None:
+        self._toolset, self._read_only = toolset, read_only
+        self._tools = {tool.name: tool for tool in toolset.tools if not (read_only and tool.writes)}
+
+    def definitions(self) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(map(_tool_definition, self._tools.values())))
+
+    def call(self, memory: TrackedMemory, call: types.CallToolRequestParams) -> types.CallToolResult:
+        """Run a tool. An unknown name is an error of the protocol, and not a result for the model."""
+        if call.name not in self._tools:
+            if self._read_only and any(tool.name == call.name for tool in self._toolset.tools):
+                return error_result(self._read_only)
+            names = ", ".join(self._tools)
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {call.name!r:.80}. The tools are {names}.")
+        result = self._tools[call.name].call(memory, call.arguments or {})
+        text = self._toolset.to_text(result)
+        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)
 
 
 class McpSession:
@@ -54,11 +75,11 @@ class McpSession:
         self.run = f"mcp-{uuid.uuid4().hex[:12]}"
         self.undo = None if read_only else commands.revert(self.run)
         self._memory = partial(TrackedMemory, store, commands.namespace, RunReads(), run=self.run, embedder=embedder)
-        self._toolset = GRAPH_TOOLS if graph else memory_tools(commands)
+        toolset = GRAPH_TOOLS if graph else memory_tools(commands)
         if agent:
-            added = agent_tools([Memory(store, name, embedder=embedder) for name in include])
-            self._toolset = msgspec.structs.replace(self._toolset, tools=[*self._toolset.tools, *added])
-        self._tools = {tool.name: tool for tool in self._toolset.tools if not (read_only and tool.writes)}
+            toolset = with_agent_tools(toolset, [Memory(store, name, embedder=embedder) for name in include])
+        self._instructions = toolset.instructions
+        self._tools = OfferedTools(toolset, _READ_ONLY if read_only else None)
         # A model may send several calls at once and expects them to run in order. A single thread keeps that order,
         # even after a cancelled call that has already started and so keeps running.
         self._worker = ThreadPoolExecutor(1)
@@ -79,18 +100,12 @@ class McpSession:
             if self.undo
             else "Here it is read-only, so you cannot save or remove anything."
         )
-        server: Server[Any] = Server(
-            "eventstore",
-            version=version("eventstore-memory"),
-            instructions=f"{self._toolset.instructions} {write_notice}",
-            on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
-        )
+        server = make_server(f"{self._instructions} {write_notice}", self._list_tools, self._call_tool)
         async with stdio_server() as (requests, responses):
             await server.run(requests, responses, server.create_initialization_options())
 
     async def _list_tools(self, _: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(map(_tool_definition, self._tools.values())))
+        return self._tools.definitions()
 
     async def _call_tool(
         self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
@@ -99,19 +114,23 @@ class McpSession:
 
     def _run_tool(self, call: types.CallToolRequestParams, actor: str | None) -> types.CallToolResult:
         try:
-            result = self._find_tool(call.name).call(self._memory(actor=actor), call.arguments or {})
+            return self._tools.call(self._memory(actor=actor), call)
         except EventStoreError as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
-        text = self._toolset.to_text(result)
-        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)
+            return error_result(str(error))
 
-    def _find_tool(self, name: str) -> Tool:
-        """Return a tool. An unknown name is an error of the protocol, and not a result for the model."""
-        if name in self._tools:
-            return self._tools[name]
-        if any(tool.name == name for tool in self._toolset.tools):
-            raise ReadOnlyError("This memory is read-only. Only the user can change that, by removing --read-only.")
-        raise MCPError(types.INVALID_PARAMS, f"There is no tool {name!r:.80}. The tools are {', '.join(self._tools)}.")
+
+def make_server(instructions: str, list_tools: Callable[..., Any], call_tool: Callable[..., Any]) -> Server[Any]:
+    return Server(
+        "eventstore",
+        version=version("eventstore-memory"),
+        instructions=instructions,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def error_result(message: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=message)], is_error=True)
 
 
 def _actor(context: ServerRequestContext[Any]) -> str | None:

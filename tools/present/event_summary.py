@@ -178,6 +178,8 @@ _BY_TYPE: dict[str, Callable[[Event], str]] = {
         f"the header of an imported {event.data['format']} file", _fields(event.data, ("format",))
     ),
     "eventstore.tag": lambda event: f"names seq {event.data['seq']:,}",
+    "eventstore.token": lambda event: f"a token for {event.data['name']}, to {', '.join(event.data['rights'])}",
+    "eventstore.revocation": lambda event: "revokes this token",
     "eventstore.request": lambda event: f"asks for {_REQUESTS[event.data['action']]}",
     "eventstore.erasure": lambda event: _spans(event, "erased"),
     "eventstore.repair": lambda event: _spans(event, "restored", "lost") or "rebuilt the store, with no event missing",

@@ -28,7 +28,7 @@ _TAGS = frozenset({*_DECODERS, "$dict"})
 
 def dump_json(value: Any, convert: Callable[[Any], Any] | None = None, indent: int | None = None) -> str:
     """Return JSON that is safe to print on a terminal. `convert` is applied to each part of the value first."""
-    text = json.dumps(_encode_tagged(value, convert), ensure_ascii=False, allow_nan=False, indent=indent)
+    text = json.dumps(encode_tagged(value, convert), ensure_ascii=False, allow_nan=False, indent=indent)
     return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
@@ -49,14 +49,15 @@ def decode_tagged(value: Any) -> Any:
     return {key: decode_tagged(item) for key, item in value.items()}
 
 
-def _encode_tagged(value: Any, convert: Callable[[Any], Any] | None) -> Any:
+def encode_tagged(value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
+    """Return a value as data that JSON can hold. `convert` is applied to each part of it first."""
     if convert:
         value = convert(value)
     if isinstance(value, dict):
-        fields = {key: _encode_tagged(item, convert) for key, item in value.items()}
+        fields = {key: encode_tagged(item, convert) for key, item in value.items()}
         return {"$dict": fields} if _is_tagged(fields) else fields
     if isinstance(value, list | tuple):
-        return [_encode_tagged(item, convert) for item in value]
+        return [encode_tagged(item, convert) for item in value]
     if isinstance(value, datetime):
         return {"$datetime": value.isoformat()}
     if isinstance(value, bytes):
