@@ -1,18 +1,18 @@
 """Appending one batch inside a write transaction: checking its conditions, dating, encoding and indexing it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple, replace
 
-from eventstore.errors import ConflictError, InvalidInputError
+from eventstore.errors import ConflictError, EventStoreError, InvalidInputError
 from eventstore.format import records
 from eventstore.format.events import ERASED, Event, Head
 from eventstore.format.validate import canonical_bytes
 from eventstore.log import indexes, lookups
 from eventstore.log.drafts import Draft, Expectations
-from eventstore.storage.kv import KvReader, KvWriter, Row
+from eventstore.storage.kv import KvReader, KvWriter, Row, T
 from eventstore.util.times import LATEST_US, Clock, system_clock
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # It gets the transaction and the batch's time. It raises to reject the batch, or returns False to skip it. It may also
 # fill in the list of drafts, if their content depends on what it reads, unless the append has an idempotency key.
 Precondition = Callable[["ReadTxn", int], bool]
+Outcome = list[Event] | EventStoreError
 
 
 class Batch:
@@ -69,6 +70,23 @@ def is_draft_of(draft: Draft, stored: Event) -> bool:
     body = replace(body, idempotency_key=stored.idempotency_key)
     wanted = records.make_event(stored.seq, stored.time_us, stored.hash, stored.prev_hash, stored.flags, body)
     return canonical_bytes(astuple(wanted)) == canonical_bytes(astuple(stored))
+
+
+def write_batches(take: Callable[[], Mapping[T, Batch]], txn: "WriteTxn") -> dict[T, Outcome]:
+    """Write the independent batches that `take` gives, and return their outcomes. A rejected one fails no other."""
+    last = txn.last_event()
+    outcomes: dict[T, Outcome] = {}
+    for name, batch in take().items():
+        try:
+            events, rows = batch.prepare(txn, last)
+        except EventStoreError as error:
+            outcomes[name] = error
+            continue
+        if rows:
+            write_events(txn.rows, events, rows)
+            last = events[-1]
+        outcomes[name] = events
+    return outcomes
 
 
 def write_events(writer: KvWriter, events: Sequence[Event], rows: Sequence[Row]) -> None:

@@ -12,12 +12,12 @@ costs about a hundredth of the time.
 import threading
 import time
 import weakref
+from functools import partial
 from typing import TYPE_CHECKING
 
 from eventstore.errors import EventStoreError, InDoubtError, LockTimeoutError, StorageError
 from eventstore.format.events import Event
-from eventstore.log.append import Batch, write_events
-from eventstore.log.txn import WriteTxn
+from eventstore.log.append import Batch, Outcome, write_batches
 from eventstore.storage.kv import NESTED_APPEND_MESSAGE
 from eventstore.util import atfork
 
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 _LINGER_SECONDS = 0.01
 _MISS_COST_SECONDS, _HIT_CREDIT_SECONDS, _MAX_CREDIT_SECONDS = 1.0, 0.1, 3.0
-
-_Outcome = list[Event] | EventStoreError
 
 
 class _Request:
@@ -40,7 +38,7 @@ class _Request:
         self.thread = threading.get_ident()
         self.wake = threading.Lock()  # Released to wake its thread. An interrupt can leave a Condition unusable.
         self.taken = False  # True once a transaction includes it, after which it cannot time out
-        self.outcome: _Outcome | None = None  # set once that transaction is durable
+        self.outcome: Outcome | None = None  # set once that transaction is durable
 
 
 class CommitQueue:
@@ -60,7 +58,9 @@ class CommitQueue:
                 # An interrupted leader may have sent this batch to the database without learning the outcome.
                 may_be_committed = request.taken and self._log.shared is not None
                 try:
-                    for served, outcome in self._log.write(self._add_waiting, deadline):
+                    for served, outcome in self._log.write(
+                        partial(write_batches, self._take_waiting), deadline
+                    ).items():
                         served.outcome = outcome
                 except StorageError as error:
                     if not self._resolve_failure(request, error, may_be_committed):
@@ -148,22 +148,9 @@ class CommitQueue:
                     waiting.wake.release()
             self._leader = None
 
-    def _add_waiting(self, txn: WriteTxn) -> list[tuple[_Request, _Outcome]]:
-        """Write every waiting batch, and return the outcomes. A batch that is rejected does not fail the others."""
+    def _take_waiting(self) -> dict[_Request, Batch]:
         with self._mutex:
-            group = [request for request in self._waiting if request.outcome is None]
+            group = {request: request.batch for request in self._waiting if request.outcome is None}
             for request in group:
                 request.taken = True
-        last = txn.last_event()
-        outcomes: list[tuple[_Request, _Outcome]] = []
-        for request in group:
-            try:
-                events, rows = request.batch.prepare(txn, last)
-            except EventStoreError as error:
-                outcomes.append((request, error))
-                continue
-            if rows:
-                write_events(txn.rows, events, rows)
-                last = events[-1]
-            outcomes.append((request, events))
-        return outcomes
+        return group

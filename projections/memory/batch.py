@@ -8,7 +8,7 @@ from eventstore.log.log import Log
 from eventstore.projections.entries.attributes import STATED, Ttl
 from eventstore.projections.entries.schema import Entry, entry_of
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, build_put, compose_message
-from eventstore.projections.memory.transaction import commit
+from eventstore.projections.memory.transaction import Commit, commit
 from eventstore.util.times import When
 
 
@@ -84,3 +84,12 @@ class MemoryBatch:
         if self._writes is None:
             raise ClosedError("A batch takes writes only inside its block: with memory.batch() as batch.")
         self._writes.append(write)
+
+
+class DeferredBatch(MemoryBatch):
+    """A batch that is open from the start and never commits itself. Its `commit` is for `commit_each`."""
+
+    def __init__(self, log: Log, writer: EntryWriter, idempotency_key: str | None) -> None:
+        super().__init__(log, writer, idempotency_key)
+        self._writes = []
+        self.commit = Commit(writer, self._writes, idempotency_key)

@@ -6,14 +6,14 @@ Only a revert and the import of a history do without it: they use `Log.write`, a
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from eventstore.errors import ConflictError, EventStoreError, InvalidInputError
 from eventstore.format.events import Event
 from eventstore.format.validate import check_name
-from eventstore.log.append import idempotency_conflict, is_draft_of
+from eventstore.log.append import Batch, Outcome, Precondition, idempotency_conflict, is_draft_of, write_batches
 from eventstore.log.drafts import Draft
 from eventstore.log.log import Log
 from eventstore.log.points import Point
@@ -48,6 +48,14 @@ _MAX_EVENTS_PER_CATCH_UP = 2048
 _MAX_CONVERSATIONS_PER_CATCH_UP = 64
 
 
+class Commit(NamedTuple):
+    """The arguments of one `commit`."""
+
+    writer: EntryWriter
+    writes: Sequence[PendingWrite]
+    idempotency_key: str | None
+
+
 def commit(log: Log, writer: EntryWriter, writes: Sequence[PendingWrite], idempotency_key: str | None) -> list[Event]:
     """Append the writes as one batch, and return an event for each. Conditions see the memory as it was before it.
 
@@ -55,6 +63,40 @@ def commit(log: Log, writer: EntryWriter, writes: Sequence[PendingWrite], idempo
     """
     if writer.committer:
         return writer.committer(log, replace(writer, committer=None), writes, idempotency_key)
+    drafts, precondition = _prepare(writer, writes, idempotency_key)
+    try:
+        events = log.append(drafts, precondition=precondition)
+    except ConflictError as conflict:
+        return _finish(log, writes, idempotency_key, conflict)
+    return _finish(log, writes, idempotency_key, events)
+
+
+def commit_each(log: Log, commits: Sequence[Commit]) -> list[Outcome]:
+    """Like `commit` for each of several independent batches, with one sync. Return each one's events or error.
+
+    This gives one thread, such as a server's, the group commit that many threads get from `commit`.
+    """
+    log.require_writable()
+    outcomes: dict[int, Outcome] = {}
+    batches: dict[int, Batch] = {}
+    for number, each in enumerate(commits):
+        try:
+            drafts, precondition = _prepare(*each)
+            batches[number] = Batch(drafts, None, precondition)
+        except EventStoreError as error:
+            outcomes[number] = error
+    for number, outcome in log.write(lambda txn: write_batches(lambda: batches, txn)).items():
+        try:
+            outcomes[number] = _finish(log, commits[number].writes, commits[number].idempotency_key, outcome)
+        except EventStoreError as error:
+            outcomes[number] = error
+    return [outcomes[number] for number in range(len(commits))]
+
+
+def _prepare(
+    writer: EntryWriter, writes: Sequence[PendingWrite], idempotency_key: str | None
+) -> tuple[list[Draft], Precondition]:
+    """Return a batch's drafts, and the precondition that checks and completes them in the write transaction."""
     conditions = [condition for write in writes for condition in write.conditions]
     drafts = _with_key([write.draft for write in writes], idempotency_key)
 
@@ -72,13 +114,16 @@ def commit(log: Log, writer: EntryWriter, writes: Sequence[PendingWrite], idempo
         drafts[:] = _with_key(batch, idempotency_key)
         return True
 
-    try:
-        events = log.append(drafts, precondition=precondition)
-    except ConflictError:  # The stored put includes inherited fields, so a retry can look like a conflict.
-        if not (events := _first_attempt(log, writes, idempotency_key)):
-            raise
-    _advance_caches(log, events)
-    return _without_additions(events)
+    return drafts, precondition
+
+
+def _finish(log: Log, writes: Sequence[PendingWrite], idempotency_key: str | None, outcome: Outcome) -> list[Event]:
+    if isinstance(outcome, ConflictError):  # The stored put includes inherited fields, so a retry can look like one.
+        outcome = _first_attempt(log, writes, idempotency_key) or outcome
+    if isinstance(outcome, EventStoreError):
+        raise outcome
+    _advance_caches(log, outcome)
+    return _without_additions(outcome)
 
 
 def transact(

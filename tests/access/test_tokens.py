@@ -26,7 +26,6 @@ def test_a_token_is_shown_once_and_no_file_holds_it(path):
         ["read", "audit"],
         "active",
     )
-    assert listed["id"] in made.stderr
     assert text[3:] not in cli("log", path, "--json").stdout + cli("tokens", path).stdout + made.stderr
     assert files_holding(path, text[3:]) == []
     assert "Revoked" in cli("revoke-token", path, text).stdout

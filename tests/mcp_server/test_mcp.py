@@ -166,7 +166,7 @@ def test_results_are_bounded_and_their_notes_lead_to_the_rest(server, memory):
 @pytest.mark.parametrize(
     ("tool", "arguments", "advice"),
     [
-        ("remember", {"key": "k"}, "missing required field `value`. It takes key, value, reason, metadata."),
+        ("remember", {"key": "k"}, "missing required field `value`. It takes key, value, reason, metadata, causes."),
         ("remember", {"key": "k", "value": "x" * 20_001}, "length <= 20000"),
         ("remember", {"key": "k" * 1025, "value": "v"}, "the limit is 1,024"),
         ("remember", {"key": "a\0b", "value": "v"}, "Choose one without"),

@@ -34,6 +34,7 @@ from eventstore import (
     repair,
     revert,
 )
+from eventstore.tools.access import create_token, revoke_token
 from eventstore.tools.adapters.anthropic import MemoryTool
 from eventstore.tools.adapters.eventsourcing import EventStoreAggregateRecorder, EventStoreProcessRecorder
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
@@ -85,6 +86,8 @@ def agent():
         _values(store)
         _own_events(store)
         _erasures(store, clock)
+        create_token(store, "assistant", ["users/alice"], expires_at="2099-01-01")
+        revoke_token(store, create_token(store, "auditor", None, rights=["audit"])[1].id)
         _fill_caches(store)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from itertools import product
 
 import msgspec
@@ -241,6 +242,7 @@ def test_a_request_cannot_be_held_back_until_after_a_revocation(folder):
         connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n".encode())
         assert b" 100 " in connection.recv(1000)
         revoke_token(folder, "app")
+        time.sleep(0.01)
         connection.sendall(body)
         assert b" 401 " in connection.recv(1000)
 

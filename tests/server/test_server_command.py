@@ -43,7 +43,10 @@ def test_it_listens_on_loopback_only_and_its_log_and_metrics_hold_nothing_privat
     assert (PRIVATE in everything, api.token in everything) == (False, False)
     lines = list(map(json.loads, server.log))
     assert "no active token" in lines[0]["message"]
-    assert lines[1].items() >= {"method": "PUT", "route": "/v1/entry", "status": 200, "token_id": token_id}.items()
+    assert (
+        next(line for line in lines if "route" in line).items()
+        >= {"method": "PUT", "route": "/v1/entry", "status": 200, "token_id": token_id}.items()
+    )
     assert {"Erased", "Purged"} <= {line["message"].split()[0] for line in lines}
     samples = {
         (each.name, *each.labels.values()): each.value

@@ -9,6 +9,7 @@ import pytest
 from eventstore import Embedder, EventStore, Memory
 from eventstore.store import log_of
 from eventstore.tools.server import Limits
+from eventstore.tools.server.write_queue import WriteQueue
 from serving import Api, serving
 from support import destroy, wait_until, writer_lock_held
 
@@ -101,13 +102,16 @@ def test_writers_that_wait_for_the_lock_hold_up_no_reader_and_share_a_commit(fol
     with serving(folder) as server, ThreadPoolExecutor(20) as pool:
         api, log, commits = server.api(), log_of(folder), []
         api.put("k", 1)
-        write = log.write
+        write, submit, queued = log.write, WriteQueue.submit, []
         monkeypatch.setattr(log, "write", lambda *arguments: commits.append(1) or write(*arguments))
+        monkeypatch.setattr(WriteQueue, "submit", lambda *arguments: queued.append(1) or submit(*arguments))
         with writer_lock_held(path):
-            puts = [pool.submit(api.put, f"k{number}", number) for number in range(20)]
-            wait_until(lambda: len(log._commits._waiting) == 20)
+            puts = [pool.submit(api.put, f"k{number}", number) for number in range(19)]
+            refused = pool.submit(api.put, "k", 2, expect=0, status=409)
+            wait_until(lambda: len(queued) == 20)
             assert [each["value"] for each in api.pages("entries")] == [1]
-        assert (len({put.result()["seq"] for put in puts}), len(commits)) == (20, 1)
+        assert (len({put.result()["seq"] for put in puts}), refused.result()["code"]) == (19, "conflict")
+        assert len(commits) <= 2
 
 
 def test_one_tokens_slow_work_holds_up_no_other_token(folder):

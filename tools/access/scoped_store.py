@@ -39,6 +39,8 @@ from eventstore.log.drafts import check_causes
 from eventstore.log.points import At, point_of
 from eventstore.log.txn import ReadTxn
 from eventstore.projections.entries.system_events import RECEIPT
+from eventstore.projections.entries.writer import make_writer
+from eventstore.projections.memory.batch import DeferredBatch
 from eventstore.projections.threads import saver_events
 from eventstore.store import log_of
 from eventstore.tools.access.tokens import TOKEN_NAMESPACE, Token
@@ -73,6 +75,17 @@ class ScopedStore:
 
     def memory(self, namespace: str | None, run: str | None = None) -> Memory:
         return Memory(self._store, self.namespace(namespace), actor=self.token.name, run=run, embedder=self._embedder)
+
+    def batch(
+        self,
+        namespace: str | None,
+        run: str | None,
+        idempotency_key: str | None,
+        reason: str | None = None,
+        causes: Sequence[int] = (),
+    ) -> DeferredBatch:
+        writer = make_writer(self.namespace(namespace), self.token.name, run, reason, self.causes(causes))
+        return DeferredBatch(log_of(self._store), writer, idempotency_key)
 
     def tracked_memory(self, reads: RunReads, run: str) -> TrackedMemory:
         """Return the memory of the token's first namespace, whose writes cite what a run has read."""

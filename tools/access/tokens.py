@@ -5,6 +5,7 @@ events. It works only under the log id at which it was made, so not in a fork. N
 lost, since that may have been its revocation.
 """
 
+import heapq
 import hmac
 import re
 import secrets
@@ -17,10 +18,10 @@ from blake3 import blake3
 
 from eventstore.errors import InvalidInputError, NotFoundError
 from eventstore.format.events import BOOKKEEPING_NAMESPACE, LOST, Event, NewEvent
-from eventstore.log.tombstones import REPAIR
 from eventstore.format.scope import check_scope
 from eventstore.format.validate import check_name, check_writable_namespace
 from eventstore.log.drafts import draft_event
+from eventstore.log.tombstones import REPAIR
 from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.entries.attributes import check_choice
@@ -87,7 +88,7 @@ def create_token(
     event = NewEvent(
         type=CREATION, namespace=TOKEN_NAMESPACE, key=_id_of(digest), data=data, actor=actor, run=run, reason=reason
     )
-    return text, _token_of(view, log.append([draft_event(event)])[0])
+    return text, _token_of(view, log.append([draft_event(event)])[0], 0)
 
 
 def list_tokens(store: EventStore) -> list[Token]:
@@ -95,7 +96,8 @@ def list_tokens(store: EventStore) -> list[Token]:
     view = log_of(store).view(fresh=True)
     events = list(view.events_in(TOKEN_NAMESPACE, 0, view.seq(), below=False))
     revoked = {event.key for event in events if event.type == REVOCATION}
-    return [_token_of(view, event, is_revoked=event.key in revoked) for event in events if event.type == CREATION]
+    lost = _last_lost_seq(view)
+    return [_token_of(view, each, lost, is_revoked=each.key in revoked) for each in events if each.type == CREATION]
 
 
 def revoke_token(
@@ -121,15 +123,35 @@ def revoke_token(
 
 
 def find_token(store: EventStore, text: str) -> Token | None:
-    """Return the token with this text if it is active. It takes one seek, and allows a shared log no lag."""
+    """Return the token with this text if it is active. It allows a shared log no lag.
+
+    Tokens that were found are kept until the next event that may concern any of them, so most calls take two seeks.
+    """
     if not _TEXT.fullmatch(text):
         return None
     view, digest = log_of(store).view(fresh=True), _digest(text)
-    event = view.read(_last_event, _id_of(digest))
-    if event is None or event.type != CREATION:
-        return None
-    token = _token_of(view, event)
-    return token if hmac.compare_digest(event.data["digest"], digest) and token.status == "active" else None
+    state = view.read(_last_changes)
+    known: _Known | None = view.derived.get(_Known)
+    if known is None or known.state != state:
+        known = view.derived[_Known] = _Known(state, _last_lost_seq(view))
+    if (token := known.tokens.get(digest)) is None:
+        event = view.read(_last_event, _id_of(digest))
+        if event is None or event.type != CREATION or not hmac.compare_digest(event.data["digest"], digest):
+            return None
+        token = known.tokens[digest] = _token_of(view, event, known.last_lost_seq)
+    return token if token.status == "active" and not _has_expired(token.expires_at, view) else None
+
+
+class _Known(msgspec.Struct):
+    """The tokens that a process has found, by digest, while the log's tokens and losses were in a `state`."""
+
+    state: tuple[int, int]
+    last_lost_seq: int
+    tokens: dict[bytes, Token] = {}
+
+
+def _last_changes(txn: ReadTxn) -> tuple[int, int]:
+    return txn.last_seq_in(TOKEN_NAMESPACE), txn.last_seq_in(BOOKKEEPING_NAMESPACE)
 
 
 def _digest(text: str) -> bytes:
@@ -146,17 +168,14 @@ def _last_event(txn: ReadTxn, token_id: str) -> Event | None:
 
 
 def _last_lost_seq(view: LogView) -> int:
-    """Return the seq of the last event that is lost, or 0. It is looked up once for each repair or erasure."""
-    until = view.read(ReadTxn.last_seq_in, BOOKKEEPING_NAMESPACE)
-    known: tuple[int, int] = view.derived.get(__name__, (0, 0))
-    if known[0] != until:
-        spans = (span for repair in view.audit_events(REPAIR, 0, until) for span in repair.data["lost"])
-        last_of_each = (
-            next((seq for seq in range(last, first - 1, -1) if view.event(seq).type == LOST), 0)
-            for first, last in spans
-        )
-        known = view.derived[__name__] = until, max(last_of_each, default=0)
-    return known[1]
+    """Return the seq of the last event that is lost, or 0."""
+    spans = [span for repair in view.audit_events(REPAIR, 0, view.seq()) for span in repair.data["lost"]]
+    once_lost = heapq.merge(*(range(last, first - 1, -1) for first, last in spans), reverse=True)
+    return next((seq for seq in once_lost if view.event(seq).type == LOST), 0)
+
+
+def _has_expired(expires_at: datetime | None, view: LogView) -> bool:
+    return expires_at is not None and to_us(expires_at) <= view.clock_us()
 
 
 def _future_time(when: When, now_us: int) -> datetime:
@@ -166,15 +185,15 @@ def _future_time(when: When, now_us: int) -> datetime:
     return from_us(time_us)
 
 
-def _token_of(view: LogView, creation: Event, *, is_revoked: bool = False) -> Token:
+def _token_of(view: LogView, creation: Event, last_lost_seq: int, *, is_revoked: bool = False) -> Token:
     if creation.version != 1:
         raise newer_format_error(creation)
     data, expires_at = creation.data, creation.data["expires_at"]
     status: Literal["active", "expired", "revoked", "void"] = "active"
     if is_revoked:
         status = "revoked"
-    elif data["log_id"] != view.log_id or creation.seq < _last_lost_seq(view):
+    elif data["log_id"] != view.log_id or creation.seq < last_lost_seq:
         status = "void"
-    elif expires_at and to_us(expires_at) <= view.clock_us():
+    elif _has_expired(expires_at, view):
         status = "expired"
     return Token(str(creation.key), data["name"], data["namespaces"], data["rights"], creation.time, expires_at, status)

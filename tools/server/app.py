@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 from starlette.middleware.cors import CORSMiddleware
@@ -22,6 +22,7 @@ from eventstore.tools.server.feed import Feeds
 from eventstore.tools.server.gate import Gate
 from eventstore.tools.server.limits import Limits
 from eventstore.tools.server.service import Service
+from eventstore.tools.server.write_queue import WriteQueue
 
 _OK = b'{"status":"ok"}'
 _ORIGIN = re.compile(r"(([a-z][a-z0-9+.-]*)://[^\s/*?#@,]+)/?")
@@ -36,19 +37,20 @@ def create_app(
     allowed_origins: Sequence[str] = (),
     embedder: Embedder | None = None,
     signing_key: str | None = None,
+    request_log: TextIO | None = None,
 ) -> ASGIApp:
     """Return the ASGI application that `eventstore serve` runs. Whoever runs it must provide TLS, and its lifespan.
 
     It answers to `localhost`, to IP addresses and to the names in `allowed_hosts`. Only web pages of the
-    `allowed_origins` may call it. `signing_key` signs its checkpoints.
+    `allowed_origins` may call it. `signing_key` signs its checkpoints. `request_log` gets a JSON line a request.
     """
     if signing_key is not None:
         store.checkpoint(0, signing_key=signing_key)  # A bad key is refused now.
     hosts, origins = list(map(_check_host, allowed_hosts)), list(map(_check_origin, allowed_origins))
-    service = Service(store, limits or Limits(), embedder, signing_key)
-    feeds, mcp = Feeds(service), mcp_endpoint.McpEndpoint(service)
+    service = Service(store, limits or Limits(), embedder, signing_key, request_log)
+    feeds, writes, mcp = Feeds(service), WriteQueue(service), mcp_endpoint.McpEndpoint(service)
     endpoints: dict[str, ASGIApp] = {
-        path: Endpoint(service, feeds, {route.method: route for route in ROUTES if route.path == path})
+        path: Endpoint(service, feeds, writes, {route.method: route for route in ROUTES if route.path == path})
         for path in dict.fromkeys(route.path for route in ROUTES)
     }
     open_endpoints = _open_endpoints(service)
@@ -58,6 +60,7 @@ def create_app(
     async def lifespan(_: Any) -> AsyncIterator[None]:
         async with mcp.running():
             yield
+        service.monitor.flush()
         await asyncio.to_thread(service.close)
 
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]

@@ -43,8 +43,11 @@ class Value:
 class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     def options(self, *left_out: str) -> dict[str, Any]:
         """Return the fields that are set, as keyword arguments for the library."""
-        fields = ((name, getattr(self, name)) for name in self.__struct_fields__ if name not in left_out)
-        return {name: plain(value) for name, value in fields if value is not None and value is not msgspec.UNSET}
+        return {
+            name: plain(value)
+            for name, value in msgspec.structs.asdict(self).items()
+            if value is not None and value is not msgspec.UNSET and name not in left_out
+        }
 
 
 class AtPoint(Arguments, kw_only=True):

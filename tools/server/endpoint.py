@@ -1,11 +1,11 @@
 """Runs a route for a request: checks the right, reads the arguments, calls the route, and sends the result."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from functools import partial
 from typing import Any
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -18,16 +18,18 @@ from eventstore.tools.server.limits import require_within
 from eventstore.tools.server.results import to_json
 from eventstore.tools.server.route import Call, Download, Route
 from eventstore.tools.server.service import Service
+from eventstore.tools.server.write_queue import Queued, WriteQueue
 
-_BODY_TIMEOUT_SECONDS = 60
+_SLOW_BODY_SECONDS, _BODY_TIMEOUT_SECONDS = 0.002, 60
+_MAX_QUICK_BYTES = 8192  # Larger arguments are parsed in a thread.
 _DOWNLOAD_CHUNK_BYTES = 256 * 1024
 
 
 class Endpoint:
     """The ASGI application of one path, with a route for each of its methods."""
 
-    def __init__(self, service: Service, feeds: Feeds, routes: Mapping[str, Route]) -> None:
-        self._service, self._feeds, self._routes = service, feeds, routes
+    def __init__(self, service: Service, feeds: Feeds, writes: WriteQueue, routes: Mapping[str, Route]) -> None:
+        self._service, self._feeds, self._writes, self._routes = service, feeds, writes, routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, route = self._service, self._routes.get(scope["method"])
@@ -36,31 +38,34 @@ class Endpoint:
         store: ScopedStore = scope[STORE]
         if route.right:
             store.require(route.right)
-        with (service.streams if route.is_stream else service.requests).hold(store.token.id):
-            response = await self._respond(route, store, Request(scope, receive))
+        slots = service.streams if route.is_stream else service.requests
+        slots.take(store.token.id)
+        try:
+            response = await self._respond(route, store, scope, receive)
             await response(scope, receive, send)
+        finally:
+            slots.release(store.token.id)
 
-    async def _respond(self, route: Route, store: ScopedStore, request: Request) -> Response:
-        service, scope, headers = self._service, request.scope, dict(request.scope["headers"])
+    async def _respond(self, route: Route, store: ScopedStore, scope: Scope, receive: Receive) -> Response:
+        service, headers = self._service, dict(scope["headers"])
         key, last_id = _header(headers, b"idempotency-key"), _header(headers, b"last-event-id")
         if key is not None and route.method != "GET" and not route.takes_idempotency_key:
             raise HttpError(400, "This route takes no Idempotency-Key: a repeat would be carried out again.")
         call = Call(store, service.limits, key, last_id, service.signing_key, service.monitor.metrics)
-        if route.has_body:
-            if scope["query_string"]:
-                raise HttpError(400, "This route takes its arguments in the JSON body, and none in the query.")
-            body = await read_body(request, service)
-            result = await service.run(
-                route.pool, store.token.id, lambda: _run(route, call, parse_body(body, route.arguments))
-            )
+        body = b"" if route.method == "GET" else await read_body(scope, receive, service)
+        if scope["query_string"] if route.has_body else body:
+            where = "in the JSON body, and none in the query" if route.has_body else "in the query, and no body"
+            raise HttpError(400, f"This route takes its arguments {where}.")
+        given, parse = (body, parse_body) if route.has_body else (scope["query_string"], parse_query)
+        arguments = parse(given, route.arguments) if len(given) <= _MAX_QUICK_BYTES else None
+        if arguments is not None and service.is_local and route.is_quick and route.is_quick(arguments):
+            result = _run(route, call, arguments)
         else:
-            if route.method != "GET" and await read_body(request, service):
-                raise HttpError(400, "This route takes its arguments in the query, and no body.")
-            arguments = parse_query(scope["query_string"], route.arguments)
-            if service.is_local and route.is_quick and route.is_quick(arguments):
-                result = _run(route, call, arguments)
-            else:
-                result = await service.run(route.pool, store.token.id, partial(_run, route, call, arguments))
+            result = await service.run(
+                route.pool, store.token.id, lambda: _run(route, call, arguments or parse(given, route.arguments))
+            )
+        if isinstance(result, Queued):
+            result = to_json(result.result(await self._writes.submit(result.commit)), route.result, store)
         if isinstance(result, Feed):
             return self._feeds.response(result, scope[BEARER])
         if isinstance(result, Download):
@@ -88,21 +93,26 @@ def method_not_allowed(*methods: str) -> HttpError:
     return HttpError(405, f"This path takes {', '.join(methods)}.", {"Allow": ", ".join(methods)})
 
 
-async def read_body(request: Request, service: Service) -> bytes:
+async def read_body(scope: Scope, receive: Receive, service: Service) -> bytes:
     """Return a request's body. One that is too large is refused by its declared length, or as soon as it shows.
 
-    The token is then checked again, so that no request can be held back until after a revocation.
+    If it was slow to arrive, the token is checked again, so that no request can be held back until after a revocation.
     """
-    body, max_bytes = bytearray(), service.limits.max_body_bytes
-    require_within(int(request.headers.get("content-length", 0)), max_bytes, "The body", "bytes", 413)
+    body, max_bytes, started = bytearray(), service.limits.max_body_bytes, time.monotonic()
+    require_within(int(dict(scope["headers"]).get(b"content-length", 0)), max_bytes, "The body", "bytes", 413)
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
                 require_within(len(body), max_bytes, "The body", "bytes or more", 413)
+                if not message.get("more_body"):
+                    break
+            else:
+                raise ClientDisconnect
     except TimeoutError:
         raise HttpError(408, f"The body did not arrive within {_BODY_TIMEOUT_SECONDS} seconds.") from None
-    await service.aauthenticate(request.scope[BEARER])
+    if time.monotonic() - started > _SLOW_BODY_SECONDS:
+        await service.aauthenticate(scope[BEARER])
     return bytes(body)
 
 
@@ -113,7 +123,11 @@ def _header(headers: Mapping[bytes, bytes], name: bytes) -> str | None:
 def _run(route: Route, call: Call, arguments: Any) -> Any:
     require_limits(arguments, call.limits)
     result = route.handler(call, arguments)
-    return result if route.result is None or isinstance(result, bytes) else to_json(result, route.result, call.store)
+    return (
+        result
+        if route.result is None or isinstance(result, bytes | Queued)
+        else to_json(result, route.result, call.store)
+    )
 
 
 def _join_some(parts: Iterator[bytes]) -> bytes:

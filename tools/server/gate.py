@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from eventstore.tools.server.errors import HttpError, http_error_of
 from eventstore.tools.server.service import Service
 
-STORE, BEARER = "eventstore.store", "eventstore.bearer"  # what the gate adds to a request's ASGI scope
+STORE, BEARER = "eventstore_store", "eventstore_bearer"  # what the gate adds to a request's ASGI scope
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+_NO_STORE = b"cache-control", b"no-store"
 
 
 class Gate:
@@ -48,7 +48,7 @@ class Gate:
         async def send_observed(message: Message) -> None:
             nonlocal has_answered
             if message["type"] == "http.response.start":
-                has_answered, message = True, {**message, "headers": [*message["headers"], *_HEADERS]}
+                has_answered, message = True, {**message, "headers": [*message["headers"], _NO_STORE]}
                 self._observe(scope, message["status"], time.perf_counter() - started)
             await send(message)
 

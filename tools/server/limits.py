@@ -2,9 +2,6 @@
 
 import math
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import msgspec
 
@@ -67,18 +64,17 @@ class Slots:
     def __init__(self, what: str, per_token: int, in_all: float = math.inf) -> None:
         self.total = 0
         self._what, self._per_token, self._in_all = what, per_token, in_all
-        self._taken = Counter[str]()
+        self._taken = dict[str, int]()
 
-    @contextmanager
-    def hold(self, token_id: str) -> Iterator[None]:
-        if self._taken[token_id] >= self._per_token:
+    def take(self, token_id: str) -> None:
+        taken = self._taken.get(token_id, 0)
+        if taken >= self._per_token:
             raise HttpError(429, f"This token has {self._per_token:,} open {self._what}, which is its limit.")
         if self.total >= self._in_all:
             raise HttpError(429, f"This server has {self.total:,} open {self._what}, which is its limit.")
-        self._taken[token_id] += 1
+        self._taken[token_id] = taken + 1
         self.total += 1
-        try:
-            yield
-        finally:
-            self._taken[token_id] -= 1
-            self.total -= 1
+
+    def release(self, token_id: str) -> None:
+        self._taken[token_id] -= 1
+        self.total -= 1

@@ -1,5 +1,6 @@
 """Opens the server's socket, and runs its application until a signal ends it."""
 
+import gc
 import resource
 import signal
 import socket
@@ -75,5 +76,6 @@ def run(config: uvicorn.Config, listener: socket.socket, announce: Callable[[], 
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for number in (signal.SIGTERM, signal.SIGINT):  # After draining, uvicorn raises the signal again.
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    gc.freeze()  # Otherwise each full collection stops the server to walk all that was imported.
     announce()
     server.run([listener])

@@ -12,7 +12,6 @@ from typing import Any
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from eventstore.tools.access.scoped_store import ScopedStore
@@ -68,13 +67,16 @@ class McpEndpoint:
             raise method_not_allowed("POST")
         store.require(READ)
         store.namespace(None)
-        with self._service.requests.hold(store.token.id):
-            unread = [await read_body(Request(scope, receive), self._service)]
+        self._service.requests.take(store.token.id)
+        try:
+            unread = [await read_body(scope, receive, self._service)]
 
             async def replay() -> Message:
                 return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
             await self._manager.handle_request(scope, replay, send)
+        finally:
+            self._service.requests.release(store.token.id)
 
     async def _list_tools(self, context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         store = _store_of(context)

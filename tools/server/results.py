@@ -65,7 +65,7 @@ class Entry(Struct):
     expired: bool
     probe: str | None
     sources: Seqs
-    origin: Value
+    origin: Value | None
     deleted: bool
     deleted_as: str | None
     reverted: bool
@@ -73,10 +73,10 @@ class Entry(Struct):
     valid_until: datetime | None
     stated_from: datetime | None
     conversation: str | None
-    role: Value
-    author: Value
-    message: Value
-    metadata: Value
+    role: Value | None
+    author: Value | None
+    message: Value | None
+    metadata: Value | None
 
 
 class Change(Struct):

@@ -35,8 +35,9 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
     """One operation. The name and docstring of `handler` are its id and description.
 
     Its `arguments` are the query of a GET or DELETE, and otherwise the body. What the handler returns is converted to
-    `result`. If that is None, it returns a `Download` or a `Feed`, of one of the `media_types`. A route with no `right`
-    takes any token. `is_quick` says, given the arguments, that it needs no thread on a local store.
+    `result`, after its commit if it is `Queued`. If `result` is None, it returns a `Download` or a `Feed`, of one of
+    the `media_types`. A route with no `right` takes any token. `is_quick` says, given small arguments, that the handler
+    needs no thread on a local store.
     """
 
     method: str
@@ -78,3 +79,7 @@ class Routes(list[Route]):
             return handler
 
         return register
+
+
+def always(_: object) -> bool:
+    return True

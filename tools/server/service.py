@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeVar
+from typing import Literal, TextIO, TypeVar
 from weakref import WeakValueDictionary
 
 from eventstore import Embedder, EventStore
@@ -14,11 +14,10 @@ from eventstore.tools.server.limits import MAX_OPEN_REQUESTS, Limits, RateLimite
 from eventstore.tools.server.monitoring import Monitor
 
 T = TypeVar("T")
-Pool = Literal["read", "write", "slow", "feed"]
+Pool = Literal["read", "write", "commit", "slow", "feed"]
 
-# Separate pools keep writers that wait for the lock, and long searches, from taking the threads of quick reads. Writers
-# get many, because those that wait together share one commit.
-_THREADS: dict[Pool, int] = {"read": 16, "write": 64, "slow": 16, "feed": 2}
+# Separate pools keep writers that wait for the lock, and long searches, from taking the threads of quick reads.
+_THREADS: dict[Pool, int] = {"read": 16, "write": 64, "commit": 1, "slow": 16, "feed": 2}
 _SLOW_THREADS_PER_TOKEN = 4
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
@@ -26,13 +25,20 @@ _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 class Service:
     """The store, the settings, the worker threads and the counters of one server."""
 
-    def __init__(self, store: EventStore, limits: Limits, embedder: Embedder | None, signing_key: str | None) -> None:
+    def __init__(
+        self,
+        store: EventStore,
+        limits: Limits,
+        embedder: Embedder | None,
+        signing_key: str | None,
+        request_log: TextIO | None,
+    ) -> None:
         self.store, self.limits, self.signing_key = store, limits, signing_key
         self.is_local = store.url is None  # A quick read then takes less time than handing it to a thread.
         self.rate = RateLimiter(limits.rate)
         self.requests = Slots("requests", MAX_OPEN_REQUESTS)
         self.streams = Slots("streams", limits.max_streams, limits.max_total_streams)
-        self.monitor = Monitor(lambda: self.streams.total)
+        self.monitor = Monitor(lambda: self.streams.total, request_log)
         self._embedder = embedder
         self._pools = {name: ThreadPoolExecutor(size, f"eventstore-{name}") for name, size in _THREADS.items()}
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()

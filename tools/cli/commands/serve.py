@@ -1,6 +1,7 @@
 """Commands for the network service: serve, and those that manage its tokens."""
 
 import logging
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,7 @@ def serve(path: str, host: str, port: int, tls_cert: str | None, tls_key: str | 
     settings: dict[str, Any] = {
         "limits": limits,
         "allowed_hosts": [*flags["allow_host"], *([] if ":" in host else [host])],
+        "request_log": None if flags["no_request_log"] else sys.stderr,
         "allowed_origins": flags["allow_origin"],
         "signing_key": read_if_given(flags["signing_key"]),
     }
@@ -77,7 +79,7 @@ def serve(path: str, host: str, port: int, tls_cert: str | None, tls_key: str | 
         embedder = options.load_embedder(flags["semantic"], flags["model"])
         address = f"http{'s' if tls_cert else ''}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         with suspend_temporary_scope(), open_store(path) as store:
-            monitoring.log_as_json(with_requests=not flags["no_request_log"])
+            monitoring.log_as_json()
             if not any(token.status == "active" for token in list_tokens(store)):
                 logging.getLogger("eventstore").warning("There is no active token. Run `eventstore create-token`.")
             config = listening.make_config(create_app(store, embedder=embedder, **settings), tls_cert, tls_key)
@@ -132,7 +134,8 @@ def create_token(
     if as_json:
         print_json({"token": text, **fields_of(token)})
     else:
-        print_line(f"Made {_describe(token)}. Keep it now, since it cannot be shown again:", err=True)
+        if sys.stdout.isatty():
+            print_line(f"Made {_describe(token)}. Keep it now, since it cannot be shown again:", err=True)
         print_line(text)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -26,7 +27,8 @@ from eventstore.tools.server.arguments import (
     parse_where,
 )
 from eventstore.tools.server.paging import Paged, page, page_of
-from eventstore.tools.server.route import Call, Routes
+from eventstore.tools.server.route import Call, Routes, always
+from eventstore.tools.server.write_queue import Queued
 
 routes = Routes()
 
@@ -124,11 +126,12 @@ def get_entry(call: Call, arguments: GetEntry) -> Entry:
     return entry
 
 
-@routes.add("PUT", "/v1/entry", WRITE, results.Written, pool="write", takes_idempotency_key=True)
-def put_entry(call: Call, arguments: PutEntry) -> Entry:
+@routes.add("PUT", "/v1/entry", WRITE, results.Written, pool="write", is_quick=always, takes_idempotency_key=True)
+def put_entry(call: Call, arguments: PutEntry) -> Queued:
     """Write a new version of a key."""
-    memory = call.store.memory(arguments.namespace, arguments.run)
-    return memory.put(**write_options(call, arguments), idempotency_key=call.idempotency_key)
+    batch = call.store.batch(arguments.namespace, arguments.run, call.idempotency_key)
+    batch.put(**write_options(call, arguments))
+    return Queued(batch.commit, itemgetter(0))
 
 
 @routes.add("DELETE", "/v1/entry", WRITE, results.Written, pool="write", takes_idempotency_key=True)
@@ -157,21 +160,22 @@ def list_entries(call: Call, arguments: ListEntries) -> bytes:
     return page(call, arguments, results.Entry, str, after)
 
 
-@routes.add("POST", "/v1/batch", WRITE, results.WrittenBatch, pool="write", takes_idempotency_key=True)
-def write_batch(call: Call, arguments: WriteBatch) -> dict[str, Any]:
+@routes.add("POST", "/v1/batch", WRITE, results.WrittenBatch, pool="write", is_quick=always, takes_idempotency_key=True)
+def write_batch(call: Call, arguments: WriteBatch) -> Queued:
     """Make several writes to one namespace, all or none.
 
     Every `expect` is compared with the memory as it was before the batch.
     """
-    memory, causes = call.store.memory(arguments.namespace, arguments.run), call.store.causes(arguments.causes)
-    with memory.batch(reason=arguments.reason, causes=causes, idempotency_key=call.idempotency_key) as batch:
-        methods: dict[type, Any] = {BatchPut: batch.put, BatchDelete: batch.delete, BatchMessage: batch.add_message}
-        for index, write in enumerate(arguments.writes):
-            try:
-                methods[type(write)](**write_options(call, write))
-            except InvalidInputError as error:
-                raise InvalidInputError(f"At index {index} of the batch: {error}") from None
-    return {"written": batch.entries}
+    batch = call.store.batch(
+        arguments.namespace, arguments.run, call.idempotency_key, arguments.reason, arguments.causes
+    )
+    methods: dict[type, Any] = {BatchPut: batch.put, BatchDelete: batch.delete, BatchMessage: batch.add_message}
+    for index, write in enumerate(arguments.writes):
+        try:
+            methods[type(write)](**write_options(call, write))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"At index {index} of the batch: {error}") from None
+    return Queued(batch.commit, lambda events: {"written": events})
 
 
 @routes.add("GET", "/v1/history", READ, page_of(results.Entry), pool="slow")

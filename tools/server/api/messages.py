@@ -1,6 +1,7 @@
 """Routes for chat messages."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Annotated
 
 from msgspec import Meta
@@ -12,7 +13,8 @@ from eventstore.tools.server import results
 from eventstore.tools.server.api.fields import MessageFields, write_options
 from eventstore.tools.server.arguments import Namespace
 from eventstore.tools.server.paging import DEFAULT_PAGE, Paged, page, page_of
-from eventstore.tools.server.route import Call, Routes
+from eventstore.tools.server.route import Call, Routes, always
+from eventstore.tools.server.write_queue import Queued
 
 routes = Routes()
 
@@ -31,14 +33,15 @@ class ListConversations(Paged, kw_only=True):
     below: Annotated[bool, Meta(description="Also those of the namespaces under it.")] = False
 
 
-@routes.add("POST", "/v1/messages", WRITE, results.Written, pool="write", takes_idempotency_key=True)
-def add_message(call: Call, arguments: AddMessage) -> Entry:
+@routes.add("POST", "/v1/messages", WRITE, results.Written, pool="write", is_quick=always, takes_idempotency_key=True)
+def add_message(call: Call, arguments: AddMessage) -> Queued:
     """Add a chat message, verbatim.
 
     For an answer, give the `receipt` of its context in `causes`.
     """
-    memory = call.store.memory(arguments.namespace, arguments.run)
-    return memory.add_message(**write_options(call, arguments), idempotency_key=call.idempotency_key)
+    batch = call.store.batch(arguments.namespace, arguments.run, call.idempotency_key)
+    batch.add_message(**write_options(call, arguments))
+    return Queued(batch.commit, itemgetter(0))
 
 
 @routes.add("GET", "/v1/messages", READ, page_of(results.Entry), pool="slow")

@@ -14,7 +14,7 @@ from eventstore.tools.server.arguments import Arguments, AtPoint
 from eventstore.tools.server.errors import JSON
 from eventstore.tools.server.monitoring import METRICS_TYPE
 from eventstore.tools.server.paging import Paged, page, page_of
-from eventstore.tools.server.route import Call, Download, Routes
+from eventstore.tools.server.route import Call, Download, Routes, always
 
 routes = Routes()
 
@@ -40,7 +40,7 @@ class CheckHealth(Arguments, kw_only=True):
     chain_only: Annotated[bool, Meta(description="Check only hashes, links and seals, which is faster.")] = False
 
 
-@routes.add("GET", "/v1/token", None, results.Token, is_quick=lambda _: True)
+@routes.add("GET", "/v1/token", None, results.Token, is_quick=always)
 def get_token(call: Call, arguments: NoArguments) -> Token:
     """Describe the token of this request."""
     return call.store.token
