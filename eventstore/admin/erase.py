@@ -10,8 +10,10 @@ import msgspec
 
 from eventstore.admin.erase_selection import Kept, Selection
 from eventstore.admin.purge import purge_files
+from eventstore.admin.retries import earlier_batch, keyed
 from eventstore.errors import IntegrityError, StorageError
-from eventstore.format.events import LOST
+from eventstore.format.events import LOST, Event
+from eventstore.format.scope import WHOLE_LOG
 from eventstore.log import lookups, scan, tombstones
 from eventstore.log.log import Log
 from eventstore.log.tombstones import Attribution, apply_erasures
@@ -51,32 +53,48 @@ class Erasure(msgspec.Struct, frozen=True):
 
 
 def erase(
-    log: Log, selection: Selection, attribution: Attribution, *, purging: bool, dry_run: bool, progress: Progress | None
+    log: Log,
+    selection: Selection,
+    attribution: Attribution,
+    *,
+    purging: bool,
+    dry_run: bool,
+    progress: Progress | None,
+    idempotency_key: str | None = None,
 ) -> Erasure:
     """Erase the selected events and, with `purging`, purge their bytes.
 
     Most of the selection is made without a lock. It is extended under the writer lock, to cover what was appended
-    meanwhile.
+    meanwhile. A retry with an `idempotency_key` only finishes the purge. It returns the first erasure's `seq`, `events`
+    and `spans`, since the rest was erased with them.
     """
     request = attribution.request("erase")
     if not dry_run:
         log.require_writable()
+        if idempotency_key is not None:
+            request = keyed(request, idempotency_key, selection.arguments())
     view = log.view()
-    seen = view.seq()
-    selection.extend(view, 0, seen)
+    seen, earlier = view.seq(), list(earlier_batch(view, request))
+    if not earlier:
+        selection.extend(view, 0, seen)
 
-    def work(txn: WriteTxn) -> int | None:
+    def work(txn: WriteTxn) -> list[Event]:
+        earlier.extend(earlier_batch(txn.view(), request))
+        if earlier:
+            return earlier[1:]
         selection.extend(txn.view(), seen, txn.last_seq())
         spans = spans_of(sorted(selection.namespaces))
-        if not spans:
-            return None
+        if not spans and idempotency_key is None:  # With a key it is recorded, or a retry could take later events.
+            return []
         _, *erasures = txn.append([request, *tombstones.erasure_drafts(spans)])
         apply_erasures(txn.rows, erasures)
-        return erasures[-1].seq
+        return erasures
 
-    seq = None if dry_run else log.write(work)
+    erasures = earlier[1:] if dry_run or earlier else log.write(work)
+    seq = erasures[-1].seq if erasures else None
     if seq:
         log.drop_caches()
+    if seq and not earlier:
         inform("Erased events: %d, recorded at seq %d.", len(selection.namespaces), seq)
     if purging and not dry_run:
         try:
@@ -87,8 +105,13 @@ def erase(
             done = f"The erasure at seq {seq} has hidden its events, but they are not purged. " if seq else ""
             error.args = (f"{done}{error} Fix this, then run `eventstore purge`.",)
             raise
+    lost = _lost_events(log) if selection.scope == WHOLE_LOG else []  # A lost event lies in no narrower scope.
+    other_copies = [*_describe_other_copies(log, lost), *_ALWAYS_OUT_OF_REACH]
+    if earlier:
+        spans = [(first, last) for erasure in erasures for first, last in erasure.data["erased"]]
+        count = sum(last - first + 1 for first, last in spans)
+        return Erasure(seq, count, spans, {}, dry_run, purging, other_copies, lost=lost)
     derived, exposed, cited = selection.derived(), selection.exposed(), selection.cited()
-    lost = _lost_events(log)
     return Erasure(
         seq,
         len(selection.namespaces),
@@ -96,7 +119,7 @@ def erase(
         dict(sorted(Counter(selection.namespaces.values()).items())),
         dry_run,
         purging and not dry_run,
-        [*_describe_remaining(derived, exposed, cited), *_describe_other_copies(log, lost), *_ALWAYS_OUT_OF_REACH],
+        [*_describe_remaining(derived, exposed, cited), *other_copies],
         derived,
         exposed,
         cited,

@@ -34,7 +34,7 @@ class Selection:
     """
 
     def __init__(self, scope: NamespaceScope = WHOLE_LOG) -> None:
-        self._scope = scope
+        self.scope = scope
         self.namespaces: dict[int, str] = {}  # of each chosen seq
         self._depths: dict[int, int] = {}  # of what came from the chosen, and of the chosen that are not at depth 0
         self._with_values: list[int] = []  # those of the first kind that can hold values
@@ -45,6 +45,10 @@ class Selection:
 
     def extend(self, log: LogView, after: int, until: int) -> None:
         """Look at more of the log. It is called again, under the writer lock, for what has come since."""
+        raise NotImplementedError
+
+    def arguments(self) -> object:
+        """Return what the caller asked for, by which a retry is recognized."""
         raise NotImplementedError
 
     def is_spared(self, log: LogView, copy: Event) -> bool:
@@ -122,7 +126,7 @@ class Selection:
             return
         if link := min(lineage.links(event, self._depth_of, count_reads=True), default=None):
             self._depths[event.seq] = link[0]
-            if (has_values(event) or event.reason is not None) and event.namespace in self._scope:
+            if (has_values(event) or event.reason is not None) and event.namespace in self.scope:
                 self._with_values.append(event.seq)
 
     def _depth_of(self, seq: int) -> int | None:
@@ -162,11 +166,14 @@ class ByName(Selection):
         if self._takes_derived:
             earliest = min(earliest, self._take_derived(log, earliest, until))
         self.take_copies(log, earliest, until)
-        if not all(namespace in self._scope for namespace in set(self.namespaces.values())):
+        if not all(namespace in self.scope for namespace in set(self.namespaces.values())):
             raise ForbiddenError(
                 "This erasure would have to take events outside the namespaces to which it is confined, so nothing was "
                 "erased. Repeat it with a wider scope."
             )
+
+    def arguments(self) -> object:
+        return self._query.namespace, self._query.key, self._takes_derived, self._takes_cited, self.scope.prefixes
 
     def cited(self) -> list[Span]:
         return self._left(self._cited)
@@ -183,7 +190,7 @@ class ByName(Selection):
                 if seq in self._cited or seq in self.namespaces:
                     continue
                 cause = log.event(seq)
-                if cause.namespace not in self._scope and not self._takes_cited:
+                if cause.namespace not in self.scope and not self._takes_cited:
                     continue
                 if cause.type == _MESSAGE or _is_summary(cause) or (seq in citing.sources and not cause.is_placeholder):
                     self._cited.add(seq)

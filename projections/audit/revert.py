@@ -10,14 +10,16 @@ from itertools import takewhile
 
 import msgspec
 
+from eventstore.admin.retries import earlier_batch, keyed
 from eventstore.errors import InvalidInputError
 from eventstore.format.events import Event, HasSeq
 from eventstore.format.scope import check_scope
 from eventstore.format.validate import check_name, check_namespace
-from eventstore.log.drafts import draft_event, numbered_key
+from eventstore.log.drafts import Draft, draft_event, numbered_key
 from eventstore.log.log import Log
 from eventstore.log.points import At, Point, check_seq
 from eventstore.log.retry import StaleReadError, retry_if_stale
+from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import ReadTxn, WriteTxn
 from eventstore.log.view import LogView
 from eventstore.projections.audit.revert_targets import Choice, Targets
@@ -96,6 +98,7 @@ def revert(
     actor: str | None = None,
     run: str | None = None,
     reason: str | None = None,
+    idempotency_key: str | None = None,
     progress: Progress | None = None,
 ) -> Reversion:
     """Undo, in one batch, the writes after a point, of runs, of an actor, or with these seqs. Each choice narrows.
@@ -104,7 +107,8 @@ def revert(
     `depth` prompts: by default one, which is what was written while they were in the prompt. `derived` is the default
     if you give `seqs` or `depth`. Nothing outside the prefix `namespace` is undone. What is excluded stays, and so does
     what came only from it. Events outside the prefixes `within` count as absent: they are not undone, followed or
-    listed. `actor`, `run` and `reason` are those of the revert itself.
+    listed. `actor`, `run` and `reason` are those of the revert itself. A retry with the same `idempotency_key`, actor
+    and choices writes nothing, and returns the first result.
 
     The LangGraph threads that are affected are listed. `rewind_threads` also takes each back to its last clean
     checkpoint, which removes its later turns too.
@@ -134,17 +138,30 @@ def revert(
         excluded_namespaces=tuple(map(check_namespace, exclude_namespaces)),
     )
     writer = make_writer("any", actor, f"revert-{uuid.uuid4().hex[:12]}" if run is None else run, reason)
-    return retry_if_stale(
-        lambda: _attempt(log, _Plan(choice, writer, dry_run, bool(rewind_threads)), progress), _MAX_ATTEMPTS
-    )
+    request = None
+    if idempotency_key is not None and not dry_run:
+        asked = msgspec.to_builtins([str(to), msgspec.structs.replace(choice, after=0), rewind_threads], order="sorted")
+        request = keyed(Attribution(actor, writer.run, reason).request("revert"), idempotency_key, asked)
+
+    def attempt() -> Reversion:
+        now = log.view(fresh=True)
+        first = next(earlier_batch(now, request), None) if request else None
+        if first is None:
+            return _attempt(log, _Plan(choice, writer, dry_run, bool(rewind_threads)), request, progress)
+        # Planning again, at the point where the first attempt did, gives its result.
+        plan = _Plan(choice, msgspec.structs.replace(writer, run=first.run), dry_run, bool(rewind_threads))
+        plan.update(now, Point(first.seq - 1, first.time_us), progress)
+        return plan.reversion
+
+    return retry_if_stale(attempt, _MAX_ATTEMPTS)
 
 
-def _attempt(log: Log, plan: "_Plan", progress: Progress | None) -> Reversion:
+def _attempt(log: Log, plan: "_Plan", request: Draft | None, progress: Progress | None) -> Reversion:
     """Plan under no lock, and finish under it, so that no writer can keep the revert out. Only an erasure can."""
     view = log.view(fresh=True)
     last_erasure = view.last_erasure()
     plan.update(view, view.point(), progress)
-    if plan.reversion.dry_run or not plan.writes:
+    if plan.reversion.dry_run or not (plan.writes or request):
         return plan.reversion
     log.require_writable()
     for _ in range(_MAX_ROUNDS):
@@ -156,10 +173,12 @@ def _attempt(log: Log, plan: "_Plan", progress: Progress | None) -> Reversion:
     def finish(txn: WriteTxn) -> Reversion:
         if txn.last_erasure() != last_erasure:
             raise StaleReadError("Erasures keep overtaking the revert, so nothing was written. Try again.")
+        if request and any(earlier_batch(txn.view(), request)):
+            raise StaleReadError("The same revert was made meanwhile. Try again for its result.")
         if (now := txn.now()).seq > plan.until:
             plan.update(txn.view(), now)
-        if plan.writes:
-            txn.append([write.draft for write in plan.writes])
+        if drafts := [*filter(None, [request]), *(write.draft for write in plan.writes)]:
+            txn.append(drafts)
         return plan.reversion
 
     return log.write(finish)

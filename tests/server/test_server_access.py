@@ -272,3 +272,9 @@ def test_a_namespaces_list_of_writers_holds_the_tokens_name_to_it(server, store)
 def test_the_types_that_the_store_interprets_cannot_be_forged(api):
     for event_type in ("eventstore.token", "memory.put", "langgraph.checkpoint"):
         api.post("events", events=[{"type": event_type}], status=400)
+
+
+def test_an_error_names_no_receipt_outside_the_scope(world):
+    citing = Memory(world.store, ALICE).put("citing", 1, causes=[world.foreign_receipt])
+    refusal = world.server.api().get("receipt", seq=citing.seq, status=400)["message"]
+    assert refusal == f"Event {citing.seq} is a memory.put, not a receipt."

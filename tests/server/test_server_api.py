@@ -121,7 +121,7 @@ def test_a_retry_with_its_idempotency_key_writes_nothing(api, store):
         head = api.put(f"later {name}", "Lisbon too")["seq"]
         assert (api.call(method, name, headers=headers, **arguments), store.head.seq) == (first, head)
         api.put("other", 2, headers=headers, status=409)
-    assert "no Idempotency-Key" in api.post("erase", namespace=ALICE, headers=headers, status=400)["message"]
+    assert "no Idempotency-Key" in api.post("proof", seq=1, headers=headers, status=400)["message"]
 
 
 def test_a_batch_is_whole_or_absent(api, store):

@@ -33,10 +33,13 @@ from eventstore import (
     revert,
     why,
 )
+from eventstore.admin.erase import erase
+from eventstore.admin.erase_selection import ByName
 from eventstore.format.scope import NamespaceScope
 from eventstore.format.validate import DEFAULT_NAMESPACE, check_name, check_writable_namespace
 from eventstore.log.drafts import check_causes
 from eventstore.log.points import At, point_of
+from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import ReadTxn
 from eventstore.projections.entries.system_events import RECEIPT
 from eventstore.projections.entries.writer import make_writer
@@ -151,7 +154,11 @@ class ScopedStore:
         return self._store.append(attributed, expect=expect or None, idempotency_key=idempotency_key)
 
     def shown(self, receipt: int) -> Shown:
-        shown = Memory(self._store).shown(self.event(receipt))
+        event = self.event(receipt)
+        if event.type != RECEIPT and self.visible(event.causes) != list(event.causes):
+            # The library's message would name the receipt that it cites.
+            raise InvalidInputError(f"Event {receipt} is a {event.type}, not a receipt.")
+        shown = Memory(self._store).shown(event)
         if not all(piece.is_erased or self.covers(piece.source) for piece in shown.pieces):
             raise ForbiddenError("That prompt also showed namespaces outside the token's scope.")
         return shown
@@ -186,9 +193,21 @@ class ScopedStore:
             **options,
         )
 
-    def erase(self, namespace: str, **options: Any) -> Erasure:
-        name = self.namespace(namespace)
-        return self._store.erase(name, within=self.token.namespaces, actor=self.token.name, **options)
+    def erase(
+        self,
+        namespace: str,
+        key: str | None = None,
+        *,
+        derived: bool,
+        cited: bool,
+        purge: bool,
+        run: str | None = None,
+        reason: str | None = None,
+        **options: Any,
+    ) -> Erasure:
+        selection = ByName(self.namespace(namespace), key, derived=derived, cited=cited, scope=self._scope)
+        attribution = Attribution(self.token.name, run, reason)
+        return erase(log_of(self._store), selection, attribution, purging=purge, progress=None, **options)
 
     def checkpoint(self, at: At | None, signing_key: str | None) -> str:
         return self._store.checkpoint(at, signing_key=signing_key)

@@ -97,22 +97,23 @@ def impact(call: Call, arguments: Impact) -> bytes:
     return page(call, arguments, results.Effect, int, after)
 
 
-@routes.add("POST", "/v1/revert", ADMIN, results.Reversion, pool="slow")
+@routes.add("POST", "/v1/revert", ADMIN, results.Reversion, pool="slow", takes_idempotency_key=True)
 def revert(call: Call, arguments: Revert) -> Reversion:
     """Undo writes, and what came from them, within the token's scope.
 
     `seqs`, `runs`, `written_by` and `to` choose the writes, and narrow each other. Nothing is destroyed.
     """
-    return call.store.revert(namespace=arguments.namespace, **arguments.options("namespace"))
+    options = arguments.options("namespace")
+    return call.store.revert(namespace=arguments.namespace, idempotency_key=call.idempotency_key, **options)
 
 
-@routes.add("POST", "/v1/erase", ADMIN, results.Erasure, pool="slow")
+@routes.add("POST", "/v1/erase", ADMIN, results.Erasure, pool="slow", takes_idempotency_key=True)
 def erase(call: Call, arguments: Erase) -> Erasure:
     """Permanently erase a namespace or a key, with its copies.
 
     If that would take an event outside the token's scope, the status is 403, and nothing is erased.
     """
-    return call.store.erase(**arguments.options())
+    return call.store.erase(idempotency_key=call.idempotency_key, **arguments.options())
 
 
 @routes.add("GET", "/v1/checkpoint", AUDIT, results.Checkpoint, pool="slow")
