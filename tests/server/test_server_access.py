@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from support_bot import chat
 
-from eventstore import EventStore, Memory, NewEvent
+from eventstore import EventStore, Memory, NewEvent, check_health, erase_before, revert
 from eventstore.tools.access import revoke_token
 from eventstore.tools.access.tokens import RIGHTS
 from eventstore.tools.server.api import ROUTES
@@ -267,6 +267,9 @@ def test_a_namespaces_list_of_writers_holds_the_tokens_name_to_it(server, store)
     Memory(store, ALICE, actor="editor").configure(writers=["editor"])
     assert server.api(name="intruder").put("k", 1, status=403)["code"] == "forbidden"
     server.api(name="editor").put("k", 1)
+    events = [{"type": "note", "namespace": f"{ALICE}/notes"}, {"type": "note", "key": "k"}]
+    server.api(name="intruder").post("events", events=events, status=403)
+    server.api(name="editor").post("events", events=events)
 
 
 def test_the_types_that_the_store_interprets_cannot_be_forged(api):
@@ -278,3 +281,37 @@ def test_an_error_names_no_receipt_outside_the_scope(world):
     citing = Memory(world.store, ALICE).put("citing", 1, causes=[world.foreign_receipt])
     refusal = world.server.api().get("receipt", seq=citing.seq, status=400)["message"]
     assert refusal == f"Event {citing.seq} is a memory.put, not a receipt."
+
+
+def test_a_receipts_event_says_nothing_of_the_pieces_outside_the_scope(world):
+    api, seq = world.server.api(), world.mixed_receipt.seq
+    listed = {each["seq"]: each for each in api.pages("events")}
+    [effect] = [each for each in api.pages("impact", seq=world.own.seq) if each["seq"] == seq]
+    for event in (listed[seq], effect, api.get("why", key="derived")["causes"][0]["event"]):
+        assert event["data"].keys() == {"of", "point", "shown"}
+        assert event["data"]["shown"] == len(event["causes"]) == 2
+    assert listed[world.receipt.seq]["data"].keys() == world.receipt.data.keys()
+
+
+def test_events_under_the_stores_own_keys_break_no_read_and_no_scan(world):
+    store, api = world.store, world.server.api(None)
+    names = {(each.namespace, each.key) for each in store.read() if not each.namespace.startswith(".")}
+    names |= {(name, key) for name, _ in names for key in ("memory.settings", "langgraph.thread", "checkpoint/z")}
+    answers = {name: api.pages("history", namespace=name) for name, _ in names}
+    events = [{"type": "note", "namespace": name, "key": key, "data": [1]} for name, key in names]
+    accepted = [api.send("POST", "/v1/events", {"events": [each]}).status_code for each in events]
+    for name, key in (each for each in names if each[0].startswith("langgraph/threads")):
+        put = {"key": key, "value": 1}
+        if key.startswith(("part/", "checkpoint/", "langgraph.")):
+            api.put(namespace=name, status=400, **put)
+            api.post("batch", namespace=name, writes=[{"op": "put", **put}], status=400)
+    for key in ("part/12", "checkpoint/1"):
+        api.put(key, 1, namespace="plain")
+    assert set(accepted) <= {200, 400}
+    assert accepted.count(200) > len(answers)
+    for name, history in answers.items():
+        assert api.pages("history", namespace=name) == history
+        assert api.get("export", namespace=name, history=True)
+    assert revert(store, to=0, rewind_threads=True).reverted
+    assert erase_before(store, store.point().time, purge=False).events
+    assert check_health(store).ok

@@ -5,9 +5,10 @@ exists. An event outside it is treated like one that does not exist.
 """
 
 import heapq
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -37,10 +38,12 @@ from eventstore.admin.erase import erase
 from eventstore.admin.erase_selection import ByName
 from eventstore.format.scope import NamespaceScope
 from eventstore.format.validate import DEFAULT_NAMESPACE, check_name, check_writable_namespace
+from eventstore.log import lineage
 from eventstore.log.drafts import check_causes
 from eventstore.log.points import At, point_of
 from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import ReadTxn
+from eventstore.projections.entries.preconditions import require_writer
 from eventstore.projections.entries.system_events import RECEIPT
 from eventstore.projections.entries.writer import make_writer
 from eventstore.projections.memory.batch import DeferredBatch
@@ -48,6 +51,12 @@ from eventstore.projections.threads import saver_events
 from eventstore.store import log_of
 from eventstore.tools.access.tokens import TOKEN_NAMESPACE, Token
 from eventstore.tools.reads import RunReads, TrackedMemory
+
+E = TypeVar("E", bound=Event)
+
+_SAVER_KEY = re.compile(
+    f"{saver_events.PARTS}[0-9a-f]{{32}}|{saver_events.SUBGRAPHS}[0-9a-f]{{16}}/.*|{re.escape(saver_events.THREAD_KEY)}"
+)
 
 
 class ScopedStore:
@@ -89,6 +98,17 @@ class ScopedStore:
     ) -> DeferredBatch:
         writer = make_writer(self.namespace(namespace), self.token.name, run, reason, self.causes(causes))
         return DeferredBatch(log_of(self._store), writer, idempotency_key)
+
+    def require_writable_key(self, namespace: str | None, key: str | None) -> None:
+        """Refuse the keys by which a LangGraph thread finds its events, since a write there would hide those."""
+        name = self.namespace(namespace)
+        if key is None:
+            return
+        view = log_of(self._store).view
+        if _SAVER_KEY.fullmatch(key) or (
+            key.startswith(saver_events.ROOT_GRAPH) and view().read(saver_events.has_thread, name)
+        ):
+            raise InvalidInputError(f"The key {key!r:.80} is reserved for LangGraphSaver.")
 
     def tracked_memory(self, reads: RunReads, run: str) -> TrackedMemory:
         """Return the memory of the token's first namespace, whose writes cite what a run has read."""
@@ -139,7 +159,7 @@ class ScopedStore:
         chosen: dict[str, Any] = filters
         reads = [self._store.read(after, until, prefix, reverse, **chosen) for prefix in prefixes]
         events = heapq.merge(*reads, key=lambda event: event.seq, reverse=reverse)
-        return (event for event in events if event.namespace != TOKEN_NAMESPACE)
+        return (self._trimmed(event) for event in events if event.namespace != TOKEN_NAMESPACE)
 
     def append(
         self, events: Sequence[NewEvent], expect: dict[tuple[str, str | None], int], idempotency_key: str | None
@@ -149,7 +169,11 @@ class ScopedStore:
         for event in events:
             if event.type in saver_events.TYPES:  # Scans of the whole store interpret these.
                 raise InvalidInputError(f"The type {event.type!r} is reserved for LangGraphSaver.")
+            self.require_writable_key(event.namespace, event.key)
             self.causes([*check_causes(event.causes), *check_causes(event.sources)])
+        view = log_of(self._store).view(fresh=True)
+        for namespace in {event.namespace for event in events}:
+            view.read(require_writer, make_writer(namespace, self.token.name, None, None), view.seq())
         attributed = [replace(event, actor=self.token.name) for event in events]
         return self._store.append(attributed, expect=expect or None, idempotency_key=idempotency_key)
 
@@ -174,11 +198,15 @@ class ScopedStore:
 
     def why(self, namespace: str | None, what: str | int, at: Point, depth: int) -> Cause:
         source, start = self._start(namespace, what)
-        return why(source.at(at), start, depth=depth, within=self.token.namespaces)
+        nodes = [why(source.at(at), start, depth=depth, within=self.token.namespaces)]
+        for node in nodes:  # It grows meanwhile.
+            node.event = self._trimmed(node.event)
+            nodes += node.causes
+        return nodes[0]
 
     def impact(self, namespace: str | None, what: str | int | None, at: Point, **choice: Any) -> list[Effect]:
         source, start = (self.memory(namespace), None) if what is None else self._start(namespace, what)
-        return impact(source.at(at), start, within=self.token.namespaces, **choice)
+        return list(map(self._trimmed, impact(source.at(at), start, within=self.token.namespaces, **choice)))
 
     def revert(
         self, *, seqs: Sequence[int], exclude: Sequence[int], namespace: str | None, **options: Any
@@ -222,6 +250,16 @@ class ScopedStore:
         if self.token.namespaces is not None:
             raise ForbiddenError("Health is of the whole store, so it needs a token for all namespaces.")
         return check_health(self._store, chain_only=chain_only)
+
+    def _trimmed(self, event: E) -> E:
+        """Return an event without what its data says of exposures outside the scope: their number, and their layout."""
+        kind, positions = lineage.exposures(event)
+        if not positions or event.type in saver_events.TYPES:
+            return event
+        if (count := len(self.visible(event.causes[positions.start : positions.stop]))) == len(positions):
+            return event
+        kept = ("of", "point") if event.type == RECEIPT else event.data
+        return replace(event, data={name: value for name, value in event.data.items() if name in kept} | {kind: count})
 
     def _start(self, namespace: str | None, what: str | int) -> tuple[Memory, str | Event]:
         return self.memory(namespace), what if isinstance(what, str) else self.event(what)
