@@ -10,12 +10,12 @@ import msgspec
 
 from eventstore.admin.erase_selection import Kept, Selection
 from eventstore.admin.purge import purge_files
-from eventstore.admin.retries import earlier_batch, keyed
 from eventstore.errors import IntegrityError, StorageError
 from eventstore.format.events import LOST, Event
 from eventstore.format.scope import WHOLE_LOG
 from eventstore.log import lookups, scan, tombstones
 from eventstore.log.log import Log
+from eventstore.log.request_keys import earlier_batch, keyed
 from eventstore.log.tombstones import Attribution, apply_erasures
 from eventstore.log.txn import WriteTxn
 from eventstore.util.reporting import Progress, inform

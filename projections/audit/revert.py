@@ -10,7 +10,6 @@ from itertools import takewhile
 
 import msgspec
 
-from eventstore.admin.retries import earlier_batch, keyed
 from eventstore.errors import InvalidInputError
 from eventstore.format.events import Event, HasSeq
 from eventstore.format.scope import check_scope
@@ -18,6 +17,7 @@ from eventstore.format.validate import check_name, check_namespace
 from eventstore.log.drafts import Draft, draft_event, numbered_key
 from eventstore.log.log import Log
 from eventstore.log.points import At, Point, check_seq
+from eventstore.log.request_keys import earlier_batch, keyed
 from eventstore.log.retry import StaleReadError, retry_if_stale
 from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import ReadTxn, WriteTxn
