@@ -251,6 +251,7 @@ class EventStore:
         actor: str | None = None,
         run: str | None = None,
         reason: str | None = None,
+        idempotency_key: str | None = None,
         progress: Progress | None = None,
     ) -> "Erasure":
         """Permanently erase a namespace and all below it, or one key, and the events that copy from them.
@@ -259,7 +260,7 @@ class EventStore:
         by a receipt is erased only if it is inside the erased namespace. `cited` also erases the messages that they
         cite, and the entries that they were merged from. The chain still verifies. With `purge=False`, the bytes stay
         in the store's files until `purge()` is called. If it would take an event outside the prefixes `within`, it
-        raises ForbiddenError and erases nothing.
+        raises ForbiddenError and erases nothing. A retry with the same `idempotency_key` only finishes the purge.
         """
         from eventstore.admin.erase import erase
         from eventstore.admin.erase_selection import ByName
@@ -267,7 +268,13 @@ class EventStore:
 
         selection = ByName(check_namespace(namespace), key, derived=derived, cited=cited, scope=check_scope(within))
         return erase(
-            self._log, selection, Attribution(actor, run, reason), purging=purge, dry_run=dry_run, progress=progress
+            self._log,
+            selection,
+            Attribution(actor, run, reason),
+            purging=purge,
+            dry_run=dry_run,
+            progress=progress,
+            idempotency_key=idempotency_key,
         )
 
     def purge(self, *, progress: Progress | None = None) -> bool:

@@ -17,7 +17,7 @@ from eventstore.tools.present.json_fields import _JSON_FIELDS
 from eventstore.tools.present.json_values import decode_tagged, encode_tagged
 from eventstore.tools.server import paging, results
 from serving import serving
-from support import seqs
+from support import cli, seqs
 
 ALICE = "users/alice"
 VALUES = [
@@ -273,3 +273,8 @@ def test_results_and_choices_have_the_names_of_the_library(folder):
     for schema, kinds in ("PutEntry", attributes.KINDS), ("Search", attributes.ALL_KINDS):
         for field, choices in ("kind", kinds), ("stratum", attributes.STRATA), ("grade", attributes.GRADES):
             assert json.dumps(sorted(choices)) in json.dumps(schemas[schema]["properties"][field])
+
+
+def test_the_request_of_a_keyed_revert_can_be_listed(folder, path):
+    revert(folder, seqs=[Memory(folder).put("k", 1)], idempotency_key="once")
+    assert "asks for a revert" in cli("log", path).stdout

@@ -34,14 +34,11 @@ from eventstore import (
     revert,
     why,
 )
-from eventstore.admin.erase import erase
-from eventstore.admin.erase_selection import ByName
 from eventstore.format.scope import NamespaceScope
 from eventstore.format.validate import DEFAULT_NAMESPACE, check_name, check_writable_namespace
 from eventstore.log import lineage
 from eventstore.log.drafts import check_causes
 from eventstore.log.points import At, point_of
-from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import ReadTxn
 from eventstore.projections.entries.preconditions import require_writer
 from eventstore.projections.entries.system_events import RECEIPT
@@ -221,21 +218,9 @@ class ScopedStore:
             **options,
         )
 
-    def erase(
-        self,
-        namespace: str,
-        key: str | None = None,
-        *,
-        derived: bool,
-        cited: bool,
-        purge: bool,
-        run: str | None = None,
-        reason: str | None = None,
-        **options: Any,
-    ) -> Erasure:
-        selection = ByName(self.namespace(namespace), key, derived=derived, cited=cited, scope=self._scope)
-        attribution = Attribution(self.token.name, run, reason)
-        return erase(log_of(self._store), selection, attribution, purging=purge, progress=None, **options)
+    def erase(self, namespace: str, **options: Any) -> Erasure:
+        name = self.namespace(namespace)
+        return self._store.erase(name, within=self.token.namespaces, actor=self.token.name, **options)
 
     def checkpoint(self, at: At | None, signing_key: str | None) -> str:
         return self._store.checkpoint(at, signing_key=signing_key)

@@ -25,7 +25,13 @@ _RECEIPTS = {
     "reads": "the model's tools returned",
     "history": "the session's history showed",
 }
-_REQUESTS = {"erase": "an erasure", "repair": "a repair", "promote": "the promotion of a backup", "seal": "new seals"}
+_REQUESTS = {
+    "erase": "an erasure",
+    "repair": "a repair",
+    "promote": "the promotion of a backup",
+    "seal": "new seals",
+    "revert": "a revert",
+}
 
 
 def summarize(event: Event) -> str:
