@@ -1,5 +1,7 @@
 """`LogView`: the way in which the layers above the log read it."""
 
+import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -16,6 +18,18 @@ if TYPE_CHECKING:
     from eventstore.log.log import Log
 
 MAX_KEYS_PER_TXN = SCAN_ROWS // 4
+
+_GIVE_WAY_SECONDS = 0.00002
+
+
+def give_way() -> None:
+    """Let other threads read, between two long read transactions.
+
+    A process's threads take turns at reading, under a lock that has no queue. A listing would retake it before a
+    waiting thread has woken, and so shut out all other reads until it ends.
+    """
+    if threading.active_count() > 1:
+        time.sleep(_GIVE_WAY_SECONDS)
 
 
 class LogView(msgspec.Struct, eq=False):
@@ -101,6 +115,8 @@ class LogView(msgspec.Struct, eq=False):
             yield from results
             if last is None:
                 return
+            if limit == MAX_KEYS_PER_TXN:
+                give_way()
             limit = min(2 * limit, MAX_KEYS_PER_TXN)
 
     def event(self, seq: int) -> Event:

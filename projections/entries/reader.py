@@ -11,7 +11,7 @@ from eventstore.format.validate import RESERVED_KEY_PREFIX
 from eventstore.log.drafts import numbered_key
 from eventstore.log.points import Point
 from eventstore.log.txn import KeyVersions, ReadTxn
-from eventstore.log.view import MAX_KEYS_PER_TXN, LogView
+from eventstore.log.view import MAX_KEYS_PER_TXN, LogView, give_way
 from eventstore.projections.entries import resolve, system_events
 from eventstore.projections.entries.attributes import WORKING_TASK
 from eventstore.projections.entries.conversations import spans_of
@@ -88,7 +88,10 @@ class EntryReader(msgspec.Struct, frozen=True):
         def chunk(txn: ReadTxn, start: int) -> list[Entry | None]:
             return [resolver(txn.key(self.namespace, key)) for key in keys[start : start + MAX_KEYS_PER_TXN]]
 
-        return (entry for start in range(0, len(keys), MAX_KEYS_PER_TXN) for entry in self.log.read(chunk, start))
+        for start in range(0, len(keys), MAX_KEYS_PER_TXN):
+            if start:
+                give_way()
+            yield from self.log.read(chunk, start)
 
     def probed(self, entries: Iterable[Entry]) -> list[Entry]:
         """Return the entries with the values that their probes give now."""

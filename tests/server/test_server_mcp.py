@@ -10,6 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from eventstore import Memory, impact
 from eventstore.tools.access import revoke_token
+from eventstore.tools.server import Limits
 from mcp_client import Session
 from serving import serving
 
@@ -95,3 +96,17 @@ def test_the_rights_and_a_revocation_apply(server, folder):
     revoke_token(folder, "reader")
     for api, status in (reader, 401), (server.api(rights=["write"]), 403), (server.api([]), 403):
         assert api.send("POST", "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}).status_code == status
+
+
+def test_the_servers_limits_apply_to_every_tool(folder):
+    for key in "abc":
+        Memory(folder, ALICE).put(key, "tea")
+    limits = Limits(max_page=2, max_batch=1, max_query_characters=30)
+    with serving(folder, limits=limits) as server, connected(server, server.api()) as session:
+        long, fact = "x" * 31, {"key": "k", "value": "v"}
+        assert "limit is 30" in session.refusal("context", query=long)
+        assert "limit is 30" in session.refusal("recall", query="tea", where={"topic": long})
+        assert "limit is 30" in session.refusal("memory_at", where={"topic": long})
+        assert "limit is 1" in session.refusal("learn", portion=1, facts=[fact, fact])
+        for tool, arguments in ("recall", {"query": "tea", "limit": 100}), ("memory_at", {}), ("history", {}):
+            assert len(session.call(tool, **arguments)["entries"]) == 2

@@ -18,7 +18,7 @@ from eventstore.tools.mcp.agent_tools import with_agent_tools
 from eventstore.tools.mcp.graph_tools import GRAPH_TOOLS
 from eventstore.tools.mcp.memory_tools import memory_tools
 from eventstore.tools.mcp.shell_commands import ShellCommands
-from eventstore.tools.mcp.tool import Tool, Toolset
+from eventstore.tools.mcp.tool import Limiter, Tool, Toolset
 from eventstore.tools.reads import RunReads, TrackedMemory
 from eventstore.util.extras import require_extra
 
@@ -35,8 +35,8 @@ _MAX_ACTOR_CHARACTERS = MAX_NAME_BYTES // 4
 class OfferedTools:
     """The tools that one client may call. With `read_only`, which says why, those that write are left out."""
 
-    def __init__(self, toolset: Toolset, read_only: str | None) -> None:
-        self._toolset, self._read_only = toolset, read_only
+    def __init__(self, toolset: Toolset, read_only: str | None, limit: Limiter | None = None) -> None:
+        self._toolset, self._read_only, self._limit = toolset, read_only, limit
         self._tools = {tool.name: tool for tool in toolset.tools if not (read_only and tool.writes)}
 
     def definitions(self) -> types.ListToolsResult:
@@ -49,7 +49,7 @@ class OfferedTools:
                 return error_result(self._read_only)
             names = ", ".join(self._tools)
             raise MCPError(types.INVALID_PARAMS, f"There is no tool {call.name!r:.80}. The tools are {names}.")
-        result = self._tools[call.name].call(memory, call.arguments or {})
+        result = self._tools[call.name].call(memory, call.arguments or {}, self._limit)
         text = self._toolset.to_text(result)
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)
 

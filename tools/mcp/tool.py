@@ -10,6 +10,7 @@ from eventstore import InvalidInputError
 from eventstore.tools.reads import TrackedMemory
 
 Handler = Callable[[TrackedMemory, Any], msgspec.Struct]
+Limiter = Callable[[msgspec.Struct], msgspec.Struct]  # It raises, or returns the arguments to use.
 
 
 class Tool(msgspec.Struct, frozen=True):
@@ -41,8 +42,8 @@ class Tool(msgspec.Struct, frozen=True):
     def output_schema(self) -> dict[str, Any]:
         return _schema_of(get_type_hints(self.handler)["return"], {"additionalProperties": False})
 
-    def call(self, memory: TrackedMemory, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Validate the arguments, run the tool, and return its result as plain data."""
+    def call(self, memory: TrackedMemory, arguments: dict[str, Any], limit: Limiter | None = None) -> dict[str, Any]:
+        """Validate and limit the arguments, run the tool, and return its result as plain data."""
         try:  # Not strict, since models often send a number as text.
             checked = msgspec.convert(arguments, get_type_hints(self.handler)["arguments"], strict=False)
         except msgspec.ValidationError as error:
@@ -50,7 +51,7 @@ class Tool(msgspec.Struct, frozen=True):
             raise InvalidInputError(
                 f"Invalid arguments for {self.name}: {str(error)[:300]}. It takes {names}. Correct them and call again."
             ) from None
-        result: dict[str, Any] = msgspec.to_builtins(self.handler(memory, checked))
+        result: dict[str, Any] = msgspec.to_builtins(self.handler(memory, limit(checked) if limit else checked))
         return result
 
 

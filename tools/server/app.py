@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import msgspec
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
-from starlette.routing import Route, Router
+from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from eventstore import Embedder, EventStore, EventStoreError, InvalidInputError
@@ -63,9 +63,8 @@ def create_app(
         service.monitor.flush()
         await asyncio.to_thread(service.close)
 
-    routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
-    router = Router(routes, redirect_slashes=False, default=_not_found, lifespan=lifespan)
-    gate = Gate(router, service, paths=endpoints, open_paths=open_endpoints, hosts=hosts, origins=origins)
+    others = Router(redirect_slashes=False, default=_not_found, lifespan=lifespan)
+    gate = Gate(endpoints, others, service, open_paths=open_endpoints, hosts=hosts, origins=origins)
     if not origins:
         return gate
     methods = sorted({route.method for route in ROUTES})

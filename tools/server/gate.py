@@ -1,7 +1,7 @@
 """The ASGI middleware that every request passes first: it authenticates, checks Host, Origin and rate, and logs."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -21,41 +21,43 @@ _NO_STORE = b"cache-control", b"no-store"
 class Gate:
     """Refuses a request without a valid token before anything else is looked at, unless its path is open.
 
-    It also turns every exception below it into a response.
+    It passes the request to the endpoint of its path, or else, like the lifespan, to `others`. It also turns
+    every exception below it into a response.
     """
 
     def __init__(
         self,
-        app: ASGIApp,
+        endpoints: Mapping[str, ASGIApp],
+        others: ASGIApp,
         service: Service,
         *,
-        paths: Collection[str],
         open_paths: Collection[str],
         hosts: Collection[str],
         origins: Collection[str],
     ) -> None:
-        self._app, self._service = app, service
-        self._paths, self._open_paths = paths, open_paths
+        self._endpoints, self._others, self._service = endpoints, others, service
+        self._open_paths = open_paths
         self._hosts, self._origins = frozenset({"localhost", *hosts}), origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
+            return await self._others(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
         started, has_answered = time.perf_counter(), False
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
 
         async def send_observed(message: Message) -> None:
             nonlocal has_answered
             if message["type"] == "http.response.start":
                 has_answered, message = True, {**message, "headers": [*message["headers"], _NO_STORE]}
-                self._observe(scope, message["status"], time.perf_counter() - started)
+                self._observe(scope, path, message["status"], time.perf_counter() - started)
             await send(message)
 
         try:
-            if scope["path"] not in self._open_paths:
+            if path not in self._open_paths:
                 await self._admit(scope)
-            await self._app(scope, receive, send_observed)
+            await self._endpoints.get(path, self._others)(scope, receive, send_observed)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -67,16 +69,16 @@ class Gate:
         service, headers = self._service, dict(scope["headers"])
         scheme, _, text = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         scope[BEARER] = text = text.strip() if scheme.lower() == "bearer" else ""
-        scope[STORE] = await service.aauthenticate(text)
+        scope[STORE] = await service.authenticate_arrival(text)
         if not _is_allowed_host(headers.get(b"host", b""), self._hosts):
             raise HttpError(421, "This server does not answer to that Host. Start it with `--allow-host NAME`.")
         if b"origin" in headers and headers[b"origin"].decode("latin-1") not in self._origins:
             raise HttpError(403, "This server takes no requests from that Origin. Start it with `--allow-origin URL`.")
         service.rate.admit(scope[STORE].token.id)
 
-    def _observe(self, scope: Scope, status: int, seconds: float) -> None:
+    def _observe(self, scope: Scope, path: str, status: int, seconds: float) -> None:
         method = scope["method"] if scope["method"] in _METHODS else "other"
-        route = scope["path"] if scope["path"] in self._paths else "other"
+        route = path if path in self._endpoints else "other"
         self._service.monitor.observe(method, route, status, seconds, scope[STORE].token.id if STORE in scope else None)
 
 

@@ -1,5 +1,6 @@
 """The limits on what one request and one token may use, and the counters that enforce them."""
 
+import asyncio
 import math
 import time
 
@@ -9,6 +10,7 @@ from eventstore.errors import InvalidInputError
 from eventstore.tools.server.errors import HttpError
 
 MAX_OPEN_REQUESTS = 256  # of one token, apart from its streams
+BODY_TIMEOUT_SECONDS = 60
 
 _BURST_SECONDS = 2
 
@@ -56,6 +58,28 @@ class RateLimiter:
             retry = {"Retry-After": str(math.ceil((1 - left) / self._rate))}
             raise HttpError(429, f"This token may make {self._rate:g} requests a second.", retry)
         self._buckets[token_id] = left - 1, now
+
+
+class BodyDeadlines:
+    """Ends the reading of bodies that take too long. They share a timer, since nearly all are complete at once."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[asyncio.Timeout, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self, timeout: asyncio.Timeout) -> None:
+        """Give a deadline to a timeout that has been entered. `forget` it before it is left."""
+        loop = asyncio.get_running_loop()
+        self._deadlines[timeout] = deadline = loop.time() + BODY_TIMEOUT_SECONDS
+        self._timer = self._timer or loop.call_at(deadline, self._start_own_timers)
+
+    def forget(self, timeout: asyncio.Timeout) -> None:
+        self._deadlines.pop(timeout, None)
+
+    def _start_own_timers(self) -> None:
+        deadlines, self._deadlines, self._timer = self._deadlines, {}, None
+        for timeout, deadline in deadlines.items():
+            timeout.reschedule(deadline)
 
 
 class Slots:

@@ -1,5 +1,6 @@
 """Opens the server's socket, and runs its application until a signal ends it."""
 
+import asyncio
 import gc
 import resource
 import signal
@@ -12,16 +13,17 @@ from ipaddress import ip_address
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from eventstore.errors import InvalidInputError, StorageError
 
 DRAIN_SECONDS = 25  # Container managers often kill a process 30 seconds after they ask it to stop.
 
+_CUT_SECONDS = 0.5
 _MAX_HEADER_BYTES = 64 * 1024
 _KEEP_ALIVE_SECONDS = 75  # Longer than a proxy's usual 60, so that it never reuses a connection as we close it.
-_SWITCH_INTERVAL_SECONDS = (
-    0.0005  # How long a busy thread may keep the others from running Python. The default is 5 ms.
-)
+_SWITCH_INTERVAL_SECONDS = 0.0005  # How long a busy thread may keep the others from running. The default is 5 ms.
+_OBJECTS_PER_COLLECTION = 10_000  # A collection stops every thread, and by default a large request causes hundreds.
 
 
 def listen(host: str, port: int, *, is_encrypted: bool) -> socket.socket:
@@ -68,14 +70,37 @@ def make_config(app: ASGIApp, certificate: str | None = None, key: str | None = 
     )
 
 
+class _Server(uvicorn.Server):
+    """While it drains, it does not wait to send the rest of a stream that has ended unfinished, such as a feed."""
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        cutting = asyncio.create_task(self._cut_abandoned_streams())
+        try:
+            await super().shutdown(sockets)
+        finally:
+            cutting.cancel()
+
+    async def _cut_abandoned_streams(self) -> None:
+        while True:
+            await asyncio.sleep(_CUT_SECONDS)
+            for each in list(self.server_state.connections):
+                if isinstance(each, H11Protocol) and each.transport.is_closing() and not _has_answered(each):
+                    each.transport.abort()
+
+
+def _has_answered(connection: H11Protocol) -> bool:
+    return connection.cycle is None or connection.cycle.response_complete
+
+
 def run(config: uvicorn.Config, listener: socket.socket, announce: Callable[[], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. Then take no more requests, end the feeds, and finish those that have begun."""
-    server = uvicorn.Server(config)
+    server = _Server(config)
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     with suppress(ValueError, OSError):  # Each connection takes a descriptor, and the usual soft limit is 1,024.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for number in (signal.SIGTERM, signal.SIGINT):  # After draining, uvicorn raises the signal again.
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     gc.freeze()  # Otherwise each full collection stops the server to walk all that was imported.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     announce()
     server.run([listener])

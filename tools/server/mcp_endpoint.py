@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import msgspec
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -20,6 +21,7 @@ from eventstore.tools.mcp.agent_tools import with_agent_tools
 from eventstore.tools.mcp.memory_tools import memory_tools
 from eventstore.tools.mcp.server import OfferedTools, error_result, make_server
 from eventstore.tools.reads import RunReads
+from eventstore.tools.server.arguments import require_limits
 from eventstore.tools.server.endpoint import method_not_allowed, read_body
 from eventstore.tools.server.errors import http_error_of
 from eventstore.tools.server.gate import STORE
@@ -88,8 +90,6 @@ class McpEndpoint:
         service, store = self._service, _store_of(context)
         run = self._run_of(store.token.id)
         try:
-            if isinstance(query := (call.arguments or {}).get("query"), str):
-                require_within(len(query), service.limits.max_query_characters, "`query`", "characters")
             memory, tools = store.tracked_memory(run.reads, run.name), self._tools_of(store)
             return await service.run("slow", store.token.id, lambda: tools.call(memory, call))
         except MCPError:
@@ -100,7 +100,16 @@ class McpEndpoint:
     def _tools_of(self, store: ScopedStore) -> OfferedTools:
         included = [store.memory(name) for name in (store.token.namespaces or [])[1:]]
         toolset = with_agent_tools(self._toolset, included)
-        return OfferedTools(toolset, None if WRITE in store.token.rights else _READ_ONLY)
+        return OfferedTools(toolset, None if WRITE in store.token.rights else _READ_ONLY, self._within_limits)
+
+    def _within_limits(self, arguments: msgspec.Struct) -> msgspec.Struct:
+        """Apply the API's limits. A page is shortened instead of refused, since a tool's schema offers a longer one."""
+        limits = self._service.limits
+        if getattr(arguments, "limit", 0) > limits.max_page:
+            arguments = msgspec.structs.replace(arguments, limit=limits.max_page)
+        require_limits(arguments, limits)
+        require_within(len(getattr(arguments, "facts", ())), limits.max_batch, "`facts`", "items")
+        return arguments
 
     def _run_of(self, token_id: str) -> _Run:
         now, runs = time.monotonic(), self._runs

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -97,9 +96,10 @@ class JsonFormatter(logging.Formatter):
         return msgspec.json.encode(line).decode()
 
 
-def log_as_json() -> None:
-    """Send this process's log to standard error."""
-    handler = logging.StreamHandler(sys.stderr)
+def log_as_json(output: TextIO) -> None:
+    """Send this process's log, with its warnings, to a stream."""
+    handler = logging.StreamHandler(output)
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("eventstore").setLevel(logging.INFO)

@@ -8,9 +8,9 @@ from weakref import WeakValueDictionary
 
 from eventstore import Embedder, EventStore
 from eventstore.tools.access.scoped_store import ScopedStore
-from eventstore.tools.access.tokens import find_token
+from eventstore.tools.access.tokens import Token, find_token
 from eventstore.tools.server.errors import HttpError
-from eventstore.tools.server.limits import MAX_OPEN_REQUESTS, Limits, RateLimiter, Slots
+from eventstore.tools.server.limits import MAX_OPEN_REQUESTS, BodyDeadlines, Limits, RateLimiter, Slots
 from eventstore.tools.server.monitoring import Monitor
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ class Service:
         self.requests = Slots("requests", MAX_OPEN_REQUESTS)
         self.streams = Slots("streams", limits.max_streams, limits.max_total_streams)
         self.monitor = Monitor(lambda: self.streams.total, request_log)
+        self.body_deadlines = BodyDeadlines()
+        self._just_found: dict[str, Token] = {}
         self._embedder = embedder
         self._pools = {name: ThreadPoolExecutor(size, f"eventstore-{name}") for name, size in _THREADS.items()}
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -54,6 +56,20 @@ class Service:
     async def aauthenticate(self, text: str) -> ScopedStore:
         """`authenticate` for the event loop."""
         return self.authenticate(text) if self.is_local else await self.run("read", "", lambda: self.authenticate(text))
+
+    async def authenticate_arrival(self, text: str) -> ScopedStore:
+        """`aauthenticate` for a request that has just arrived. Those that arrive together share a token's lookup.
+
+        The event loop runs its callbacks in order. So a request that runs before the lookup is forgotten was already
+        waiting when it was made, and none that is sent after a revocation can share one from before.
+        """
+        if token := self._just_found.get(text):
+            return ScopedStore(self.store, token, self._embedder)
+        store = await self.aauthenticate(text)
+        if self.is_local:  # Otherwise, more requests have arrived during the lookup.
+            self._just_found[text] = store.token
+            asyncio.get_running_loop().call_soon(self._just_found.pop, text)
+        return store
 
     async def run(self, pool: Pool, token_id: str, work: Callable[[], T]) -> T:
         """Run blocking work in a thread. No token can take all the threads for slow work."""

@@ -16,6 +16,9 @@ from eventstore.store import log_of
 from eventstore.tools.server.service import Service
 
 _ENOUGH_FOR_A_COMMIT, _MAX_WRITES_PER_COMMIT = 64, 2000
+# One round of the event loop sends the last group's answers, one reads the sockets, and one runs their requests. In
+# each, this task comes before the sockets' work, so it sees those writes in the fourth.
+_ROUNDS_TO_GATHER = 4
 
 
 class Queued(msgspec.Struct):
@@ -51,8 +54,8 @@ class WriteQueue:
         count = 0
         while count < len(self._waiting) < _ENOUGH_FOR_A_COMMIT:
             count = len(self._waiting)
-            await asyncio.sleep(0)  # One round of the loop reads the sockets,
-            await asyncio.sleep(0)  # and the next runs their requests.
+            for _ in range(_ROUNDS_TO_GATHER):
+                await asyncio.sleep(0)
 
     def _take_group(self) -> list[tuple[Commit, asyncio.Future[list[Event]]]]:
         count = writes = 0

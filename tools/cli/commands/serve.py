@@ -63,6 +63,7 @@ def serve(path: str, host: str, port: int, tls_cert: str | None, tls_key: str | 
         raise click.UsageError("--tls-key needs --tls-cert.")
     from eventstore.tools.access import list_tokens
     from eventstore.tools.server import Limits, create_app, listening, monitoring  # These need the extra.
+    from eventstore.tools.server.log_output import LogOutput
 
     limits = Limits(**options.without_none({name: flags[name] for name in Limits.__struct_fields__}))
     if tls_cert:
@@ -70,7 +71,6 @@ def serve(path: str, host: str, port: int, tls_cert: str | None, tls_key: str | 
     settings: dict[str, Any] = {
         "limits": limits,
         "allowed_hosts": [*flags["allow_host"], *([] if ":" in host else [host])],
-        "request_log": None if flags["no_request_log"] else sys.stderr,
         "allowed_origins": flags["allow_origin"],
         "signing_key": read_if_given(flags["signing_key"]),
     }
@@ -78,8 +78,9 @@ def serve(path: str, host: str, port: int, tls_cert: str | None, tls_key: str | 
         create_app(EventStore.in_memory(), **settings)  # A bad setting must leave no empty store behind.
         embedder = options.load_embedder(flags["semantic"], flags["model"])
         address = f"http{'s' if tls_cert else ''}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        with suspend_temporary_scope(), open_store(path) as store:
-            monitoring.log_as_json()
+        with suspend_temporary_scope(), open_store(path) as store, LogOutput(sys.stderr.fileno()) as output:
+            monitoring.log_as_json(output)
+            settings["request_log"] = None if flags["no_request_log"] else output
             if not any(token.status == "active" for token in list_tokens(store)):
                 logging.getLogger("eventstore").warning("There is no active token. Run `eventstore create-token`.")
             config = listening.make_config(create_app(store, embedder=embedder, **settings), tls_cert, tls_key)
