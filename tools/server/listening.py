@@ -23,7 +23,8 @@ _CUT_SECONDS = 0.5
 _MAX_HEADER_BYTES = 64 * 1024
 _KEEP_ALIVE_SECONDS = 75  # Longer than a proxy's usual 60, so that it never reuses a connection as we close it.
 _SWITCH_INTERVAL_SECONDS = 0.0005  # How long a busy thread may keep the others from running. The default is 5 ms.
-_OBJECTS_PER_COLLECTION = 10_000  # A collection stops every thread, and by default a large request causes hundreds.
+# A collection stops every thread, and a full one walks all that an export holds. Python's defaults make both frequent.
+_COLLECTION_THRESHOLDS = 10_000, 10, 100
 
 
 def listen(host: str, port: int, *, is_encrypted: bool) -> socket.socket:
@@ -101,6 +102,6 @@ def run(config: uvicorn.Config, listener: socket.socket, announce: Callable[[], 
     for number in (signal.SIGTERM, signal.SIGINT):  # After draining, uvicorn raises the signal again.
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     gc.freeze()  # Otherwise each full collection stops the server to walk all that was imported.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     announce()
     server.run([listener])
