@@ -15,6 +15,7 @@ __all__ = ["local_embedder"]
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
+_REVISIONS = {DEFAULT_MODEL: "751bff37182d3f1213fa05d7196b954e230abad9"}
 _ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _TOKENIZER_FILE = "tokenizer.json"
 _MAX_TOKENS = 256
@@ -24,6 +25,7 @@ def local_embedder(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Embedder:
     """Load an ONNX sentence embedding model from a folder, or by its name on Hugging Face, downloading it once.
 
     The embedder is named after a hash of the model's files, so identical files share cached vectors wherever they are.
+    The default model's revision is pinned. Pin another's as `NAME@REVISION`.
     """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported.
     with require_extra("model", "The local model"):
@@ -65,7 +67,7 @@ def _files_in_folder(folder: Path) -> tuple[Path, Path]:
     return onnx_path, folder / _TOKENIZER_FILE
 
 
-def _files_from_hub(name: str) -> tuple[Path, Path]:
+def _files_from_hub(model: str) -> tuple[Path, Path]:
     """Return the paths of the ONNX file and the tokenizer, downloading them if they are not cached.
 
     Cached files are never updated, since a changed model would rank past searches differently.
@@ -73,20 +75,25 @@ def _files_from_hub(name: str) -> tuple[Path, Path]:
     with require_extra("model", "The local model"):
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    name, _, named_revision = model.partition("@")
+    revision = named_revision or _REVISIONS.get(name)
+
     def fetch(files: tuple[str, ...]) -> Path:
         for file in files:
-            if isinstance(cached := try_to_load_from_cache(name, file), str):
+            if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
                 return Path(cached)
         for file in files:
             with suppress(errors.RemoteEntryNotFoundError):
-                return Path(hf_hub_download(name, file))
+                return Path(hf_hub_download(name, file, revision=revision))
         raise InvalidInputError(f"The model {name} on Hugging Face has no {' or '.join(files)}.")
 
     if os.path.isabs(name) or name.startswith((".", "~")):
-        raise InvalidInputError(f"There is no folder {name} to load a model from.")
+        raise InvalidInputError(f"There is no folder {model} to load a model from.")
     try:
         return fetch(_ONNX_FILES), fetch((_TOKENIZER_FILE,))
-    except (OSError, errors.HFValidationError) as error:
+    except EventStoreError:
+        raise
+    except Exception as error:  # The hub's client passes on its HTTP library's errors, which share no other base.
         raise EventStoreError(
-            f"{name} is not a folder, and downloading it from Hugging Face failed: {error}"
+            f"{model} is not a folder, and downloading it from Hugging Face failed: {error}"
         ) from error

@@ -132,7 +132,9 @@ def test_searching_and_opening_give_entities_in_order_with_the_relations_at_eith
     server.call("create_entities", entities=[zed, ada, boat])
     server.call("create_relations", relations=links)
     assert server.call("search_nodes", query="Tea") == {"entities": [zed, boat], "relations": links[:2]}
-    assert server.call("search_nodes", query="tea drinks") == {"entities": [], "relations": []}
+    for apart in ("tea drinks", " zed,\tTEA? ", '"drink" "Zed"'):
+        assert server.call("search_nodes", query=apart) == {"entities": [zed], "relations": links[:1]}
+    assert server.call("search_nodes", query="tea Ada") == {"entities": [], "relations": []}
     assert server.call("search_nodes", query="") == server.call("read_graph")
     assert server.call("open_nodes", names=["Boat", "ada", "nobody", "Zed"]) == server.call("search_nodes", query="tea")
 
@@ -343,7 +345,7 @@ def random_call(chance):
 
     distinct = chance.sample(NAMES, chance.randint(0, 3))
     links = [relation(name, chance.choice(NAMES[:4]), chance.choice(KINDS[:2])) for name in distinct]
-    text = chance.choice(NAMES + TEXTS + KINDS)
+    text = chance.choice(chance.choice(NAMES + TEXTS + KINDS).split() or [""])  # Several words find more here.
     calls = [
         ("create_entities", {"entities": [entity(n, *some(TEXTS), kind=chance.choice(KINDS)) for n in distinct]}),
         ("create_relations", {"relations": links}),

@@ -22,6 +22,7 @@ from eventstore.tools.mcp.graph_pages import Finder, GraphPage, take_page
 from eventstore.tools.mcp.tool import Tool, Toolset
 from eventstore.tools.reads import TrackedMemory
 
+_AROUND_WORDS = ',;?"“”'  # punctuation of the query, and not of its words
 _INSTRUCTIONS = (
     "This knowledge graph is your long-term memory, which lasts from one conversation to the next. Entities are people "
     "and things, observations are facts about one of them, and relations link two. Look in it with search_nodes before "
@@ -77,7 +78,7 @@ class Names(msgspec.Struct):
 
 
 class NodeQuery(msgspec.Struct):
-    query: Annotated[str, Meta(description="A word or a phrase that must occur as it stands.")]
+    query: Annotated[str, Meta(description="Words or parts of words, all of which must occur, in any order.")]
     cursor: _Cursor = None
 
 
@@ -191,16 +192,19 @@ def read_graph(memory: TrackedMemory, arguments: Page) -> GraphPage:
 
 
 def search_nodes(memory: TrackedMemory, arguments: NodeQuery) -> GraphPage:
-    """Return the entities whose name, type or any observation contains the query, in any letter case, with the
-    relations from or to them. The query is matched as one piece, so give a single word or name, and not a question.
-    A long result comes in pages.
+    """Return the entities that have every word of the query somewhere in their name, type and observations, in any
+    letter case, with the relations from or to them. Give a few words or names, and not a question. A long result comes
+    in pages.
     """
     graph, query = GraphIndex.of(reader_of(memory)), arguments.query.lower()
+    words = {word.strip(_AROUND_WORDS) or word for word in query.split()} or {query}
     found: set[str] = set()
 
     def matches(item: Entity | Relation | None) -> bool:
-        texts = (item.name, item.entity_type, *item.observations) if isinstance(item, Entity) else ()
-        return any(query in text.lower() for text in texts)
+        if not isinstance(item, Entity):
+            return False
+        texts = [text.lower() for text in (item.name, item.entity_type, *item.observations)]
+        return all(any(word in text for text in texts) for word in words)
 
     def entities(start: int) -> Iterator[Stored]:
         for stored in graph.entities(start):

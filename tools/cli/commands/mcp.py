@@ -47,7 +47,7 @@ def mcp(
       eventstore mcp agent.mem -n users/alice
     """
     if graph and (semantic or model is not None):
-        raise click.UsageError("--graph searches for exact text, so it cannot be used with --semantic or --model.")
+        raise click.UsageError("--graph does not search by meaning, so it cannot be used with --semantic or --model.")
     if graph and agent:
         raise click.UsageError("--graph offers only the reference server's tools, so it cannot be used with --agent.")
     if include and not agent:
