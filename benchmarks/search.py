@@ -18,7 +18,7 @@ import click
 
 from benchmarks.workload import NAMESPACE, batches, make_writes
 from eventstore import EventStore, Memory
-from eventstore.projections.search.analysis import words_of
+from eventstore.projections.search.folding import words_of
 from eventstore.projections.search.stop_words import STOP_WORDS
 
 QUERIES = 200

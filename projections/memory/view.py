@@ -243,9 +243,12 @@ class MemoryView:
         valid_since: When | None = None,
         valid_at: When | None = None,
         below: bool = False,
+        all_words: bool = False,
         progress: Progress | None = None,
     ) -> list[Hit]:
         """Return the live entries that best match a text, best first: by its words and, with an embedder, its meaning.
+
+        Any one word is enough, unless `all_words` is set. A query may have "quoted phrases" and prefixes, as in paint*.
 
         `where` filters by metadata, and the next four filters take a name or several. `since` and `until` bound the
         time of writing, and `valid_since` and `valid_at` valid time. All apply before `limit`. `below` takes in the
@@ -256,7 +259,8 @@ class MemoryView:
 
         reader = reader_of(self)
         chosen = kind, stratum, grade, conversation, since, until, valid_since, valid_at
-        searcher = Searcher(reader, self._embedder, check_filters(reader.point.time_us, *chosen), bool(below), progress)
+        filters = check_filters(reader.point.time_us, *chosen)
+        searcher = Searcher(reader, self._embedder, filters, bool(below), progress, all_words=bool(all_words))
         hits = searcher.search(check_text(query, "query"), check_limit(limit), where)
         if self._probes and valid_at is None:
             hits[:] = [_probed(reader, hit) for hit in hits]
@@ -394,7 +398,9 @@ def _source(view: MemoryView, reader: EntryReader, query: str | None) -> Source:
     if query is None:
         return Source(reader, state)
     from eventstore.projections.search.matches import matcher_for
+    from eventstore.projections.search.parsing import message_as_query
 
+    query = message_as_query(check_text(query, "query"))
     hits = _InnerView(reader.log.handle, reader.namespace, reader.point, view._embedder).search(query, HITS_OFFERED)
     found = [hit.entry for hit in hits if not is_thread_message_key(hit.entry.key)]  # A piece needs a seq of its own.
     return Source(reader, state, found, matcher_for(query, state.meta.settings.language))

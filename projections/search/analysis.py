@@ -1,137 +1,142 @@
-"""Text analysis: tokenising, case and accent folding, stop words and stemming.
-
-Documents and queries go through the same steps, so that their terms match.
-"""
+"""Text analysis: the terms of a word, and those of a document. `parsing` takes a query through the same steps."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Iterable
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from operator import add
 
 import Stemmer
 
 from eventstore.projections.entries.attributes import check_choice
 from eventstore.projections.entries.settings import NO_LANGUAGE, languages
+from eventstore.projections.search.folding import UNSPACED, normalise, plain, split_words, words_of
+from eventstore.projections.search.identifiers import camel_case_names, identifiers_in
 from eventstore.projections.search.stop_words import STOP_WORDS
 
-_MAX_WORD_CHARACTERS = 48  # Longer words are hashes or encoded data, and a prefix is enough to match them.
-_MAX_CACHED_STEMS = 200_000
-_HAN = "\u3005\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-_KANA, _HANGUL, _SOUTH_EAST_ASIAN = "\u3041-\u30ff", "\uac00-\ud7a3", "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
-UNSPACED_SCRIPTS = _HAN + _KANA + _HANGUL + _SOUTH_EAST_ASIAN
-_UNSPACED = re.compile(f"([{UNSPACED_SCRIPTS}]+)")
-_IDEOGRAPH = re.compile(f"[{_HAN}]")
-# Accents, and the vowel points of Hebrew and Arabic. In other scripts, marks are part of the spelling.
-_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\u064b-\u065f\u0670]")
-_UNDECOMPOSED = {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"}
-_SHORT_I = "\u0439"  # Keeps its mark: it is a separate Cyrillic letter, which the stemmer needs for suffixes.
-_INVISIBLE = re.compile("[\u00ad\u200c\u200d\u2060\ufe00-\ufe0f]")
-_TWO_IDEOGRAPHS = re.compile(f"[{_HAN}]{{2}}")
-_WITH_PARTICLE = re.compile(f"([{_HANGUL}])[은는이가을를에의도와과만로]")
+MAX_WORD_CHARACTERS = 48  # Longer words are hashes or encoded data, and a prefix is enough to match them.
+
+_MAX_CACHED_TOKENS, _MAX_CACHED_CHARACTERS = 200_000, 40
+_SLICE_CHARACTERS = 1 << 16
+_SLICE_ENDS = re.compile(r".*\s", re.DOTALL), re.compile(r".*[,;\"\u3002]", re.DOTALL), re.compile(r".*\W", re.DOTALL)
+_SENTENCE_PUNCTUATION = ".,!?;:)\"'"
 
 
 class Analyser:
-    """Turns text into terms for one language. Not thread-safe.
-
-    It caches the words that it has stemmed, so it must be discarded after an erasure.
-    """
+    """Turns words into terms for one language. Not thread-safe."""
 
     def __init__(self, language: str) -> None:
         check_choice(language, languages(), "language")  # It may have been set on a machine with a newer stemmer.
+        self.language = language
+        self.stop_words = frozenset(words_of(STOP_WORDS.get(language, "")))
         self._stem = str if language == NO_LANGUAGE else Stemmer.Stemmer(language, 0).stemWord
-        self._stop_words = frozenset(words_of(STOP_WORDS.get(language, "")))
-        self._stems: dict[str, tuple[str, ...]] = {}
 
-    def terms(self, text: str) -> list[str]:
-        """Return a document's terms. Scripts without spaces are indexed as character unigrams and bigrams."""
-        words, runs = _split(text)
-        return [*self._stemmed(words), *(term for run in runs for term in (*run, *_bigrams(run)))]
-
-    def query_terms(self, query: str) -> list[str]:
-        """Return a query's distinct terms. Stop words are dropped, unless the query has nothing else."""
-        words, runs = _split(query)
-        content_words = [word for word in words if word.translate(_STRIP_ACCENTS) not in self._stop_words]
-        terms = self._stemmed(content_words if content_words or runs else words)
-        for run in runs:
-            terms += [*(_bigrams(run) or [run]), *_single_character_words(run)]
-        return list(dict.fromkeys(terms))
-
-    def _stemmed(self, words: Iterable[str]) -> list[str]:
-        stems = self._stems
-        if len(stems) > _MAX_CACHED_STEMS:
-            stems.clear()
-        return [stem for word in words for stem in stems.get(word) or self._stems_of(word)]
-
-    def _stems_of(self, word: str) -> tuple[str, ...]:
-        """Stem a word both with and without its accents.
+    def stems(self, word: str) -> tuple[str, ...]:
+        """Stem a normalised word both without and with its accents.
 
         The stemmer recognises some suffixes by their accents, but people often type without them.
         """
-        short = word[:_MAX_WORD_CHARACTERS]
-        both = self._stem(short.translate(_STRIP_ACCENTS)), self._stem(short).translate(_STRIP_ACCENTS)
-        return self._stems.setdefault(word, tuple(dict.fromkeys(filter(None, both))))
+        short = word[:MAX_WORD_CHARACTERS]
+        if short.isascii():
+            return (plain(self._stem(short)) or short,)
+        bare = plain(short)
+        first, second = plain(self._stem(bare)) or bare, plain(self._stem(short))
+        return () if not first else (first, second) if second and second != first else (first,)
+
+    def sequence(self, text: str) -> str:
+        """Return a text's terms in their order, each between spaces. A phrase's sequence is part of its holder's."""
+        pieces = [""]
+        for piece in slices(text):
+            words = UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", normalise(piece)).split()
+            stems = {word: found[0] for word in set(words) if (found := self.stems(word))}
+            pieces += filter(None, [" ".join(filter(None, map(stems.get, words)))])
+        return " ".join([*pieces, ""])
 
 
-def words_of(text: str) -> list[str]:
-    """Split text into words, with case and accents folded."""
-    return _normalise(text).translate(_STRIP_ACCENTS).split()
+class TermCounter(dict[str, tuple[str, ...]]):
+    """Counts the terms of documents. As a dict, it caches the terms of each token: what stands between spaces.
 
-
-def _normalise(text: str) -> str:
-    """Fold case, apply NFKC, and replace everything between words with spaces.
-
-    Words are separated before NFKC as well as after it. Otherwise ™ would become "TM" and join the word before it.
+    It holds users' words, so it must be discarded after an erasure. It adds each word that is not its own stem to
+    `spellings`, with the first document that had it.
     """
-    spaced = text.translate(_SEPARATE_WORDS)
-    return spaced if spaced.isascii() else unicodedata.normalize("NFKC", spaced).translate(_SEPARATE_WORDS)
+
+    def __init__(self, analyser: Analyser, spellings: dict[str, int]) -> None:
+        self._stems, self._spellings, self._document = analyser.stems, spellings, 0
+        self._extras: dict[str, list[str]] = {}  # by token: its identifiers, and the parts of its camelCase names
+        self._uncached: list[str] = []
+
+    def count(self, text: str, document: int) -> tuple[Counter[str], int]:
+        """Return how often a text has each term, and its length, to which identifiers and parts of names add nothing.
+
+        Scripts without spaces are indexed as character unigrams and bigrams.
+        """
+        self._document = document
+        if len(text) <= _SLICE_CHARACTERS:
+            terms, length = self._terms(text)
+            return Counter(terms), length
+        counts, total = Counter[str](), 0
+        for terms, length in map(self._terms, slices(text)):
+            counts.update(terms)
+            total += length
+        return counts, total
+
+    def _terms(self, text: str) -> tuple[list[str], int]:
+        tokens, extras = text.split(), self._extras
+        if len(self) > _MAX_CACHED_TOKENS:
+            self.clear()
+            extras.clear()
+        terms = list(chain.from_iterable(map(self.__getitem__, tokens)))
+        length = len(terms)
+        if extras:
+            for token in filter(extras.__contains__, tokens):
+                terms += extras[token]
+        while self._uncached:
+            del self[(token := self._uncached.pop())]
+            extras.pop(token, None)
+        return terms, length
+
+    def __missing__(self, token: str) -> tuple[str, ...]:
+        word = token.rstrip(_SENTENCE_PUNCTUATION)
+        if len(token) > _MAX_CACHED_CHARACTERS:
+            self._uncached.append(token)
+        if word.isascii() and word.isalnum() and (word.islower() or word[1:].islower() or word.isdigit()):
+            if "::" not in token:
+                terms = self[token] = self.get(word := word.lower()) or self._word_terms(word)
+                return terms
+        words, runs = split_words(token)
+        found = [term for word in words for term in self._word_terms(word)]
+        for run in runs:
+            found += run
+            found += bigrams(run)
+        extras = identifiers_in(token) if words and not word.isalnum() or "::" in token else []
+        for name, parts in camel_case_names(token) if words else ():
+            extras += name, *(term for part in normalise(" ".join(parts)).split() for term in self._word_terms(part))
+        if extras:
+            self._extras[token] = extras
+        terms = self[token] = tuple(found)
+        return terms
+
+    def _word_terms(self, word: str) -> tuple[str, ...]:
+        if cached := self.get(word):
+            return cached
+        stems = self._stems(word)
+        if stems and (spelling := plain(word[:MAX_WORD_CHARACTERS])) != stems[0]:
+            self._spellings.setdefault(spelling, self._document)
+        if len(word) <= _MAX_CACHED_CHARACTERS and word.isalnum():
+            self[word] = stems
+        return stems
 
 
-def _split(text: str) -> tuple[list[str], list[str]]:
-    """Return the words, and the runs of characters in scripts that do not mark where a word ends."""
-    if text.isascii():
-        return _normalise(text).split(), []
-    parts = _UNSPACED.split(_normalise(text))
-    return " ".join(parts[::2]).split(), parts[1::2]
+def bigrams(run: str) -> list[str]:
+    return list(map(add, run, run[1:]))
 
 
-def _single_character_words(run: str) -> list[str]:
-    """Return the characters of a run that may be words by themselves.
-
-    A run of two ideographs is usually one word. In any other run each ideograph may be a word, and so may a Hangul
-    syllable that is followed by a particle.
-    """
-    if noun := _WITH_PARTICLE.fullmatch(run):
-        return [noun[1]]
-    return [] if _TWO_IDEOGRAPHS.fullmatch(run) else _IDEOGRAPH.findall(run)
-
-
-def _bigrams(run: str) -> list[str]:
-    return [first + second for first, second in pairwise(run)]
-
-
-class _TranslationTable(dict[int, str]):
-    """A table for `str.translate` that computes each character's replacement on first use."""
-
-    def __init__(self, rule: Callable[[str], str]) -> None:
-        self._rule = rule
-
-    def __missing__(self, code: int) -> str:
-        return self.setdefault(code, self._rule(chr(code)))
-
-
-def _without_marks(letter: str) -> str:
-    if letter == _SHORT_I:
-        return letter
-    bare = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", letter)))
-    return _UNDECOMPOSED.get(bare, bare)
-
-
-def _fold_or_separate(character: str) -> str:
-    """Return a word character case-folded, a symbol such as an emoji as a separate word, and a space for the rest."""
-    category = unicodedata.category(character)
-    if _INVISIBLE.match(character):
-        return ""
-    return character.casefold() if category[0] in "LMN" else f" {character} " if category == "So" else " "
-
-
-_SEPARATE_WORDS, _STRIP_ACCENTS = _TranslationTable(_fold_or_separate), _TranslationTable(_without_marks)
+def slices(text: str) -> Iterator[str]:
+    """Yield a text in pieces that end between words where they can, so that no list of all its words is needed."""
+    start = 0
+    while (end := start + _SLICE_CHARACTERS) < len(text):
+        middle = end - _SLICE_CHARACTERS // 2
+        end = next((found.end() for each in _SLICE_ENDS if (found := each.match(text, middle, end))), end)
+        yield text[start:end]
+        start = end
+    yield text[start:]

@@ -10,15 +10,16 @@ never change a past ranking. Any change to a score needs a new `RANKER`.
 import heapq
 import math
 import unicodedata
-from collections.abc import Iterator
-from itertools import starmap
+from collections.abc import Iterator, Sequence
+from itertools import chain, starmap
 
 import msgspec
 import Stemmer
 
-from eventstore.projections.search.index import TF_BITS, InvertedIndex, LiveDocs, TermPostings, live_postings
+from eventstore.projections.search.index import TF_BITS, InvertedIndex, LiveDocs, TermPostings
+from eventstore.projections.search.parsing import Word
 
-RANKER = f"eventstore 1, Snowball {Stemmer.version()}, Unicode {unicodedata.unidata_version}"
+RANKER = f"eventstore 2, Snowball {Stemmer.version()}, Unicode {unicodedata.unidata_version}"
 
 Scores = dict[int, float]  # document -> score
 ScoredDoc = tuple[float, int]  # (score, document), so that the newer document wins a tie
@@ -34,6 +35,7 @@ class Weights(msgspec.Struct, frozen=True):
     - `to_later` and `to_earlier` are the shares of a seed hit's score that its next and previous messages gain, nearest
       first. `to_answer` is added to the share of the message after a question. See `rerank`.
     - `conversation`, `author` and `month` are the reranker's boosts.
+    - `related` is the share that a word scores through a compound, a longer word or another spelling.
     - `meaning` is the weight of vector similarity, relative to the best BM25 score.
     """
 
@@ -46,6 +48,7 @@ class Weights(msgspec.Struct, frozen=True):
     author: float = 0.75
     month: float = 1.0
     meaning: float = 0.75
+    related: float = 0.5
 
 
 WEIGHTS = Weights()
@@ -109,18 +112,34 @@ class KeywordMatches:
 
 
 def match(
-    index: InvertedIndex, live_docs: LiveDocs, terms: list[str], weights: Weights
+    index: InvertedIndex, live_docs: LiveDocs, words: list[Word], weights: Weights
 ) -> tuple[KeywordMatches, KeywordMatches]:
     """Return the matches among keyed entries, and those among messages. Both use the same IDF."""
     keyed, messages, tf_weights = [], [], _TfWeights(weights, live_docs)
-    for term in terms:
-        in_keyed = live_postings(index.keyed_postings, term, live_docs)
-        in_messages = live_postings(index.message_postings, term, live_docs)
-        df = len(in_keyed) + len(in_messages)
-        idf = math.log(1 + (live_docs.count - df + 0.5) / (df + 0.5))
-        keyed.append((idf, in_keyed))
-        messages.append((idf, in_messages))
+
+    def add(postings: Sequence[TermPostings], df: int, share: float) -> None:
+        idf = share * math.log(1 + (live_docs.count - df + 0.5) / (df + 0.5))
+        keyed.append((idf, postings[0]))
+        messages.append((idf, postings[1]))
+
+    found = {term: index.postings_of(term, live_docs) for term in dict.fromkeys(t for word in words for t in word.terms)}
+    for postings in found.values():
+        add(postings, len(postings[0]) + len(postings[1]), 1.0)
+    for word in words:
+        if word.rule and (terms := index.related_terms(word.rule, live_docs).difference(word.terms)):
+            own = {document for term in word.terms for postings in found[term] for document in postings}
+            by_kind = zip(*(index.postings_of(term, live_docs) for term in terms), strict=True)
+            related = [_merged(each, own) for each in by_kind]
+            add(related, len(own) + sum(map(len, related)), weights.related)
     return KeywordMatches(keyed, tf_weights), KeywordMatches(messages, tf_weights)
+
+
+def _merged(terms: Sequence[TermPostings], left_out: set[int]) -> TermPostings:
+    """Return several terms' postings as those of one, oldest first. A document counts with its highest frequency."""
+    merged = dict(sorted(chain.from_iterable(postings.items() for postings in terms)))
+    for document in left_out & merged.keys():
+        del merged[document]
+    return merged
 
 
 def add_similarity(

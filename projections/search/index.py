@@ -12,9 +12,9 @@ message of a LangGraph thread, which has no time of its own: see `thread_documen
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Iterable
 from itertools import compress
+from typing import cast
 
 import msgspec
 
@@ -34,9 +34,13 @@ from eventstore.projections.entries.schema import (
 )
 from eventstore.projections.entries.text import prose_of
 from eventstore.projections.entries.thread_messages import is_step, read_entry
-from eventstore.projections.search.analysis import Analyser, words_of
+from eventstore.projections.search.analysis import Analyser, TermCounter
 from eventstore.projections.search.entry_text import indexed_text
+from eventstore.projections.search.folding import words_of
+from eventstore.projections.search.identifiers import MARK
+from eventstore.projections.search.related_words import Rule
 from eventstore.projections.search.thread_documents import ThreadDocuments, ThreadIndexer
+from eventstore.projections.search.vocabulary import Vocabulary
 from eventstore.projections.threads.payloads import Payloads
 from eventstore.util.times import EARLIEST_US, to_us
 
@@ -59,7 +63,9 @@ _COLUMNS = (
 )
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 
-Postings = dict[str, bytearray]  # term -> postings list: (document, packed length and tf) pairs, by document
+# term -> postings list: (document, packed length and tf) pairs, by document. Most terms never get a second pair, so a
+# list is bytes, which the terms of a document share, until it grows.
+Postings = dict[str, bytes | bytearray]
 TermPostings = dict[int, int]  # document -> packed length and tf, for one term
 ConversationId = tuple[str, str | None]  # (namespace, conversation)
 
@@ -77,7 +83,10 @@ class Facet(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 _Times = dict[int, int]
-_SavedIndex = tuple[Postings, Postings, list[str], list[Facet], _Times, _Times, bytearray, list[bytes], ThreadDocuments]
+_Saved = dict[str, bytes]
+_SavedIndex = tuple[
+    _Saved, _Saved, dict[str, int], list[str], list[Facet], _Times, _Times, bytearray, list[bytes], ThreadDocuments
+]
 
 
 class LiveDocs(msgspec.Struct, frozen=True, gc=False):
@@ -100,6 +109,8 @@ class InvertedIndex:
         self.analyser = Analyser(language)
         self.keyed_postings: Postings = {}
         self.message_postings: Postings = {}
+        self.spellings: dict[str, int] = {}  # each word that is not its own stem -> the first document with it
+        self._attach_words()
         self.keys: list[str] = []
         self.facets: list[Facet] = []
         self.expires_us: dict[int, int] = {}
@@ -120,6 +131,20 @@ class InvertedIndex:
 
     def facet(self, document: int) -> Facet:
         return self.facets[self.facet_of[document]]
+
+    def postings_of(self, term: str, live_docs: LiveDocs) -> tuple[TermPostings, TermPostings]:
+        """Return a term's live postings among keyed entries, and those among messages."""
+        return _live_postings(self.keyed_postings, term, live_docs), _live_postings(self.message_postings, term, live_docs)
+
+    def related_terms(self, rule: Rule | None, live_docs: LiveDocs) -> set[str]:
+        """Return the terms of the words that a rule accepts. A word that was written after the point has no effect."""
+        terms: set[str] = set()
+        for word in set(rule.candidates(self.vocabulary)) if rule else ():
+            if rule and not word.startswith(MARK) and rule.accepts(word):
+                terms.add(word)
+                if self.spellings.get(word, live_docs.size) < live_docs.size:
+                    terms.update(self.analyser.stems(word))
+        return terms
 
     def is_in_thread(self, document: int) -> bool:
         """Say whether a document is a message of a LangGraph thread. Only those can share a seq."""
@@ -179,6 +204,7 @@ class InvertedIndex:
         state = (
             self.keyed_postings,
             self.message_postings,
+            self.spellings,
             self.keys,
             self.facets,
             self.expires_us,
@@ -193,8 +219,9 @@ class InvertedIndex:
         """Restore the result of `dump`, and rebuild the lookup tables that it omits."""
         state = msgspec.msgpack.decode(data, type=_SavedIndex)
         (
-            self.keyed_postings,
-            self.message_postings,
+            keyed_postings,
+            message_postings,
+            self.spellings,
             self.keys,
             self.facets,
             self.expires_us,
@@ -203,6 +230,8 @@ class InvertedIndex:
             columns,
             threads,
         ) = state
+        self.keyed_postings, self.message_postings = cast(Postings, keyed_postings), cast(Postings, message_postings)
+        self._attach_words()
         self._threads = ThreadIndexer(threads)
         for field, column in zip(_COLUMNS, columns, strict=True):
             setattr(self, field, array(getattr(self, field).typecode, column))
@@ -213,6 +242,10 @@ class InvertedIndex:
             elif self._is_live[document]:
                 name = facet.namespace, self.keys[document]
                 self._live_by_key[name] = (*self._live_by_key.get(name, ()), document)
+
+    def _attach_words(self) -> None:
+        self.vocabulary = Vocabulary(self.keyed_postings, self.message_postings, self.spellings)
+        self._counter = TermCounter(self.analyser, self.spellings)
 
     def _without_ended(
         self, size: int, length: int, mask: bytearray | None, now_us: int, *all_ends_us: dict[int, int]
@@ -244,19 +277,20 @@ class InvertedIndex:
 
     def _add(self, entry: Entry, seq: int | None = None) -> int:
         """Append a live document and its postings, and return its number. Its seq is the entry's, unless given."""
-        document, terms = len(self.seqs), self.analyser.terms(indexed_text(entry))
+        document = len(self.seqs)
+        counts, size = self._counter.count(indexed_text(entry), document)
         postings = self.keyed_postings if entry.message is None else self.message_postings
-        length, pack = min(len(terms), _MAX_LENGTH) << TF_BITS, _POSTING.pack
+        length, pack = min(size, _MAX_LENGTH) << TF_BITS, _POSTING.pack
         once = pack(document, length | 1)
-        for term, tf in Counter(terms).items():
+        for term, tf in counts.items():
             posting = once if tf == 1 else pack(document, length | min(tf, _MAX_TF))
-            try:
-                postings[term] += posting
-            except KeyError:
-                postings[term] = bytearray(posting)
+            if type(known := postings.get(term)) is bytearray:
+                known += posting
+            else:
+                postings[term] = posting if known is None else bytearray(known + posting)
         self.seqs.append(seq or entry.seq)
         self.keys.append(entry.key)
-        self.length_sums.append(self.length_sums[-1] + len(terms))
+        self.length_sums.append(self.length_sums[-1] + size)
         self.facet_of.append(self._facet_number(_facet_of(entry)))
         self.valid_from.append(to_us(entry.stated_from) if entry.stated_from else entry.time_us)
         for ends_us, end in (self.expires_us, entry.expires_at), (self.valid_until_us, entry.valid_until):
@@ -317,7 +351,7 @@ class InvertedIndex:
         return (document,) if exists and self._is_live[document] else ()
 
 
-def live_postings(postings: Postings, term: str, live_docs: LiveDocs) -> TermPostings:
+def _live_postings(postings: Postings, term: str, live_docs: LiveDocs) -> TermPostings:
     """Return a term's postings for the live documents, oldest first."""
     if term not in postings:
         return {}

@@ -20,9 +20,11 @@ from eventstore.projections.entries.where import compile_where
 from eventstore.projections.search import bm25
 from eventstore.projections.search.bm25 import RANKER, WEIGHTS, ScoredDoc, Scores, Weights
 from eventstore.projections.search.entry_text import content_text, embedded_text, indexed_text
+from eventstore.projections.search.exact import ExactMatches
 from eventstore.projections.search.filters import NO_FILTERS, DocFilter, Filters
 from eventstore.projections.search.index import InvertedIndex, LiveDocs
 from eventstore.projections.search.index_cache import CachedIndex, Scope, cached_index
+from eventstore.projections.search.parsing import check_query, message_as_query, parse_query
 from eventstore.projections.search.rerank import ConversationReranker
 from eventstore.projections.search.types import Embedder, Hits, Search
 from eventstore.util.extras import require_extra
@@ -47,13 +49,15 @@ class Searcher(msgspec.Struct, frozen=True):
     progress: Progress | None = None
     weights: Weights = WEIGHTS
     entry_filter: Callable[[Entry], bool] | None = None
+    all_words: bool = False
 
     def search(self, query: str, limit: int | None, where: Mapping[str, Any] | None = None) -> Hits:
         """Return the best hits, without calling their probes. `where` takes the place of `entry_filter`."""
         searcher = self if where is None else msgspec.structs.replace(self, entry_filter=compile_where(where))
-        options = {"limit": limit, **({"below": True} if self.below else {}), **self.filters.given()}
+        switches = {name: True for name in ("below", "all_words") if getattr(self, name)}
+        options = {"limit": limit, **switches, **self.filters.given()}
         batch_size = min(limit or _MAX_HITS_PER_TRANSACTION, _MAX_HITS_PER_TRANSACTION)
-        found = searcher._ranked_entries(query, batch_size) if query.strip() else ()
+        found = searcher._ranked_entries(query, batch_size) if check_query(query).strip() else ()
         return Hits(self._describe(query, options, None, where and deepcopy(dict(where))), islice(found, limit))
 
     def similar(self, key: str, limit: int | None) -> Hits:
@@ -61,7 +65,9 @@ class Searcher(msgspec.Struct, frozen=True):
         entry = self.reader.at(self.reader.point).require(key)
         keyed_only = msgspec.structs.replace(self, filters=Filters(kind=list(KINDS)))
         query, embedded = content_text(entry).strip() or indexed_text(entry), embedded_text(entry).strip()
-        found = keyed_only._ranked_entries(query, _SELF_HIT_WINDOW, None if entry.embed is None else embedded)
+        found = keyed_only._ranked_entries(
+            message_as_query(query), _SELF_HIT_WINDOW, None if entry.embed is None else embedded, ranks_exact=False
+        )
         first = list(islice(found, _SELF_HIT_WINDOW))
         own = next((score for score, other in first if other.seq == entry.seq), first[0][0] if first else 1.0)
         others = ((score, other) for score, other in chain(first, found) if other.seq != entry.seq and not other.probe)
@@ -77,7 +83,7 @@ class Searcher(msgspec.Struct, frozen=True):
         )
 
     def _ranked_entries(
-        self, query: str, batch_size: int, embedded: str | None = None
+        self, query: str, batch_size: int, embedded: str | None = None, *, ranks_exact: bool = True
     ) -> Iterator[tuple[float, Entry]]:
         """Yield (score, entry), best first: score, filter, rerank the messages, then verify against the log.
 
@@ -88,11 +94,14 @@ class Searcher(msgspec.Struct, frozen=True):
         with cached.caught_up_to(reader.log, reader.point.seq, self.progress) as index:
             live_docs = index.unexpired_docs_at(reader.point) if valid_at else index.live_docs_at(reader.point)
             live_in_threads = index.live_docs_at(_valid_point(reader, valid_at)) if valid_at else live_docs
-            keyed, messages = bm25.match(index, live_docs, index.analyser.query_terms(query), self.weights)
+            parsed = parse_query(query, index.analyser)
+            keyed, messages = bm25.match(index, live_docs, parsed.words, self.weights)
+            exact = ExactMatches(reader.log, index, live_docs, parsed, self.all_words)
         verifier = _HitVerifier(reader, index, self.filters, live_in_threads)
         doc_filter = verifier.doc_filter
         if self.entry_filter:
             doc_filter = _with_entry_filter(doc_filter, self.entry_filter, reader, index)
+        doc_filter = exact.narrowed(doc_filter)
         if self.embedder and embedded != "":
             similarities = self._vector_similarities(
                 self.embedder, cached, index, live_docs, doc_filter, embedded or query
@@ -102,6 +111,8 @@ class Searcher(msgspec.Struct, frozen=True):
         if messages:
             reranked = ConversationReranker(index, live_docs, doc_filter, query, self.weights).ranked(messages)
             ranked = heapq.merge(ranked, reranked, key=itemgetter(0), reverse=True)
+        if ranks_exact:
+            ranked = exact.first(ranked, lambda document: keyed.score(document) or messages.score(document), doc_filter)
         while candidates := list(islice(ranked, batch_size)):
             entries = verifier.entries([document for _, document in candidates])
             yield from ((score, entry) for (score, _), entry in zip(candidates, entries, strict=True) if entry)

@@ -49,6 +49,18 @@ STOP_WORDS = {
         que quem quando onde como qual sou é são era foi está tem há
         e ou mas não ao de do da dos das em no na nas com por para
     """,
+    "swedish": """
+        en ett den det de denna detta jag mig du dig han honom hon henne vi oss ni dem sig min mitt din ditt sin
+        vad vem när varför hur vilken är var har hade och eller men som om inte att av för i med på till från
+    """,
+    "danish": """
+        en et den det de denne dette jeg mig du dig han ham hun hende vi os dem sig min mit din dit sin
+        hvad hvem hvornår hvor hvorfor hvordan er var har havde og eller men som om ikke at af for i med på til fra
+    """,
+    "norwegian": """
+        en ei et den det de denne dette jeg meg du deg han ham hun henne vi oss dem seg min mitt din ditt sin
+        hva hvem når hvor hvorfor hvordan er var har hadde og eller men som om ikke at av for i med på til fra
+    """,
     "dutch": """
         de het een deze die dit dat ik mij me jij je hij hem zij ze wij we ons hun zich mijn jouw
         wat wie wanneer waar waarom hoe welke ben bent is zijn was waren heb hebt heeft hebben had wordt

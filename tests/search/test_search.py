@@ -89,9 +89,9 @@ def test_a_word_is_found_however_it_is_written(memory, query, text, other):
 
 
 @pytest.mark.parametrize(
-    "query", ['"tea', "tea*", "-tea", "NOT tea", "tea AND cake", "(tea", "x:tea", "tea\0", "^tea$"]
+    "query", ['"tea', "*tea*", "-tea", "NOT tea", "tea AND cake", "(tea", "x:tea", "tea\0", "^tea$"]
 )
-def test_a_query_is_never_syntax(memory, query):
+def test_stray_marks_and_operators_are_plain_text(memory, query):
     memory.put("drink", "tea")
     memory.put("food", "teacake")
     assert found(memory, query) == ["tea"]

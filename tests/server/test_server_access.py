@@ -166,7 +166,7 @@ def test_every_field_that_names_a_namespace_or_a_seq_is_among_those_tried():
     content = "value content data metadata role author tool_calls tool_call_id reason weight ttl version writes events"
     options = (
         "expect limit reverse include_expired include_chosen record budget_tokens api depth derived cited purge "
-        "dry_run rewind_threads with_event history chain_only"
+        "dry_run rewind_threads with_event history chain_only all_words"
     )
     known = set(f"{tried} {filters} {points} {content} {options}".split())
     assert {name for route in ROUTES for name in route.arguments.__struct_fields__} <= known

@@ -10,6 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from playwright.sync_api import expect
 
 from eventstore import EventStore, Memory, revert
+from eventstore.projections.search.matches import matcher_for
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from eventstore.tools.adapters.openai_agents import AgentsSession
 from eventstore.tools.viewer.entries.changes import explain
@@ -151,7 +152,7 @@ def test_a_message_says_what_was_cut_and_links_its_conversation(viewer):
 @pytest.mark.parametrize("query", ["", "needle", "absent"])
 def test_an_excerpt_accounts_for_every_character(query):
     text = "word " * 300 + "needle" + " word" * 300
-    runs = mark_matches(text, query, 100)
+    runs = mark_matches(text, matcher_for(query, "english"), 100)
     assert sum(int(re.sub(r"\D", "", part)) if kind == "cut" else len(part) for kind, part in runs) == len(text)
 
 

@@ -22,6 +22,7 @@ from eventstore.projections.entries.text import speaker_of, text_of
 from eventstore.projections.entries.where import compile_where
 from eventstore.projections.memory.view import reader_of
 from eventstore.projections.search.matches import matcher_for
+from eventstore.projections.search.parsing import message_as_query
 from eventstore.tools.mcp.shell_commands import ShellCommands
 from eventstore.tools.mcp.tool import Tool, Toolset
 from eventstore.tools.present.json_values import decode_tagged, dump_json
@@ -193,7 +194,7 @@ def recall(memory: TrackedMemory, arguments: Recall) -> EntryPage:
     before answering about the user or earlier work. Any one word of the query is enough for a match, so add the
     other words in which the answer may be put, and judge the hits yourself. To list everything, use memory_at.
     """
-    hits = memory.search(arguments.query, arguments.limit, where=decode_tagged(arguments.where))
+    hits = memory.search(message_as_query(arguments.query), arguments.limit, where=decode_tagged(arguments.where))
     matcher = matcher_for(arguments.query, memory.settings().language)
     entries, has_more = take_page(memory, (hit.entry for hit in hits), arguments.limit, matcher)
     if not entries:

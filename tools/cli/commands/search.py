@@ -1,10 +1,10 @@
 """Commands that search memory: search and similar."""
 
-import re
 from typing import Any
 
 import click
 
+from eventstore.projections.context.cuts import Matcher, excerpt
 from eventstore.projections.entries.attributes import GRADES, STRATA
 from eventstore.projections.search.types import Hit
 from eventstore.tools.cli import options
@@ -34,6 +34,7 @@ _limit = click.option(
 @click.option("--valid-since", metavar="TIME", help="Only entries that became true, or were sent, from this time on.")
 @options.valid_at
 @click.option("--below", is_flag=True, help="Also search the namespaces under this one.")
+@click.option("--all-words", is_flag=True, help="Only entries that have every word of the query.")
 @options.embedder_flags
 @options.record
 @options.at
@@ -43,6 +44,7 @@ def search(
     words: tuple[str, ...],
     limit: int,
     below: bool,
+    all_words: bool,
     semantic: bool,
     model: str | None,
     record: bool,
@@ -52,13 +54,15 @@ def search(
 ) -> None:
     """Find the entries that best match a text.
 
-    QUERY is plain text, with no operators or special characters. Exits with 1 if nothing matches. The search index is
-    saved in the store's folder, if that is writable.
+    QUERY is plain text, which may have "quoted phrases" and prefixes, as in paint*. Exits with 1 if nothing matches.
+    The search index is saved in the store's folder, if that is writable.
 
     \b
       eventstore search agent.mem "where is home?" -n users/alice
       eventstore search agent.mem lisbon -n users --below --kind message
     """
+    from eventstore.projections.search.matches import matcher_for  # Only a search should pay for loading it.
+
     options.check_recording(record)
     names = ("where", "kind", "stratum", "grade", "conversation", "since", "until", "valid_since", "valid_at")
     filters = {name: value for name in names if (value := flags.pop(name)) not in (None, ())}
@@ -66,9 +70,11 @@ def search(
         check_times(filters["since"], filters["until"])
     namespace, embedder = flags["namespace"], options.load_embedder(semantic, model)
     with open_search_view(path, namespace, at, embedder, below=below) as view, progress_bar("Indexing") as progress:
-        hits = view.search(" ".join(words), limit, below=below, progress=progress, **filters)
+        query = " ".join(words)
+        hits = view.search(query, limit, below=below, all_words=all_words, progress=progress, **filters)
+        matcher = matcher_for(query, view.settings().language)
     receipt = write(path, flags, lambda memory: memory.record(hits, **flags), create=below).seq if record else None
-    _print_hits(hits, as_json, with_namespace=below)
+    _print_hits(hits, as_json, matcher, with_namespace=below)
     if receipt:
         print_line(f"Recorded the receipt at seq {receipt}.", err=as_json)
     if not hits:
@@ -91,12 +97,12 @@ def similar(
     """
     with open_search_view(path, namespace, at, options.load_embedder(semantic, model)) as view:
         hits = view.similar(key, limit)
-    _print_hits(hits, as_json, with_namespace=False)
+    _print_hits(hits, as_json, None, with_namespace=False)
     if not hits and not as_json:
         print_line(f"Nothing in namespace {namespace!r} is like {key!r}.")
 
 
-def _print_hits(hits: list[Hit], as_json: bool, *, with_namespace: bool) -> None:
+def _print_hits(hits: list[Hit], as_json: bool, matcher: Matcher | None, *, with_namespace: bool) -> None:
     if hits and not as_json:
         print_line(f"{'Seq':>6}  {'Score':>6}  {'Valid from':<20}  Entry")
     for hit in hits:
@@ -104,16 +110,13 @@ def _print_hits(hits: list[Hit], as_json: bool, *, with_namespace: bool) -> None
             print_json(hit)
         else:
             prefix = f"{hit.entry.namespace}  " if with_namespace else ""
-            shown = show_entry(hit.entry, lambda text: _excerpt(text, hits[0].search.query))
+            shown = show_entry(hit.entry, lambda text: _excerpt(text, matcher))
             print_line(f"{hit.seq:>6}  {hit.score:6.2f}  {show_time(hit.entry.valid_from)}  {prefix}{shown}")
 
 
-def _excerpt(text: str, query: str) -> str:
-    """Shorten a long text to the part around the longest query word that it contains."""
+def _excerpt(text: str, matcher: Matcher | None) -> str:
+    """Shorten a long text to the part around its best matches."""
     if len(text) <= _EXCERPT_CHARACTERS:
         return text
-    words = sorted(re.findall(r"\w+", query), key=len, reverse=True)
-    found = next(filter(None, (re.search(re.escape(word), text, re.IGNORECASE) for word in words)), None)
-    start = found.start() - _EXCERPT_CHARACTERS // 4 if found and found.end() > _EXCERPT_CHARACTERS else 0
-    end = start + _EXCERPT_CHARACTERS
-    return f"{'...' if start > 0 else ''}{text[max(0, start) : end]}{'...' if end < len(text) else ''}"
+    start, end = excerpt(text, _EXCERPT_CHARACTERS, matcher)
+    return f"{'...' if start > 0 else ''}{text[start:end]}{'...' if end < len(text) else ''}"

@@ -40,6 +40,7 @@ class Search(Recordable, kw_only=True):
     valid_since: When = None
     valid_at: When = None
     below: Annotated[bool, Meta(description="Also search the namespaces under it.")] = False
+    all_words: Annotated[bool, Meta(description="Only the entries that have every word of the query.")] = False
 
 
 class BuildContext(Recordable, kw_only=True):

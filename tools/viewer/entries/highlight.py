@@ -3,9 +3,11 @@
 import re
 from bisect import bisect_left
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import Any
 
 from eventstore import Entry
+from eventstore.projections.context.cuts import Matcher, excerpt
 from eventstore.tools.present.json_values import dump_json
 from eventstore.tools.present.wording import count
 from eventstore.tools.viewer.text import entry_text, value_text
@@ -18,7 +20,6 @@ _WORDS = re.compile(rf"[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
 _WORD_CHARACTER = re.compile(rf"[^\W{_UNSPACED}]")
 _MAX_CHARACTERS_COMPARED = 20_000
 _UNCHANGED_KEPT, _CHANGED_KEPT = 200, 1000  # characters kept at each end of a long run
-_MIN_STEM_LENGTH = 4
 _MAX_FIELDS = 12
 _MIN_CUT = 20  # Fewer characters would take less room than the mark that they were cut.
 
@@ -47,12 +48,12 @@ def diff_fields(before: Entry | None, after: Entry | None) -> list[Field] | None
     return fields
 
 
-def excerpt_fields(entry: Entry, query: str, max_length: int) -> list[Field] | None:
+def excerpt_fields(entry: Entry, matcher: Matcher | None, max_length: int) -> list[Field] | None:
     """Return an excerpt of each field, if the entry's value is a dict of a few fields."""
     if (fields := _fields_of(entry)) is None:
         return None
     each_length = max(max_length // len(fields), max_length // 3)
-    return [(name, mark_matches(value_text(value) or '""', query, each_length)) for name, value in fields.items()]
+    return [(name, mark_matches(value_text(value) or '""', matcher, each_length)) for name, value in fields.items()]
 
 
 def compare(old: str, new: str) -> list[Run]:
@@ -69,26 +70,16 @@ def compare(old: str, new: str) -> list[Run]:
     return [part for kind, text in runs if text for part in _elide_middle(kind, text)]
 
 
-def mark_matches(text: str, query: str, max_length: int) -> list[Run]:
-    """Return an excerpt around the first match, marking the words that share a prefix with a query word.
-
-    What is left out at either end is a run of the kind "cut".
-    """
-    words = {word[: max(_MIN_STEM_LENGTH, len(word) - 3)] for word in _WORDS.findall(query) if word.isalnum()}
-    stems = (
-        re.escape(word) + (r"\w*" if len(word) >= _MIN_STEM_LENGTH else r"\b")
-        for word in words
-        if _starts_spaced_word(word)
-    )
-    choices = [*(rf"\b{stem}" for stem in stems), *(word for word in words if not _starts_spaced_word(word))]
-    pattern = re.compile(f"({'|'.join(sorted(choices)) or '(?!)'})", re.IGNORECASE)
-    first = pattern.search(text) if choices else None
-    start = first.start() - max_length // 4 if first and first.end() > max_length else 0
+def mark_matches(text: str, matcher: Matcher | None, max_length: int) -> list[Run]:
+    """Return an excerpt around the best matches, and mark them. What is left out at either end is a run "cut"."""
+    matches = matcher(text) if matcher else ()
+    start = excerpt(text, max_length, matcher)[0] if matches and matches[-1][1] > max_length else 0
     start = min(start, len(text) - max_length)
     start = _word_start(text, start) if start > _MIN_CUT else 0
     end = _word_start(text, start + max_length) if len(text) > start + max_length + _MIN_CUT else len(text)
-    parts = enumerate(pattern.split(text[start:end]))
-    runs = [("match" if number % 2 else "same", part) for number, part in parts if part]
+    marked = {position for first, last, _ in matches for position in range(max(first, start), min(last, end))}
+    groups = groupby(range(start, end), marked.__contains__)
+    runs = [("match" if is_match else "same", "".join(map(text.__getitem__, group))) for is_match, group in groups]
     return [*_cut(start, "earlier"), *runs, *_cut(len(text) - end, "more")]
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from eventstore import Hit
+from eventstore.projections.search.matches import matcher_for
 from eventstore.tools.viewer.entries.row_format import RowFormat
 from eventstore.tools.viewer.web.request import PageRequest
 from eventstore.tools.viewer.web.scope import Scope
@@ -15,7 +16,7 @@ _MAX_WAIT_SECONDS = 1
 def search_page(request: PageRequest) -> dict[str, Any]:
     params, view, scope = request.params, request.view, Scope(request)
     query, limit = (params.query or "").strip(), params.page * _HITS_PER_PAGE
-    row_format = RowFormat(params.where, query)
+    row_format = RowFormat(params.where, matcher_for(query, view.settings().language) if query else None)
 
     def search(progress: Progress) -> list[Hit]:
         where = row_format.filter.where

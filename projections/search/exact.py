@@ -1,0 +1,112 @@
+"""What a query asks beyond BM25: which documents hold its identifiers, its phrases, or all its words."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+from eventstore.log.view import LogView
+from eventstore.projections.search.analysis import Analyser
+from eventstore.projections.search.bm25 import ScoredDoc
+from eventstore.projections.search.entry_text import indexed_text
+from eventstore.projections.search.filters import DocFilter
+from eventstore.projections.search.identifiers import WHOLE, closeness
+from eventstore.projections.search.index import InvertedIndex, LiveDocs
+from eventstore.projections.search.parsing import Phrase, Query, Word
+
+_KEPT_SCORES = 64  # The best hits keep the scores that reranking gave them.
+
+
+class ExactMatches:
+    """The exact matches of one query. It must be made while the index is locked, and needs no lock afterwards.
+
+    The index has no positions. A document with all of a phrase's words is read from the log when its turn comes.
+    """
+
+    def __init__(self, log: LogView, index: InvertedIndex, live_docs: LiveDocs, query: Query, all_words: bool) -> None:
+        self._log, self._index, self._live_docs = log, index, live_docs
+        self._query = query
+        self._levels = Counter[int]()
+        self._required: set[int] | None = None
+        self._phrases: list[tuple[str, set[int]]] = []
+        self._phrase_counts: dict[int, int] = {}
+        if query.phrases and (query.is_focused or query.is_all_quoted or all_words):
+            self._phrases = [(phrase.sequence, self._candidates(phrase)) for phrase in query.phrases]
+            self._analyser = Analyser(index.analyser.language)
+        holders = list(map(self._holders, query.identifiers)) if query.is_focused or all_words else []
+        for levels in holders:
+            self._levels.update(levels)
+        if all_words:
+            having = (self._having(word) for word in query.words if not word.is_optional)
+            self._required = _common(chain(having, map(set, holders), (each for _, each in self._phrases)))
+
+    def narrowed(self, doc_filter: DocFilter) -> DocFilter:
+        """Return a filter that also drops the documents without what the query demands."""
+        if (required := self._required) is not None:
+            wanted = len(self._phrases)
+            return lambda each: each in required and doc_filter(each) and self._phrases_in(each) == wanted
+        if self._query.is_all_quoted:
+            return lambda each: doc_filter(each) and self._phrases_in(each) > 0
+        return doc_filter
+
+    def first(
+        self, ranked: Iterator[ScoredDoc], score_of: Callable[[int], float], doc_filter: DocFilter
+    ) -> Iterator[ScoredDoc]:
+        """Move the holders of identifiers and phrases to the front. Each level of closeness adds the best score."""
+        possible = self._levels.copy()
+        for _, candidates in self._phrases:
+            possible.update(dict.fromkeys(candidates, WHOLE))
+        if not possible:
+            yield from ranked
+            return
+        head = list(islice(ranked, _KEPT_SCORES))
+        best, scores = head[0][0] if head else 1.0, {document: score for score, document in head}
+        waiting = [(-level, -min(best, scores.get(each) or score_of(each)), -each) for each, level in possible.items()]
+        heapq.heapify(waiting)
+        moved = set()
+        while waiting:
+            negated = heapq.heappop(waiting)
+            assumed, score, document = -negated[0], -negated[1], -negated[2]
+            level = self._levels[document] + WHOLE * self._phrases_in(document) if doc_filter(document) else 0
+            if level == assumed:
+                moved.add(document)
+                yield score + level * best, document
+            elif level:
+                heapq.heappush(waiting, (-level, -score, -document))
+        yield from (scored for scored in chain(head, ranked) if scored[1] not in moved)
+
+    def _holders(self, identifier: str) -> dict[int, int]:
+        """Return the documents that hold an identifier, each with how closely."""
+        terms = {identifier, *self._index.vocabulary.containing(identifier[1:])}
+        levels: dict[int, int] = {}
+        for level, term in sorted((closeness(identifier, term), term) for term in terms):
+            if level:
+                levels |= dict.fromkeys(self._with_any([term]), level)
+        return levels
+
+    def _candidates(self, phrase: Phrase) -> set[int]:
+        with_words = (self._with_any([term]) for term in set(phrase.sequence.split()))
+        return _common(chain(with_words, (set(self._holders(each)) for each in phrase.identifiers)))
+
+    def _having(self, word: Word) -> set[int]:
+        return self._with_any([*word.terms, *self._index.related_terms(word.rule, self._live_docs)])
+
+    def _with_any(self, terms: Iterable[str]) -> set[int]:
+        return {each for term in terms for postings in self._index.postings_of(term, self._live_docs) for each in postings}
+
+    def _phrases_in(self, document: int) -> int:
+        """Return how many of the phrases a document holds."""
+        if document not in self._phrase_counts:
+            possible = [sequence for sequence, candidates in self._phrases if document in candidates]
+            entry = self._index.entries(self._log, [document]).get(document) if possible else None
+            own = self._analyser.sequence(indexed_text(entry)) if entry else ""
+            self._phrase_counts[document] = sum(sequence in own for sequence in possible)
+        return self._phrase_counts[document]
+
+
+def _common(sets: Iterator[set[int]]) -> set[int]:
+    """Return the intersection, and stop as soon as it is empty."""
+    common = next(sets, set())
+    while common and (other := next(sets, None)) is not None:
+        common = common & other
+    return common
