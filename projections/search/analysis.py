@@ -11,7 +11,7 @@ import Stemmer
 from eventstore.projections.entries.attributes import check_choice
 from eventstore.projections.entries.settings import NO_LANGUAGE, languages
 from eventstore.projections.search.folding import UNSPACED, normalise, plain, split_words, words_of
-from eventstore.projections.search.identifiers import camel_case_names, identifiers_in
+from eventstore.projections.search.identifiers import camel_case_names, identifier_term, identifiers_in
 from eventstore.projections.search.stop_words import STOP_WORDS
 
 MAX_WORD_CHARACTERS = 48  # Longer words are hashes or encoded data, and a prefix is enough to match them.
@@ -19,7 +19,10 @@ MAX_WORD_CHARACTERS = 48  # Longer words are hashes or encoded data, and a prefi
 _MAX_CACHED_TOKENS, _MAX_CACHED_CHARACTERS = 200_000, 40
 _SLICE_CHARACTERS = 1 << 16
 _SLICE_ENDS = re.compile(r".*\s", re.DOTALL), re.compile(r".*[,;\"\u3002]", re.DOTALL), re.compile(r".*\W", re.DOTALL)
-_SENTENCE_PUNCTUATION = ".,!?;:)\"'"
+# An ASCII word, or several with one mark between each two, not in camelCase, and then a sentence's punctuation.
+_SIMPLE_WORD = "(?:[A-Z]?[a-z0-9]++|[A-Z0-9]++)"
+_SIMPLE_TOKEN = re.compile(rf"({_SIMPLE_WORD}([-_./:@]{_SIMPLE_WORD})*+)(?:[.,!?;)\"']*+|:)")
+_SIMPLE_WORDS = re.compile("[a-z0-9]+").findall
 
 
 class Analyser:
@@ -38,7 +41,7 @@ class Analyser:
         """
         short = word[:MAX_WORD_CHARACTERS]
         if short.isascii():
-            return (plain(self._stem(short)) or short,)
+            return (short if short.isdigit() else plain(self._stem(short)) or short,)
         bare = plain(short)
         first, second = plain(self._stem(bare)) or bare, plain(self._stem(short))
         return () if not first else (first, second) if second and second != first else (first,)
@@ -62,7 +65,7 @@ class TermCounter(dict[str, tuple[str, ...]]):
 
     def __init__(self, analyser: Analyser, spellings: dict[str, int]) -> None:
         self._stems, self._spellings, self._document = analyser.stems, spellings, 0
-        self._extras: dict[str, list[str]] = {}  # by token: its identifiers, and the parts of its camelCase names
+        self._extras: dict[str, tuple[str, ...]] = {}  # by token: its identifiers, and the parts of its camelCase names
         self._uncached: list[str] = []
 
     def count(self, text: str, document: int) -> tuple[Counter[str], int]:
@@ -96,31 +99,40 @@ class TermCounter(dict[str, tuple[str, ...]]):
         return terms, length
 
     def __missing__(self, token: str) -> tuple[str, ...]:
-        word = token.rstrip(_SENTENCE_PUNCTUATION)
-        if len(token) > _MAX_CACHED_CHARACTERS:
-            self._uncached.append(token)
-        if word.isascii() and word.isalnum() and (word.islower() or word[1:].islower() or word.isdigit()):
-            if "::" not in token:
-                terms = self[token] = self.get(word := word.lower()) or self._word_terms(word)
-                return terms
-        words, runs = split_words(token)
-        found = [term for word in words for term in self._word_terms(word)]
-        for run in runs:
-            found += run
-            found += bigrams(run)
-        extras = identifiers_in(token) if words and not word.isalnum() or "::" in token else []
-        for name, parts in camel_case_names(token) if words else ():
-            extras += name, *(term for part in normalise(" ".join(parts)).split() for term in self._word_terms(part))
-        if extras:
-            self._extras[token] = extras
-        terms = self[token] = tuple(found)
+        # Most tokens need no folding but of their case.
+        if len(token) <= _MAX_CACHED_CHARACTERS and (simple := _SIMPLE_TOKEN.fullmatch(token)):
+            word = simple[1].lower()
+            if simple[2] is None:
+                terms = self.get(word) or self._word_terms(word)
+            else:
+                terms = ()
+                for part in _SIMPLE_WORDS(word):
+                    terms += self.get(part) or self._word_terms(part)
+                self._extras[token] = (identifier_term(word),)
+            self[token] = terms
+            return terms
+        terms = self[token] = self._analyse(token)
         return terms
 
+    def _analyse(self, token: str) -> tuple[str, ...]:
+        words, runs = split_words(token)
+        if runs or len(token) > _MAX_CACHED_CHARACTERS:  # It has many terms, and will seldom come again.
+            self._uncached.append(token)
+        terms = [term for word in words for term in self.get(word) or self._word_terms(word)]
+        for run in runs:
+            terms += run
+            terms += bigrams(run)
+        if words:
+            extras = identifiers_in(token)
+            for name, parts in camel_case_names(token):
+                extras += name, *chain.from_iterable(map(self._word_terms, normalise(" ".join(parts)).split()))
+            if extras:
+                self._extras[token] = tuple(extras)
+        return tuple(terms)
+
     def _word_terms(self, word: str) -> tuple[str, ...]:
-        if cached := self.get(word):
-            return cached
         stems = self._stems(word)
-        if stems and (spelling := plain(word[:MAX_WORD_CHARACTERS])) != stems[0]:
+        if stems and word != stems[0] and (spelling := plain(word[:MAX_WORD_CHARACTERS])) != stems[0]:
             self._spellings.setdefault(spelling, self._document)
         if len(word) <= _MAX_CACHED_CHARACTERS and word.isalnum():
             self[word] = stems

@@ -18,6 +18,8 @@ _MAX_NAME_CHARACTERS = 80  # A longer word in mixed case is encoded data.
 _PUNCTUATION = "-_.:/\\@+#=?&%~$"
 _JOINERS = "-_.+"
 _HYPHENS = "\u2010\u2011\u2012\u2212"
+_WIDE_PUNCTUATION = "".join(chr(ord(mark) + 0xFEE0) for mark in _PUNCTUATION)
+_MAY_BE_PUNCTUATION = re.compile(f"[{re.escape(_PUNCTUATION)}{_WIDE_PUNCTUATION}{_HYPHENS}]")
 _TOKEN = re.compile(
     r"""
     (?: (?<![\w.]) (?: \.{1,2}[/\\] | ~/ | [/\\]{1,2} | :: | --? | [@\#$+] )? \.? )?  # ./run, ::1, --force, .NET
@@ -37,12 +39,14 @@ _TIME_FOLLOWS = re.compile(r"t\d\d")
 
 def identifiers_in(text: str) -> list[str]:
     """Return the terms of the tokens that have punctuation in them, without the punctuation around them."""
-    return [_term(token) for token in _TOKEN.findall(text.translate(_FOLD)) if not token.isalnum()]
+    if not _MAY_BE_PUNCTUATION.search(text):
+        return []
+    return [identifier_term(token) for token in _TOKEN.findall(text.translate(_FOLD)) if not token.isalnum()]
 
 
 def camel_case_names(text: str) -> list[tuple[str, list[str]]]:
     """Return the term of each camelCase name, and its parts."""
-    if text.islower() or text.istitle() or not _CAMEL_CASE.search(text.translate(_CASE)):
+    if text == text.lower() or text.istitle() or not _CAMEL_CASE.search(text.translate(_CASE)):
         return []
     return [
         (MARK + name.translate(_FOLD), [name[slice(*part.span())] for part in _NAME_PART.finditer(cases)])
@@ -79,7 +83,8 @@ def _boundary(inside: str, outside: str) -> int:
     return 0 if inside.isalnum() and inside.isdigit() == outside.isdigit() else FRAGMENT
 
 
-def _term(token: str) -> str:
+def identifier_term(token: str) -> str:
+    """Return the term of a folded token."""
     if len(token) > _MAX_CHARACTERS:
         return MARK + token[:_MAX_CHARACTERS] + blake3(token.encode()).hexdigest(8)
     return MARK + (token[1:] if token[0] == "v" and _VERSION.match(token) else token)

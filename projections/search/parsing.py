@@ -72,7 +72,7 @@ def message_as_query(message: str) -> str:
     quoted, is_all_quoted = _phrases_in(message)
     if not is_all_quoted:
         return message
-    words = " ".join(quoted)  # Outside the quotes, any one of them is enough.
+    words = re.sub("[\u2018\u2019\u201a]", "'", " ".join(quoted))  # Outside quotes, any one of them is enough.
     return f"{message} {words}" if len(message) < MAX_QUERY_CHARACTERS // 2 else words
 
 
@@ -121,7 +121,7 @@ def _prefixes_in(text: str) -> set[str]:
 def _words_in(text: str, prefixes: set[str], analyser: Analyser) -> list[Word]:
     """Return a query's distinct words. Stop words are dropped, unless the query has nothing else."""
     spaced, runs = split_words(text)
-    folded = {word: plain(word) for word in spaced}
+    folded = {word: bare for word in spaced if (bare := plain(word))}
     content = [word for word, bare in folded.items() if bare not in analyser.stop_words or bare in prefixes]
     words: list[Word] = []
     for word in content if content or runs else folded:

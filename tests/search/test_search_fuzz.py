@@ -7,6 +7,7 @@ import pytest
 
 from eventstore import EventStore, Memory
 from eventstore.projections.search.analysis import Analyser, TermCounter
+from eventstore.projections.search.identifiers import identifiers_in
 from eventstore.projections.search.matches import matcher_for
 from eventstore.projections.search.parsing import message_as_query, parse_query
 
@@ -34,6 +35,7 @@ def test_fuzz_queries_and_texts(language):
         text, query = random_text(rng), random_text(rng)
         counts, length = warm.count(text, 0)
         assert (counts, length) == TermCounter(analyser, {}).count(text, 0), text
+        assert {*identifiers_in(text)} <= counts.keys() or not text.isascii(), text
         assert set(analyser.sequence(text).split()) <= counts.keys(), text
         assert not parse_query(message_as_query(query), analyser).is_all_quoted, query
         assert all(0 <= start < end <= len(text) for start, end, _ in matcher_for(query, language)(text)), (query, text)
@@ -42,7 +44,8 @@ def test_fuzz_queries_and_texts(language):
             memory.configure(language=language)
             memory.put("k", text)
             assert not length or memory.search(text), text
-            before, hits = memory.at(None), memory.search(query)
+            before = memory.at(None)
+            hits = before.search(query)
             assert len(memory.search(query, all_words=True)) <= len(hits), (query, text)
             memory.put("other", f"{query} {random_text(rng)}")
             memory.search(query)

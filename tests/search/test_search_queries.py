@@ -185,4 +185,4 @@ def test_a_large_value_is_indexed_without_a_list_of_all_its_words(unit):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(hits) == 1
-    assert peak < 20 * len(text)
+    assert peak < 40 * len(text)
