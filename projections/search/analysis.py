@@ -68,7 +68,7 @@ class TermCounter(dict[str, tuple[str, ...]]):
         self._extras: dict[str, tuple[str, ...]] = {}  # by token: its identifiers, and the parts of its camelCase names
         self._uncached: list[str] = []
 
-    def count(self, text: str, document: int) -> tuple[Counter[str], int]:
+    def count(self, text: str, document: int) -> tuple[dict[str, int], int]:
         """Return how often a text has each term, and its length, to which identifiers and parts of names add nothing.
 
         Scripts without spaces are indexed as character unigrams and bigrams.
@@ -76,7 +76,8 @@ class TermCounter(dict[str, tuple[str, ...]]):
         self._document = document
         if len(text) <= _SLICE_CHARACTERS:
             terms, length = self._terms(text)
-            return Counter(terms), length
+            once = dict.fromkeys(terms, 1)
+            return once if len(once) == len(terms) else Counter(terms), length
         counts, total = Counter[str](), 0
         for terms, length in map(self._terms, slices(text)):
             counts.update(terms)
@@ -88,7 +89,9 @@ class TermCounter(dict[str, tuple[str, ...]]):
         if len(self) > _MAX_CACHED_TOKENS:
             self.clear()
             extras.clear()
-        terms = list(chain.from_iterable(map(self.__getitem__, tokens)))
+        terms: list[str] = []
+        for token in tokens:
+            terms += self[token]
         length = len(terms)
         if extras:
             for token in filter(extras.__contains__, tokens):

@@ -122,7 +122,9 @@ def match(
         keyed.append((idf, postings[0]))
         messages.append((idf, postings[1]))
 
-    found = {term: index.postings_of(term, live_docs) for term in dict.fromkeys(t for word in words for t in word.terms)}
+    found = {
+        term: index.postings_of(term, live_docs) for term in dict.fromkeys(t for word in words for t in word.terms)
+    }
     for postings in found.values():
         add(postings, len(postings[0]) + len(postings[1]), 1.0)
     for word in words:

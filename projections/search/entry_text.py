@@ -42,7 +42,7 @@ def embedded_text(entry: Entry) -> str:
 def content_text(entry: Entry) -> str:
     """Return the text of an entry's value or message, without its key or author."""
     if entry.message is None:
-        return " ".join(_value_texts(entry.value))
+        return entry.value if type(entry.value) is str else " ".join(_value_texts(entry.value))
     return " ".join(_message_texts({name: part for name, part in entry.message.items() if name != "name"}))
 
 
@@ -84,5 +84,5 @@ def _argument_texts(arguments: Any) -> Iterator[str]:
 
 
 def _with_camel_case_split(name: str) -> str:
-    words = _CAMEL_CASE_BOUNDARY.sub(" ", name)
+    words = name if name.islower() else _CAMEL_CASE_BOUNDARY.sub(" ", name)
     return name if words == name else f"{name} {words}"

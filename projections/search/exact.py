@@ -92,7 +92,9 @@ class ExactMatches:
         return self._with_any([*word.terms, *self._index.related_terms(word.rule, self._live_docs)])
 
     def _with_any(self, terms: Iterable[str]) -> set[int]:
-        return {each for term in terms for postings in self._index.postings_of(term, self._live_docs) for each in postings}
+        return {
+            each for term in terms for postings in self._index.postings_of(term, self._live_docs) for each in postings
+        }
 
     def _phrases_in(self, document: int) -> int:
         """Return how many of the phrases a document holds."""

@@ -18,11 +18,24 @@ _OPTIONAL_MARKS = re.compile(
     "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed]"
 )
 _PLAIN_LETTERS = {
-    **{"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"},
+    "\u00f8": "o",
+    "\u0142": "l",
+    "\u0111": "d",
+    "\u0131": "i",
+    "\u00e6": "ae",
+    "\u0153": "oe",
     # Hebrew's final letters.
-    **{"\u05da": "\u05db", "\u05dd": "\u05de", "\u05df": "\u05e0", "\u05e3": "\u05e4", "\u05e5": "\u05e6"},
+    "\u05da": "\u05db",
+    "\u05dd": "\u05de",
+    "\u05df": "\u05e0",
+    "\u05e3": "\u05e4",
+    "\u05e5": "\u05e6",
     # Arabic's alef wasla, ta marbuta and alef maqsura, and the ya and kaf of a Persian keyboard.
-    **{"\u0671": "\u0627", "\u0629": "\u0647", "\u0649": "\u064a", "\u06cc": "\u064a", "\u06a9": "\u0643"},
+    "\u0671": "\u0627",
+    "\u0629": "\u0647",
+    "\u0649": "\u064a",
+    "\u06cc": "\u064a",
+    "\u06a9": "\u0643",
 }
 _SHORT_I = "\u0439"  # Keeps its mark: it is a separate Cyrillic letter, which the stemmer needs for suffixes.
 _INVISIBLE = re.compile("[\u00ad\u200c\u200d\u2060\ufe00-\ufe0f]")

@@ -134,7 +134,9 @@ class InvertedIndex:
 
     def postings_of(self, term: str, live_docs: LiveDocs) -> tuple[TermPostings, TermPostings]:
         """Return a term's live postings among keyed entries, and those among messages."""
-        return _live_postings(self.keyed_postings, term, live_docs), _live_postings(self.message_postings, term, live_docs)
+        return _live_postings(self.keyed_postings, term, live_docs), _live_postings(
+            self.message_postings, term, live_docs
+        )
 
     def related_terms(self, rule: Rule | None, live_docs: LiveDocs) -> set[str]:
         """Return the terms of the words that a rule accepts. A word that was written after the point has no effect."""
@@ -293,9 +295,10 @@ class InvertedIndex:
         self.length_sums.append(self.length_sums[-1] + size)
         self.facet_of.append(self._facet_number(_facet_of(entry)))
         self.valid_from.append(to_us(entry.stated_from) if entry.stated_from else entry.time_us)
-        for ends_us, end in (self.expires_us, entry.expires_at), (self.valid_until_us, entry.valid_until):
-            if end:
-                ends_us[document] = to_us(end)
+        if entry.expires_at:
+            self.expires_us[document] = to_us(entry.expires_at)
+        if entry.valid_until:
+            self.valid_until_us[document] = to_us(entry.valid_until)
         self._is_live.append(1)
         self._link(document, entry)
         return document

@@ -13,9 +13,9 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, tee
 
-from eventstore.projections.search.folding import words_of
 from eventstore.projections.search.bm25 import KeywordMatches, ScoredDoc, Scores, Weights, best_first
 from eventstore.projections.search.filters import DocFilter
+from eventstore.projections.search.folding import words_of
 from eventstore.projections.search.index import NO_DOCUMENT, ConversationId, InvertedIndex, LiveDocs
 from eventstore.util.times import from_us
 

@@ -69,3 +69,9 @@ def test_similar_context_and_the_language(filled):
     assert "are for a --query" in cli("context", filled, "--semantic", exit_code=2).stderr
     assert "language                  norwegian" in cli("settings", filled, "language=Norwegian", *alice).stdout
     assert "no language 'x'" in cli("settings", filled, "language=x", exit_code=1).stderr
+
+
+def test_all_words_and_phrases_narrow_a_search(filled):
+    for words in (["moved", "oslo", "--all-words"], ['"moved to Oslo"']):
+        _, *lines = cli("search", filled, *words, "-n", "users/alice").stdout.splitlines()
+        assert [line.split()[0] for line in lines] == ["3"]

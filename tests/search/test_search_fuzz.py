@@ -14,7 +14,7 @@ from eventstore.projections.search.parsing import message_as_query, parse_query
 EXAMPLES = int(os.environ.get("EVENTSTORE_FUZZ_EXAMPLES", "150"))
 SEED = int(os.environ.get("EVENTSTORE_FUZZ_SEED", "0"))
 PIECES = [
-    *"\"\"\"'**.,:/\\-_+#@()=?\n\t\0      \u201c\u201d\u2018\u2019\u00ab\u0301\u0640\u05f4\u200d\uff9e\ufdfa\u00bd\u0130",
+    *'"""\'**.,:/\\-_+#@()=?\n\t\0      \u201c\u201d\u2018\u2019\u00ab\u0301\u0640\u05f4\u200d\uff9e\ufdfa\u00bd\u0130',
     *("tea", "the", "Haus", "haust\u00fcr", "getURLs", "10", "v1.2", "C", "::", "\u6210\u8bed", "\uc9d1\uc740"),
     *("\u05d1", "\u05d1\u05d9\u05ea", "\u0627\u0644", "\u0645\u062f\u0631\u0633\u0629"),
 ]
@@ -22,7 +22,11 @@ PIECES = [
 
 def random_text(rng):
     def piece():
-        return rng.choice(PIECES) if rng.random() < 0.9 else chr(rng.choice([rng.randrange(0xD800), rng.randrange(0xE000, 0x20000)]))
+        return (
+            rng.choice(PIECES)
+            if rng.random() < 0.9
+            else chr(rng.choice([rng.randrange(0xD800), rng.randrange(0xE000, 0x20000)]))
+        )
 
     return "".join(piece() for _ in range(rng.randrange(14)))
 

@@ -54,7 +54,9 @@ def test_the_holder_of_an_identifier_ranks_first(line, around):
     wanted, *others = line.split()
     right = f"After a long talk we wrote down {around.format(wanted)} and went home for the day"
     texts = [right, *others, *(f"{other} {other} {other}" for other in others)]
-    misleading = Embedder("short", lambda texts: [[len(text) < 40, len(text) >= 40] for text in texts], lambda _: [1, 0])
+    misleading = Embedder(
+        "short", lambda texts: [[len(text) < 40, len(text) >= 40] for text in texts], lambda _: [1, 0]
+    )
     talk = holding()
     for text in texts:
         talk.add_message(text + " ?" * (text != right))
@@ -140,7 +142,9 @@ def test_a_phrase_is_demanded_alone_and_preferred_among_words(quotes):
     assert found(memory, f"{phrase} cake", all_words=True) == found(memory, "tea of cup".join(quotes)) == []
 
 
-@pytest.mark.parametrize("message", ['"tea is what I want"', 'a 27" tea 30"', 'tea " "', "*tea* *", "x " * 60_000 + "tea"], ids=range(5))
+@pytest.mark.parametrize(
+    "message", ['"tea is what I want"', 'a 27" tea 30"', 'tea " "', "*tea* *", "x " * 60_000 + "tea"], ids=range(5)
+)
 def test_a_chat_message_always_recalls(message):
     assert holding("tea").context(query=message).pieces[0].entry.value == "tea"
     memory = holding()

@@ -153,7 +153,9 @@ class ItemReader(msgspec.Struct, frozen=True):
                 found = islice((hit for hit in self.index.nearest(reader, query, embedder) if is_wanted(hit[1])), count)
             else:
                 searcher = Searcher(reader, embedder, below=True, entry_filter=is_searchable)
-                found = islice(((hit.score, hit.entry) for hit in searcher.search(message_as_query(query), count)), count)
+                found = islice(
+                    ((hit.score, hit.entry) for hit in searcher.search(message_as_query(query), count)), count
+                )
             hits |= {entry.seq: (score, entry) for score, entry in found}
         best = sorted(hits.values(), key=lambda hit: (hit[0], hit[1].seq), reverse=True)
         rest = (each for each in newest if each[1].seq not in hits and is_searchable(each[1]))
