@@ -27,7 +27,8 @@ from eventstore.tools.formats.sqlite.snapshot import open_keeping_locks
 from eventstore.tools.formats.sqlite.source import SqliteSource
 from eventstore.tools.ingest.record_checks import BadRecords
 from eventstore.tools.ingest.source import Source
-from eventstore.tools.present.format_names import ARCHIVE, CHAT, IMPORTED, MEM0
+from eventstore.tools.present.format_names import ARCHIVE, CHAT, FACTS, IMPORTED, MEM0
+from eventstore.tools.textio.typed_dates import DATE_ORDERS
 from eventstore.util.fs import translate_os_errors
 from eventstore.util.reporting import Progress, inform
 
@@ -64,6 +65,7 @@ def import_file(
     skip_bad: bool = False,
     conversation: str | None = None,
     user: str | None = None,
+    date_order: str | None = None,
     actor: str | None = None,
     run: str | None = None,
     reason: str | None = None,
@@ -71,10 +73,11 @@ def import_file(
 ) -> ImportResult:
     """Import a file into a namespace, and return what was added.
 
-    The `format` is detected by default. It is one of "chat", "chatgpt", "facts", "mcp", "mem0", "sqlite", "json",
-    "trmm", "continuity" and "qgc1". The import is one `run`, a new one by default. A bad record refuses the file,
-    unless `skip_bad` is set. `conversation` names a chat file's conversation if the file does not, and `user` picks one
-    user's memories from a mem0 file.
+    The `format` is detected by default. It is one of "chat", "chatgpt", "claude", "claude-code", "facts", "mcp",
+    "mem0", "sqlite", "json", "trmm", "continuity" and "qgc1". The import is one `run`, a new one by default. A bad
+    record refuses the file, unless `skip_bad` is set. `conversation` names a chat file's conversation if the file does
+    not, and `user` picks one user's memories from a mem0 file. `date_order` is "dmy", "mdy" or "ymd", and says how to
+    read dates such as 01/02/2024 in a table of facts.
 
     Without a `namespace`, it is "default". For the SQLite file of a framework it is the root of the adapter that will
     read the data, and by default that adapter's own: "langgraph" or "agents".
@@ -88,6 +91,7 @@ def import_file(
         format=format,
         conversation=conversation,
         user=user,
+        date_order=date_order,
         skip_bad=skip_bad,
         namespace=namespace,
         run=run,
@@ -152,6 +156,8 @@ def read_source(
     """Read and check a file, or standard input if `path` is None. Yield its source and its bad records."""
     if options.format is not None:
         check_choice(options.format, IMPORTED, "format")
+    if options.date_order is not None:
+        check_choice(options.date_order, DATE_ORDERS, "date order")
     name = "standard input" if path is None else path
     with ExitStack() as stack:
         opener = SourceOpener(options, progress, stack)
@@ -162,6 +168,8 @@ def read_source(
                 source = opener.file(*stack.enter_context(_seekable(path)))
             if options.conversation is not None and source.format != CHAT:
                 raise InvalidInputError(f"Its format is {source.format}, but only a chat's conversation can be named.")
+            if options.date_order is not None and source.format != FACTS:
+                raise InvalidInputError(f"Its format is {source.format}, but only facts take a date order.")
             if options.user is not None and source.format != MEM0:
                 raise InvalidInputError(
                     f"Its format is {source.format}, but a user can be picked only from a mem0 file."

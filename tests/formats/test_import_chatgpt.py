@@ -6,7 +6,7 @@ import pytest
 from api_rules import APIS, check_request
 from eventstore import InvalidInputError, Memory, revert
 from eventstore.tools.exporters import export_file
-from eventstore.tools.formats import chatgpt_files
+from eventstore.tools.formats import export_files
 from eventstore.tools.importers import import_file
 from support import values
 
@@ -162,14 +162,12 @@ def test_a_bad_conversation_is_refused_or_skipped_whole(store, load, bad, fault)
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ([{"uuid": "u", "chat_messages": []}], "export of Claude"),
-        ({"conversations.json": [{"uuid": "u", "chat_messages": []}]}, "export of Claude"),
         ({"xl/workbook.xml": ""}, "no conversations.json.*save it as CSV"),
         ({"a/conversations.json": [BREAD], "b/conversations.json": [OTHER]}, "several folders: a/, b/"),
         ({"conversations.json": " " * 17_000_000}, "would unpack .* to 17,000,000 bytes"),
         ({"conversations.json": "[\n{"}, "conversations.json: Line 2, column 2 .* ends too soon"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_what_is_no_export_of_chatgpt_is_refused_by_name(load, content, cause):
     with pytest.raises(InvalidInputError, match=cause):
@@ -186,6 +184,6 @@ def test_a_zip_that_is_too_large_cut_or_damaged_is_refused(store, load, tmp_path
         except InvalidInputError:
             continue
         assert added == len(SAID)
-    monkeypatch.setattr(chatgpt_files, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(export_files, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(InvalidInputError, match="and 100 bytes"):
         load({"conversations.json": [BREAD]})

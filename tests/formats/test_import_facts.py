@@ -49,7 +49,7 @@ def load(store, file):
     "content",
     [
         CSV,
-        "\ufeff" + CSV.replace("\n", "\r\n"),
+        "\ufeff" + CSV.replace("\n", "\r\n").replace("\r\nthen", "\nthen"),
         "My facts, 2026\n\n" + CSV.replace("key,value", " Key ,VALUE").replace("0150\n", "0150\n\n,\n"),
         "sep=;\n" + SEMICOLONS,
         "[Export]\n" + SEMICOLONS.replace("zip;", "\ufeffKey;Value\nzip;"),
@@ -280,7 +280,7 @@ GOOD = '{"key": "good", "value": "1"}\n'
 @pytest.mark.parametrize(
     ("content", "fault"),
     [
-        (TIMED + "k,v,01/02/2024", "Line 3: '01/02/2024' is not a time"),
+        (TIMED + "k,v,31/02/2024", "Line 3: '31/02/2024' is not a time"),
         (TIMED + "k,v,45292", "Line 3: '45292' is not a time"),
         (TIMED + "\n\nk,one,,two", "Line 5 has more cells"),
         (TIMED + "Total", "Line 3: A fact needs a 'key' and a 'value'"),

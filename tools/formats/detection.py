@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -16,8 +16,11 @@ from eventstore.tools.formats import (
     archive,
     chat,
     chatgpt,
-    chatgpt_files,
+    claude,
+    claude_code_lines,
     continuity_region,
+    conversations,
+    export_files,
     facts,
     mcp_graph,
     mem0,
@@ -25,6 +28,8 @@ from eventstore.tools.formats import (
     trmm,
 )
 from eventstore.tools.formats.archive import ArchiveSource
+from eventstore.tools.formats.chatgpt_source import ChatGptSource
+from eventstore.tools.formats.claude_code import ClaudeCodeSource
 from eventstore.tools.formats.continuity_region import RingSource
 from eventstore.tools.formats.memory_json import document
 from eventstore.tools.formats.memory_json.import_history import HistorySource
@@ -40,6 +45,8 @@ from eventstore.tools.present.format_names import (
     ARCHIVE,
     CHAT,
     CHATGPT,
+    CLAUDE,
+    CLAUDE_CODE,
     CONTINUITY,
     FACTS,
     JSON,
@@ -65,10 +72,14 @@ _JSON_FORMATS: dict[str, Callable[[Any], bool]] = {
     JSON: document.looks_like,
     CHAT: chat.looks_like,
     CHATGPT: chatgpt.looks_like,
+    CLAUDE: claude.looks_like,
+    CLAUDE_CODE: claude_code_lines.looks_like,
     MCP: mcp_graph.looks_like,
     FACTS: facts.looks_like,
     MEM0: mem0.looks_like,
 }
+_EXPORTS = (CHATGPT, CLAUDE)
+_FOLDER_PATTERNS = {CLAUDE_CODE: "*.jsonl", MEM0: "*.json"}
 
 
 class ImportOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,6 +88,7 @@ class ImportOptions(msgspec.Struct, frozen=True, kw_only=True):
     format: str | None = None
     conversation: str | None = None
     user: str | None = None
+    date_order: str | None = None
     skip_bad: bool = False
     namespace: str | None = None
     run: str | None = None
@@ -91,7 +103,21 @@ class SourceOpener:
         self._options, self._progress, self._stack = options, progress, stack
 
     def folder(self, path: str) -> Source:
-        return self._chatgpt_source(chatgpt_files.read_folder(Path(path), self._progress), "folder")
+        """Open an unpacked export, a project's transcripts of Claude Code, or pages of mem0."""
+        folder, format = Path(path), self._options.format
+        if format not in (None, *_EXPORTS, *_FOLDER_PATTERNS):
+            raise InvalidInputError(f"It is a folder, but the format {format} is one file.")
+        if format not in _FOLDER_PATTERNS:
+            records = self._stack.enter_context(closing(export_files.read_conversations(folder, self._progress)))
+            if first := list(islice(records, 1)):
+                return self._export_source(chain(first, records))
+        for name, pattern in _FOLDER_PATTERNS.items():
+            if format in (None, name):
+                records = self._stack.enter_context(closing(export_files.read_matching(folder, pattern, self._progress)))
+                found, seen = _first_format(records)
+                if name in (found, format):
+                    return self._source(name, chain(seen, records))
+        raise export_files.no_export_error()
 
     def file(self, file: BinaryIO, path: str | None) -> Source:
         """Open a file, which has no `path` if it came through a pipe or standard input."""
@@ -105,12 +131,15 @@ class SourceOpener:
             return RingSource(continuity_region.decode(_read_limited(file, continuity_region.MAX_FILE_BYTES)))
         if format == QGC or (format is None and qgc1_codec.looks_like(prefix)):
             return QgcSource(qgc1_codec.decode(_read_limited(file, qgc1_codec.MAX_FILE_BYTES)))
-        if chatgpt_files.is_zip(prefix):
-            return self._chatgpt_source(chatgpt_files.read_zip(file, self._progress), "zip")
+        if export_files.is_zip(prefix):
+            if format not in (None, *_EXPORTS):
+                raise InvalidInputError("It is a zip, but only an export of ChatGPT or Claude can be one.")
+            return self._export_source(self._stack.enter_context(closing(export_files.read_zip(file, self._progress))))
         text = self._stack.enter_context(open_text(file))
         if header := _table_header(text, format):
             rows = self._with_progress(csv_records.read_csv(text, header), file)
-            return facts.FactsSource(rows, self.bad, self._stack.enter_context(open_temp_db()), header.notes())
+            database = self._stack.enter_context(open_temp_db())
+            return facts.FactsSource(rows, self.bad, database, self._options.date_order, header)
         format, records = (format, read_json(text)) if format else _detect_format(read_json(text))
         if format in (ARCHIVE, JSON):
             return self._native_source(format, records, file)
@@ -131,20 +160,25 @@ class SourceOpener:
             raise InvalidInputError("It holds more than one JSON document. Import them one at a time.")
         return JsonSource(memory)
 
-    def _chatgpt_source(self, records: Iterable[Record], what: str) -> Source:
-        if self._options.format not in (None, CHATGPT):
-            raise InvalidInputError(f"It is a {what}, but only a ChatGPT export can be one.")
-        return self._source(CHATGPT, records)
+    def _export_source(self, records: Iterator[Record]) -> Source:
+        found, seen = _first_format(records)
+        return self._source(self._options.format or (CLAUDE if found == CLAUDE else CHATGPT), chain(seen, records))
 
     def _source(self, format: str, records: Iterable[Record]) -> Source:
         database, bad = self._stack.enter_context(open_temp_db()), self.bad
         if format == CHAT:
-            return ChatSource(chat.ChatMessages(records, bad), self._options.conversation, database)
+            return ChatSource(chat.ChatMessages(conversations.unwrap(records), bad), self._options.conversation, database)
         if format == CHATGPT:
-            return ChatSource(chatgpt.ChatGptMessages(records, bad), None, database)
+            return ChatGptSource(records, bad, database)
+        if format == CLAUDE:
+            return ChatSource(claude.ClaudeMessages(records, bad), None, database)
+        if format == CLAUDE_CODE:
+            return ClaudeCodeSource(records, bad, database)
         if format == MEM0:
             return mem0.Mem0Source(records, bad, database, self._options.user)
-        return (mcp_graph.McpSource if format == MCP else facts.FactsSource)(records, bad, database)
+        if format == MCP:
+            return mcp_graph.McpSource(records, bad, database)
+        return facts.FactsSource(records, bad, database, self._options.date_order)
 
     def _with_progress(self, records: Iterable[Record], file: BinaryIO) -> Iterator[Record]:
         size, reported = os.fstat(file.fileno()).st_size, 0
@@ -187,14 +221,28 @@ def _table_header(text: TextIO, format: str | None) -> csv_records.CsvHeader | N
     return None
 
 
-def _detect_format(records: Iterator[Record]) -> tuple[str, Iterator[Record]]:
-    """Return the format that the first records show, and all the records."""
+def _first_format(records: Iterator[Record]) -> tuple[str | None, list[Record]]:
+    """Return the format that the first records show, if any, and the records that were read to find it."""
     seen: list[Record] = []
     for record in islice(records, _DETECTION_RECORDS):
         seen.append(record)
-        value = record.value[0] if type(record.value) is list and record.value else record.value
-        if format := next((name for name, looks_like in _JSON_FORMATS.items() if looks_like(value)), None):
-            return format, chain(seen, records)
+        if format := _format_of(record.value[0] if type(record.value) is list and record.value else record.value):
+            return format, seen
+    return None, seen
+
+
+def _format_of(value: Any) -> str | None:
+    if format := next((name for name, looks_like in _JSON_FORMATS.items() if looks_like(value)), None):
+        return format
+    wrapped = conversations.wrapped_in(value) or ()
+    return next((name for each in wrapped for name in (*_EXPORTS, CHAT) if _JSON_FORMATS[name](each)), None)
+
+
+def _detect_format(records: Iterator[Record]) -> tuple[str, Iterator[Record]]:
+    """Return the format that the first records show, and all the records."""
+    format, seen = _first_format(records)
+    if format:
+        return format, chain(seen, records)
     if not seen:
         raise InvalidInputError("It holds no messages, facts or other records.")
     if type(seen[0].value) is dict and "role" not in seen[0].value:

@@ -1,31 +1,38 @@
 """Importing plain facts: rows or objects with a key and a value. Rows that share a key are its versions."""
 
+import marshal
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
+
+from msgspec.structs import replace
 
 from eventstore.errors import InvalidInputError
 from eventstore.projections.entries.attributes import Attributes
+from eventstore.tools.formats.fact_dates import ColumnDates
+from eventstore.tools.ingest.batching import ImportStep
+from eventstore.tools.ingest.key_state import KeyState, is_imported
 from eventstore.tools.ingest.keyed import DEFAULT_ATTRIBUTES, KeyedSource, Version
 from eventstore.tools.ingest.metadata import FIELD, metadata_from
-from eventstore.tools.ingest.record_checks import BadRecords, FieldNames, describe_value, parse_time
+from eventstore.tools.ingest.record_checks import BadRecords, FieldNames, describe_value
 from eventstore.tools.present.format_names import FACTS
 from eventstore.tools.present.wording import count
-from eventstore.tools.textio.csv_records import column_name
+from eventstore.tools.textio.csv_records import CsvHeader, column_name
 from eventstore.tools.textio.records import Record
-from eventstore.tools.textio.temp_db import TempDb
+from eventstore.tools.textio.temp_db import TempDb, open_temp_db
 
 COLUMNS = ("key", "value")
 
 _STARTS = ("valid_from", "timestamp", "time", "date", "updated_at", "created_at")  # in order of preference
 _WRITE_TIMES = ("timestamp", "updated_at", "created_at")  # These say only when the row was written.
 _ATTRIBUTES = ("kind", "stratum", "grade")
-_UNIX_TIME = re.compile(r"([0-9]{9,10}|[0-9]{13})(\.[0-9]+)?")  # Other numbers may be years or day counts.
-_TIME_OF_DAY = re.compile(r"([0-9]{1,2})(:[0-9]{2}.*)")
-_YEAR_FIRST = re.compile(r"\A([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})\b")  # No country puts the day second.
+_END = "valid_until"
+_TIMES = frozenset((*_STARTS, _END))
+_TIME_OF_DAY = re.compile(r"([0-9]{1,2})(:[0-9]{2}.*|(?:\.[0-9]{2})?\s?[ap]\.?m\.?)", re.IGNORECASE)
+_LINE_END = re.compile(r"\r\n?")
 
 _column_name = lru_cache(maxsize=256)(column_name)
 
@@ -35,14 +42,34 @@ def looks_like(value: Any) -> bool:
 
 
 class FactsSource(KeyedSource):
-    """Imports facts from CSV or JSON records. `notes` are the CSV reader's remarks on the file."""
+    """Imports facts from CSV or JSON records. `header` is that of a CSV file."""
 
     format = FACTS
 
-    def __init__(self, records: Iterable[Record], bad: BadRecords, database: TempDb, notes: Sequence[str] = ()) -> None:
-        self._notes, self._left_out, self._kept = notes, FieldNames(), FieldNames()
+    def __init__(
+        self,
+        records: Iterable[Record],
+        bad: BadRecords,
+        database: TempDb,
+        date_order: str | None = None,
+        header: CsvHeader | None = None,
+    ) -> None:
+        self._notes, self._left_out, self._kept = header.notes() if header else [], FieldNames(), FieldNames()
         self._unread_metadata = 0
-        super().__init__(bad.convert_or_skip(self._unwrap(records), self._version), bad, database)
+        self._dates, self._is_csv = ColumnDates(date_order), header is not None
+        self._keys_with_returns: set[str] = set()
+        records = self._unwrap(records)
+        if header is None or _TIMES.intersection(header.columns):
+            records = self._with_dates_settled(records)
+        super().__init__(bad.convert_or_skip(records, self._version), bad, database)
+
+    def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
+        """Recognise the cells that release 0.1.0 imported, which turned their line ends into line feeds."""
+        if key_state.key in self._keys_with_returns:
+            values = (event.data["value"] for event in key_state.puts() if is_imported(event))
+            stored = {value for value in values if type(value) is str}
+            versions = [_as_stored(version, stored) for version in versions]
+        return super().steps_for(key_state, versions, total)
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
         notes = [*self._notes, *super().notes(outcomes), *self._left_out.notes("Left out these fields")]
@@ -65,6 +92,34 @@ class FactsSource(KeyedSource):
                 self._left_out.add(record.value.keys() - {field})
                 yield from record.items(field)
 
+    def _with_dates_settled(self, records: Iterator[Record]) -> Iterator[Record]:
+        """Yield the records. From the first date whose order is open, they wait on disk until all have been seen."""
+        for first in records:
+            if self._observe_dates(first):
+                break
+            yield first
+        else:
+            return
+        with open_temp_db() as waiting:
+            waiting.execute("CREATE TABLE waiting (encoded)")
+            for record in chain([first], records):
+                self._observe_dates(record)
+                encoded = marshal.dumps((record.location, record.value, record.fault))
+                waiting.execute("INSERT INTO waiting VALUES (?)", [encoded])
+            self._dates.settle()
+            for [encoded] in waiting.execute("SELECT encoded FROM waiting ORDER BY rowid"):
+                yield Record(*marshal.loads(encoded))
+
+    def _observe_dates(self, record: Record) -> bool:
+        if type(record.value) is not dict or len(record.value) <= len(COLUMNS):
+            return False
+        cells = ((_column_name(name), _strip(cell)) for name, cell in record.value.items())
+        if not (times := {name: cell for name, cell in cells if name in _TIMES and cell not in (None, "")}):
+            return False
+        column, start = _take_start(times)
+        is_open = self._dates.observe(column, start, record.location)
+        return self._dates.observe(_END, times.get(_END), record.location) or is_open
+
     def _version(self, record: Record) -> Version:
         if not _is_fact(record.value):
             raise InvalidInputError(f"A fact needs a 'key' and a 'value'. {describe_value(record.value)}")
@@ -73,13 +128,16 @@ class FactsSource(KeyedSource):
             raise InvalidInputError(f"Two of its fields differ only in their spelling. {describe_value(record.value)}")
         key, value = fields.pop("key"), fields.pop("value")
         fields = {name: cell for name, given in fields.items() if (cell := _strip(given)) not in (None, "")}
-        start_column, valid_from = _take_start(fields) if fields else (None, None)
-        valid_until = _time(fields.pop("valid_until", None))
+        start_column, start = _take_start(fields) if fields else ("", None)
+        valid_from = self._dates.parse(start_column, start)
+        valid_until = self._dates.parse(_END, fields.pop(_END, None))
         if valid_until and not valid_from:
             raise InvalidInputError("It has a valid_until, and so needs a valid_from.")
         attributes = {name: _lower(fields.pop(name)) for name in _ATTRIBUTES if name in fields}
         metadata = self._metadata(record.value, fields) if fields else None
         key = str(key) if type(key) is int else _strip(key)
+        if self._is_csv and "\r" in value:
+            self._keys_with_returns.add(key)
         undated = start_column in _WRITE_TIMES and not valid_until
         given = Attributes(**attributes) if attributes else DEFAULT_ATTRIBUTES
         return Version(key, value, valid_from, valid_until, given, undated, metadata).checked()
@@ -105,19 +163,20 @@ def _field_with_facts(value: Any) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def _take_start(fields: dict[str, Any]) -> tuple[str | None, datetime | None]:
-    """Remove the column that says when the fact became true, and return its name and its time."""
+def _take_start(fields: dict[str, Any]) -> tuple[str, Any]:
+    """Remove the column that says when the fact became true, and return its name and its cell, if there is one."""
     if "date" in fields and (clock := _TIME_OF_DAY.fullmatch(str(fields.get("time")))):
         fields["time"] = f"{fields.pop('date')} {clock[1]:0>2}{clock[2]}"
-    column = next((name for name in _STARTS if name in fields), None)
-    return column, _time(fields.pop(column)) if column else None
+        if fields.keys().isdisjoint(_STARTS[:2]):
+            return "date", fields.pop("time")
+    column = next((name for name in _STARTS if name in fields), "")
+    return column, fields.pop(column) if column else None
 
 
-def _time(value: Any) -> datetime | None:
-    if value is None:
-        return None
-    text = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), str(value))
-    return parse_time(float(text) if _UNIX_TIME.fullmatch(text) else text)
+def _as_stored(version: Version, stored: set[str]) -> Version:
+    with_line_feeds = _LINE_END.sub("\n", version.value)
+    is_earlier_form = version.value not in stored and with_line_feeds in stored
+    return replace(version, value=with_line_feeds) if is_earlier_form else version
 
 
 def _strip(value: Any) -> Any:

@@ -41,6 +41,11 @@ _HASH_BYTES = 16
 
 _REPEAT = "repeat"
 _LISTS = {"entities": "entity", "relations": "relation"}  # as the server's read_graph returns them
+_KIND_FIELDS = ("type", "_type")
+_SPELLINGS = {"entity_type": "entityType", "relation_type": "relationType"}
+_TEXT_FIELDS = ("content", "text", "observation", "value")  # of an observation that is an object
+_DETAILS = "observation_details"
+_MARKER = "_aim"  # the type of the line with which one fork begins its files
 
 
 class Entity(msgspec.Struct, frozen=True, rename="camel"):
@@ -96,7 +101,10 @@ def value_of(item: Entity | Relation) -> dict[str, Any]:
 
 
 def looks_like(value: Any) -> bool:
-    return type(value) is dict and ("entityType" in value or "relationType" in value or _is_graph(value))
+    if type(value) is not dict:
+        return False
+    is_fork = "key" not in value and (value.keys() >= {"name", "observations"} or value.keys() >= {"from", "to", "relation_type"})
+    return "entityType" in value or "relationType" in value or is_fork or _is_graph(value)
 
 
 class McpSource(KeyedSource):
@@ -127,14 +135,40 @@ class McpSource(KeyedSource):
         return notes
 
     def _version(self, record: Record) -> Version:
-        kind = record.value.get("type") if type(record.value) is dict else None
-        if kind not in _LISTS.values():
-            found = describe_value(kind or record.value)
-            raise InvalidInputError(f"Its 'type' must be 'entity' or 'relation'. {found}")
-        item = convert_to(record.value, Entity) if kind == "entity" else convert_to(record.value, Relation)
+        kind, fields = _kind_and_fields(record.value)
+        if kind == "entity" and type(observations := fields.get("observations")) is list:
+            fields["observations"] = list(map(_observation_text, observations))
+            if details := [each for each in observations if type(each) is dict and len(each) > 1]:
+                fields[_DETAILS] = details
+        item = convert_to(fields, Entity) if kind == "entity" else convert_to(fields, Relation)
         value = value_of(item)
-        others = {name: field for name, field in record.value.items() if name not in value and name != "type"}
+        others = {name: field for name, field in fields.items() if name not in value}
         return Version(item.key, value, metadata=metadata_from(others)).checked()
+
+
+def _kind_and_fields(value: Any) -> tuple[str, dict[str, Any]]:
+    """Return whether a record is an entity or a relation, and its other fields. Without a type, those tell."""
+    if type(value) is not dict:
+        raise InvalidInputError(f"It must be an entity or a relation. {describe_value(value)}")
+    fields = {name if _SPELLINGS.get(name, name) in value else _SPELLINGS[name]: each for name, each in value.items()}
+    for name in _KIND_FIELDS:
+        if type(kind := fields.get(name)) is str and kind.lower() in _LISTS.values():
+            del fields[name]
+            return kind.lower(), fields
+    is_entity, is_relation = "name" in fields and "entityType" in fields, "from" in fields and "relationType" in fields
+    given = fields.get("type") or fields.get("_type")
+    if given or is_entity == is_relation:
+        raise InvalidInputError(f"Its 'type' must be 'entity' or 'relation'. {describe_value(given or value)}")
+    return "entity" if is_entity else "relation", fields
+
+
+def _observation_text(observation: Any) -> Any:
+    if type(observation) is not dict:
+        return observation
+    for name in _TEXT_FIELDS:
+        if type(text := observation.get(name)) is str:
+            return text
+    raise InvalidInputError(f"An observation must be text, or have a 'content' or 'text'. {describe_value(observation)}")
 
 
 def _shorten_key(key: str) -> str:
@@ -145,11 +179,13 @@ def _shorten_key(key: str) -> str:
 
 
 def _is_graph(value: Any) -> bool:
-    return type(value) is dict and value.keys() == _LISTS.keys() and all(type(each) is list for each in value.values())
+    return type(value) is dict and "key" not in value and all(type(value.get(name)) is list for name in _LISTS)
 
 
 def _unwrap(records: Iterable[Record]) -> Iterator[Record]:
     for record in records:
+        if type(record.value) is dict and record.value.get("type") == _MARKER:
+            continue
         if not _is_graph(record.value):
             yield record
             continue

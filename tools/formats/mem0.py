@@ -45,6 +45,30 @@ class _Change(msgspec.Struct):
     new_memory: str | None = None
 
 
+class _Pages:
+    """Finds out whether a file has all the pages of the hosted API, each of which has `count` and `next`."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._ids: set[str] = set()
+        self._has_next = self._has_last = False
+
+    def add(self, page: dict[str, Any]) -> None:
+        if type(total := page.get("count")) is int:
+            self.total = max(self.total, total)
+        self._has_next |= bool(page.get("next"))
+        self._has_last |= "next" in page and not page["next"]
+        if "count" in page or "next" in page:
+            self._ids.update(str(each.get("id")) for each in page["results"] if type(each) is dict)
+
+    def notes(self) -> list[str]:
+        advice = "Save the other pages too, in one file or folder, and import that."
+        if len(self._ids) < self.total:
+            return [f"The export is incomplete: its pages hold {len(self._ids):,} of {self.total:,} memories. {advice}"]
+        lacks_last = self._has_next and not self._has_last and not self.total
+        return [f"The export is incomplete: it names a next page. {advice}"] if lacks_last else []
+
+
 def looks_like(value: Any) -> bool:
     fields = set(value) if type(value) is dict else set()
     return _is_page(value) or fields >= {"id", "memory"} or fields >= {"memory_id", "event"}
@@ -60,6 +84,7 @@ class Mem0Source(KeyedSource):
         self._users: set[str] = set()
         self._seen = Counter[str]()
         self._has_relations = False
+        self._pages = _Pages()
         super().__init__(bad.convert_or_skip(self._unwrap(records), self._version), bad, database)
         if user is None and len(self._users) > 1:
             raise InvalidInputError(
@@ -78,7 +103,8 @@ class Mem0Source(KeyedSource):
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
         notes, seen = super().notes(outcomes), self._seen
-        if seen["memories"] == _DEFAULT_TOP_K:
+        notes += self._pages.notes()
+        if seen["memories"] == _DEFAULT_TOP_K and not self._pages.total:
             notes.append(
                 f"The file has exactly {_DEFAULT_TOP_K} memories, which is all that get_all returns by default. "
                 "If there are more, call it with a higher top_k, and import again."
@@ -102,7 +128,11 @@ class Mem0Source(KeyedSource):
             if type(record.value) is list:  # one memory's history, in a list of histories
                 record = Record(record.location, {"results": record.value})
             if _is_page(record.value):
-                self._has_relations |= bool(record.value.get("relations"))
+                page = record.value
+                if type(page["results"]) is dict:  # The hosted API's version 1.1 wraps a page's results once more.
+                    record = Record(record.location, page := page | page["results"])
+                self._has_relations |= bool(page.get("relations"))
+                self._pages.add(page)
                 yield from record.items("results")
             else:
                 yield record
@@ -147,7 +177,8 @@ class Mem0Source(KeyedSource):
 
 
 def _is_page(value: Any) -> bool:
-    return type(value) is dict and type(value.get("results")) is list
+    results = value.get("results") if type(value) is dict else None
+    return type(results.get("results") if type(results) is dict else results) is list
 
 
 def _key(memory_id: str | int) -> str:

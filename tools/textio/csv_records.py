@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
+from io import TextIOWrapper
 from itertools import islice
 from typing import TextIO
 
@@ -75,6 +76,8 @@ def read_csv(file: TextIO, header: CsvHeader) -> Iterator[Record]:
 
 def _rows(file: TextIO, header: CsvHeader) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_EVENT_BYTES))  # The module has one limit for all readers.
+    if isinstance(file, TextIOWrapper):
+        file.reconfigure(newline="")  # A quoted cell keeps its line ends.
     lines = (line for _, line in islice(numbered_lines(file), header.line, None))
     rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True)
     line = header.line + 1

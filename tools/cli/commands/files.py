@@ -21,8 +21,7 @@ from eventstore.tools.importers import ImportResult, import_source, import_write
 from eventstore.tools.present.format_names import (
     ARCHIVE,
     BINARY,
-    CHAT,
-    CHATGPT,
+    CHATS,
     CONTINUITY,
     CSV,
     EXPORTED,
@@ -33,9 +32,10 @@ from eventstore.tools.present.format_names import (
     SQLITE,
 )
 from eventstore.tools.present.wording import count, entries
+from eventstore.tools.textio.typed_dates import DATE_ORDERS
 from eventstore.util.urls import redact_location
 
-_NOUNS = {CHAT: "message", CHATGPT: "message", CONTINUITY: "snapshot", QGC: "step", ARCHIVE: "event", SQLITE: "record"}
+_NOUNS = dict.fromkeys(CHATS, "message") | {CONTINUITY: "snapshot", QGC: "step", ARCHIVE: "event", SQLITE: "record"}
 
 _file = click.argument("file", type=options.FILE)
 
@@ -52,6 +52,11 @@ _file = click.argument("file", type=options.FILE)
 @click.option("--skip-bad", is_flag=True, help="Leave out bad records and list them, instead of refusing the file.")
 @click.option("--conversation", metavar="NAME", help="A name for a chat file's conversation, if it has none.")
 @click.option("--user", metavar="ID", help="Import only this user's memories from a mem0 file.")
+@click.option(
+    "--date-order",
+    type=click.Choice(DATE_ORDERS),
+    help="The order of day, month and year in dates such as 01/02/2024, if a table of facts does not settle it.",
+)
 @options.dry_run
 @options.attribution_flags
 @options.as_json
@@ -64,6 +69,7 @@ def import_(
     skip_bad: bool,
     conversation: str | None,
     user: str | None,
+    date_order: str | None,
     as_json: bool,
     **flags: str | None,
 ) -> None:
@@ -85,6 +91,7 @@ def import_(
         format=format,
         conversation=conversation,
         user=user,
+        date_order=date_order,
         skip_bad=skip_bad,
         namespace=None if options.is_default("namespace") else namespace,
         run=flags["run"],
