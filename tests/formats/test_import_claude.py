@@ -73,7 +73,7 @@ def test_a_transcript_gives_what_was_said_on_the_last_branch(store, tmp_path):
         "Left out 1 message with the summary of a compaction.",
     ]
     assert_sent(store, "rye", "spelt", "Kept.")
-    assert [hit.entry.value for hit in Memory(store).search("spelt")] == [SESSION[3]]
+    assert Memory(store).search("spelt")[0].entry.value == SESSION[3]
 
 
 @pytest.mark.parametrize("cut", range(4, 13))

@@ -101,7 +101,16 @@ def test_fuzz_dates(rng):
 
 
 def test_fuzz_citations(rng):
-    pieces = [*"\ue200\ue201\ue202\ue203\ue204【†】 \n🌊", samples.CITE, "entity", "url", '["a","b"]', "[", "{}", "word"]
+    pieces = [
+        *"\ue200\ue201\ue202\ue203\ue204【†】 \n🌊",
+        samples.CITE,
+        "entity",
+        "url",
+        '["a","b"]',
+        "[",
+        "{}",
+        "word",
+    ]
     for _ in range(10 * EXAMPLES):
         metadata = mutated(rng, {"content_references": [samples.TIDES], "citations": [{"start_ix": 0, "metadata": {}}]})
         plain = plain_text("".join(rng.choices(pieces, k=rng.randrange(12))), metadata)

@@ -107,7 +107,10 @@ def test_the_records_of_forks_become_the_servers_own(store, tmp_path):
     kim, bonn = Memory(store).get("entity/Kim"), Memory(store).get("entity/Bonn")
     assert kim.value["observations"] == ["Bakes", "Rows"]
     assert kim.metadata == {"observation_details": [{"content": "Rows", "at": "2024"}]}
-    assert (bonn.value, bonn.metadata) == ({"name": "Bonn", "entityType": "city", "observations": ["On the Rhine"]}, None)
+    assert (bonn.value, bonn.metadata) == (
+        {"name": "Bonn", "entityType": "city", "observations": ["On the Rhine"]},
+        None,
+    )
 
 
 def test_a_page_of_mem0_is_incomplete_and_all_pages_are_one_export(store, tmp_path):

@@ -173,7 +173,9 @@ def _without_markup(message: Json, metadata: Json) -> Json:
         return dict(message)
     if type(content) is str:
         return message | {"content": plain_text(content, metadata)}
-    parts = [each | {"text": plain_text(each["text"], metadata)} if each["type"] == "text" else each for each in content]
+    parts = [
+        each | {"text": plain_text(each["text"], metadata)} if each["type"] == "text" else each for each in content
+    ]
     return message | {"content": parts}
 
 

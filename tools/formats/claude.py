@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from eventstore.errors import InvalidInputError
+from eventstore.format.validate import check_name
 from eventstore.projections.entries.tool_calls import objects_in
 from eventstore.tools.formats.claude_blocks import Block, as_content, is_reasoning, text_block, well_formed
 from eventstore.tools.formats.conversations import (
@@ -76,7 +77,7 @@ class ClaudeMessages(ExportedMessages):
         left_out[OTHER_BRANCH] += len(times) - len(branch)
         for index in branch:
             message = conversation.chat_messages[index]
-            said = list(_split(message, _blocks(message, message.uuid or str(index), left_out)))
+            said = list(_split(message, _blocks(message, check_name(message.uuid or str(index), "uuid"), left_out)))
             left_out[NO_TEXT] += not said
             ids = {"id": message.uuid} if message.uuid else {}
             details = {"title": conversation.name, "model": conversation.model}

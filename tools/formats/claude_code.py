@@ -112,8 +112,8 @@ class ClaudeCodeSource(BatchedSource):
         query = "SELECT encoded FROM said WHERE number = ?"
         first, *_ = parts = [_decode(self._run(query, [number]).fetchone()[0]) for number in numbers]
         message = {"role": first.role, "content": as_content([block for part in parts for block in part.blocks])}
-        ids = {"ids": [part.uuid for part in parts]}
-        return chat_message(message, self._lines[numbers[0]].conversation, first.time, CLAUDE_CODE, ids, **first.details)
+        name, ids = self._lines[numbers[0]].conversation, {"ids": [part.uuid for part in parts]}
+        return chat_message(message, name, first.time, CLAUDE_CODE, ids, **first.details)
 
 
 def _chosen(lines: list[Line]) -> set[int]:

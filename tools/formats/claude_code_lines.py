@@ -125,7 +125,11 @@ def _queued_prompt(value: dict[str, Any]) -> dict[str, Any] | None:
         return None
     origin = attachment.get("origin")
     is_typed = type(origin) is not dict or origin.get("kind") == "human"
-    return {"content": attachment.get("prompt")} if is_typed and attachment.get("commandMode") in (None, "prompt") else None
+    return (
+        {"content": attachment.get("prompt")}
+        if is_typed and attachment.get("commandMode") in (None, "prompt")
+        else None
+    )
 
 
 def _reason_to_leave_out(fields: _Fields, message: _Message, content: list[Block], blocks: list[Block]) -> str | None:

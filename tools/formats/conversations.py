@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 from eventstore.errors import InvalidInputError
@@ -19,6 +20,7 @@ NO_TEXT = "{} without text"
 ATTACHMENTS = "the attached files of {}"
 
 _WRAPPER = "conversations"
+_MAX_DETAIL_CHARACTERS = 1000  # Each message of a conversation stores its title again.
 
 
 def wrapped_in(value: Any) -> list[Any] | None:
@@ -42,10 +44,10 @@ def left_out_notes(left_out: Counter[str]) -> list[str]:
 
 
 def chat_message(
-    message: dict[str, Any], conversation: str, time: Any, format: str, ids: dict[str, Any], **details: Any
+    message: dict[str, Any], conversation: str, time: datetime | None, format: str, ids: dict[str, Any], **details: Any
 ) -> ChatMessage:
     """Return a checked message. Its origin has the `ids` and the `details`, and its metadata the `details`."""
-    metadata = {name: value for name, value in details.items() if value}
+    metadata = {name: value[:_MAX_DETAIL_CHARACTERS] for name, value in details.items() if value and type(value) is str}
     origin = {"format": format, "fields": ids | metadata}
     return ChatMessage(message, conversation, time, origin, metadata or None).checked()
 

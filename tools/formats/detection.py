@@ -113,7 +113,9 @@ class SourceOpener:
                 return self._export_source(chain(first, records))
         for name, pattern in _FOLDER_PATTERNS.items():
             if format in (None, name):
-                records = self._stack.enter_context(closing(export_files.read_matching(folder, pattern, self._progress)))
+                records = self._stack.enter_context(
+                    closing(export_files.read_matching(folder, pattern, self._progress))
+                )
                 found, seen = _first_format(records)
                 if name in (found, format):
                     return self._source(name, chain(seen, records))
@@ -167,7 +169,9 @@ class SourceOpener:
     def _source(self, format: str, records: Iterable[Record]) -> Source:
         database, bad = self._stack.enter_context(open_temp_db()), self.bad
         if format == CHAT:
-            return ChatSource(chat.ChatMessages(conversations.unwrap(records), bad), self._options.conversation, database)
+            return ChatSource(
+                chat.ChatMessages(conversations.unwrap(records), bad), self._options.conversation, database
+            )
         if format == CHATGPT:
             return ChatGptSource(records, bad, database)
         if format == CLAUDE:

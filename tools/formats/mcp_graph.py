@@ -103,7 +103,9 @@ def value_of(item: Entity | Relation) -> dict[str, Any]:
 def looks_like(value: Any) -> bool:
     if type(value) is not dict:
         return False
-    is_fork = "key" not in value and (value.keys() >= {"name", "observations"} or value.keys() >= {"from", "to", "relation_type"})
+    is_fork = "key" not in value and (
+        value.keys() >= {"name", "observations"} or value.keys() >= {"from", "to", "relation_type"}
+    )
     return "entityType" in value or "relationType" in value or is_fork or _is_graph(value)
 
 
@@ -168,7 +170,9 @@ def _observation_text(observation: Any) -> Any:
     for name in _TEXT_FIELDS:
         if type(text := observation.get(name)) is str:
             return text
-    raise InvalidInputError(f"An observation must be text, or have a 'content' or 'text'. {describe_value(observation)}")
+    raise InvalidInputError(
+        f"An observation must be text, or have a 'content' or 'text'. {describe_value(observation)}"
+    )
 
 
 def _shorten_key(key: str) -> str:
