@@ -124,7 +124,7 @@ def _blocks(message: _Message, id: str, left_out: Counter[str]) -> list[Block]:
 
 
 def _converted(blocks: list[Block], id: str) -> Iterator[Block]:
-    """Yield the text, calls and results. Older exports have no ids: a result then answers its tool's first open call."""
+    """Yield the text, calls and results. Without ids, as in older exports, a result answers the first open call."""
     open_calls: dict[str, list[str]] = {}
     answered = Counter[str]()
     for number, block in enumerate(blocks):

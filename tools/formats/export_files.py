@@ -30,6 +30,8 @@ MAX_UNPACKED_BYTES = 4 * 1024**3
 MAX_COMPRESSION = 200  # Real text does not compress this well.
 MAX_INNER_COMPRESSION = 20  # What is in a zip is compressed already.
 MAX_INNER_ZIPS = 100
+MAX_INNER_BYTES = 64 * 1024**3  # They hold the images too.
+MAX_FILES = 10_000
 MAX_LISTING_BYTES = 16 * 1024**2  # for the names of about 100,000 files
 
 _SMALL_BYTES = 16 * 1024**2
@@ -61,7 +63,7 @@ def read_zip(file: IO[bytes], progress: Progress | None) -> Generator[Record, No
         members = zips.members(file)
         if not (files := _conversation_files(members)):
             inner = _inner_zips(members)
-            _check_expansion(inner, size, MAX_INNER_COMPRESSION, "inner zips", MAX_INNER_ZIPS * MAX_UNPACKED_BYTES)
+            _check_expansion(inner, size, MAX_INNER_COMPRESSION, "inner zips", MAX_INNER_BYTES)
             files = [found for each in inner for found in zips.conversations_in(each, is_packed=True)]
         if not files:
             raise InvalidInputError(f"{_NO_EXPORT} If it is a spreadsheet, save it as CSV.")
@@ -118,10 +120,13 @@ class _Zips:
         with _explaining_errors():
             archive = self._stack.enter_context(zipfile.ZipFile(reader))
         self._room, reader.room = reader.room, None
+        named = ((each.filename.replace("\\", "/"), each) for each in archive.infolist())
+        wanted = [(name, each) for name, each in named if _is_wanted(name.rpartition("/")[2])]
+        if len(wanted) > MAX_FILES:
+            raise InvalidInputError(f"It has over {MAX_FILES:,} zips and files of conversations, which is the limit.")
         return [
             _File(PurePosixPath(name), each.file_size, each.compress_size, partial(_open_member, archive, each))
-            for each in archive.infolist()
-            if (name := each.filename.replace("\\", "/")).lower().endswith((".json", ".zip"))
+            for name, each in wanted
         ]
 
     def conversations_in(self, inner: _File, *, is_packed: bool) -> list[_File]:
@@ -135,6 +140,10 @@ class _Zips:
             if not (files := _conversation_files(members)) and _inner_zips(members):
                 raise InvalidInputError("It holds further zips, which are nested too deep. Unpack it, and import that.")
         return [msgspec.structs.replace(each, within=f"{inner.path}: ") for each in files]
+
+
+def _is_wanted(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) or name.lower().endswith(".zip")
 
 
 def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:

@@ -33,7 +33,8 @@ _WEEKDAYS = (
 _FILLERS = frozenset(f"{_WEEKDAYS} the of at on de del den um uhr le a om kl st nd rd th er".split())
 _CLOCK = re.compile(
     r"(?:(?<![^\s,@])|(?<=[0-9])t)(?P<hour>[0-9]{1,2})"
-    r"(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:[.,][0-9]{1,9})?))?|(?:\.(?P<dotted>[0-9]{2}))?(?= ?[ap]\.?m\b))"
+    r"(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:[.,][0-9]{1,9})?))?"
+    r"|(?:\.(?P<dotted>[0-9]{2}))?(?= ?[ap]\.?m\b))"
     r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
     r"(?: ?(?:z|utc|gmt)(?![a-z]))?(?: ?(?P<sign>[+-])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?(?: \([a-z ]+\))?)?"
     r"(?![0-9a-z:])"
