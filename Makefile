@@ -33,7 +33,7 @@ faults: .venv/has-base
 	$(BIN)/python -m benchmarks.faults
 
 fuzz: .venv/has-test
-	EVENTSTORE_FUZZ_EXAMPLES=500 EVENTSTORE_FUZZ_SEED=$$$$ $(BIN)/pytest -q tests/server/test_server_clients.py -k generated_requests
+	EVENTSTORE_FUZZ_EXAMPLES=500 EVENTSTORE_FUZZ_SEED=$$$$ $(BIN)/pytest -q -k 'fuzz or generated_requests'
 
 .venv/has-base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

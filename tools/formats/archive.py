@@ -68,7 +68,7 @@ def decode_header(document: Any) -> ArchiveHeader:
         )
     try:
         return msgspec.convert(document, ArchiveHeader)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise InvalidInputError(f"Its first line is damaged: {error}.") from None
 
 
@@ -91,7 +91,7 @@ def decode_records(header: ArchiveHeader, lines: Iterable[Record]) -> Iterator[E
                 raise records.damage_error(event.seq, "is not what its line says")
             yield event, record
             head = Head(event.seq, event.hash)
-    except (msgspec.ValidationError, IntegrityError) as error:
+    except (msgspec.ValidationError, UnicodeEncodeError, IntegrityError) as error:
         problem = error.problem if isinstance(error, IntegrityError) else str(error)
         raise InvalidInputError(f"{place} is damaged: {problem.rstrip('.')}.") from None
     if (head.seq, head.hash.hex()) != (header.seq, header.hash):

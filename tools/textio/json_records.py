@@ -2,72 +2,129 @@
 
 In JSON Lines, a line that cannot be parsed is one bad record. In any other file the start of the next record cannot be
 found, so invalid JSON ends the reading.
+
+A large wrapper, such as {"conversations": [...]}, is read as several records. Each has the next items of the array and
+the fields before it, and the last also has the fields after it.
 """
 
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 from typing import Any, TextIO
 
 from eventstore.errors import InvalidInputError
+from eventstore.tools.textio import json_limits
+from eventstore.tools.textio.json_limits import JsonSize, excess_in
 from eventstore.tools.textio.records import (
     BYTE_ORDER_MARK,
     Record,
     numbered_lines,
     peek,
     require_utf8,
-    require_within_limit,
+    too_large_error,
 )
 
-WINDOW_CHARACTERS = 1024 * 1024
+WINDOW_CHARACTERS = 256 * 1024
+WRAPPER_FIELDS = frozenset({"conversations", "results", "memories", "facts", "items", "records", "data"})
+PART_CHARACTERS = 16 * 1024 * 1024  # A wrapper is split once it is this long, or has this many values.
+PART_VALUES = 500_000
 
 _GAP = re.compile(rf"[\s{BYTE_ORDER_MARK}]*")  # Files that were joined keep their byte order marks.
-_MAX_FIRST_LINE_WINDOWS = 16
+_COMMA = re.compile(r"[ \t\n\r]*,[ \t\n\r]*")
+_MAX_FIRST_LINE_WINDOWS = 64
+_MAX_EXPORT_LEVELS = 5  # the export, its children, a child, its strata, a stratum
 _MAX_TOKEN_CHARACTERS = 16  # A cut token such as -Infinity is reported up to this far before the cut.
 
 
 def read_json(file: TextIO) -> Iterator[Record]:
-    return _read_lines(file) if _is_json_lines(file) else _read_documents(_ReadBuffer(file))
+    return _bounded(_read_lines(file) if _is_json_lines(file) else _read_documents(_ReadBuffer(file)))
 
 
 def parse_json(text: str) -> Any:
     """Parse one document. An error names the line and column."""
+    _require_within_limits(text, 1)
     try:
         return _STRICT.decode(text)
     except (ValueError, RecursionError) as error:
         raise _input_error(error, 1) from None
 
 
+def _bounded(records: Iterator[Record]) -> Iterator[Record]:
+    """Pass records on, but refuse a long run of empty ones, which no format would ever object to."""
+    empty = 0
+    try:
+        for record in records:
+            empty = 0 if record.value or record.fault else empty + 1
+            if empty > json_limits.MAX_EMPTY_RECORDS:
+                raise json_limits.too_many_empty_error(record.location)
+            yield record
+    except MemoryError:
+        raise InvalidInputError("One of its records is past the limit of this process's memory. Split it.") from None
+
+
+def _require_within_limits(text: str, line: int, start: int = 0, end: int | None = None) -> None:
+    if excess := excess_in(text, start, end):
+        raise too_large_error(line, excess)
+
+
 def _is_json_lines(file: TextIO) -> bool:
     """Say whether a file is JSON Lines. A very long first line may be a whole export, and is not read at once."""
     for characters in (WINDOW_CHARACTERS, _MAX_FIRST_LINE_WINDOWS * WINDOW_CHARACTERS):
         prefix = peek(file, characters)
-        first, newline, rest = prefix[_after_gap(prefix, 0) :].partition("\n")
-        if newline or len(prefix) < characters:
-            return _is_whole_line(first, rest)
+        text, is_all = prefix[_after_gap(prefix, 0) :], len(prefix) < characters
+        first, newline, rest = text.partition("\n")
+        if newline or is_all:
+            if excess_in(first):
+                return False
+            if _is_whole_line(first):
+                return True
+            return _looks_cut(first, rest) and _breaks_off(peek(file, characters + WINDOW_CHARACTERS), is_all)
         if not first.startswith("{"):
             break
     return False
 
 
-def _is_whole_line(first: str, rest: str) -> bool:
-    """Say whether the first line is a record of its own, valid or not, and not the start of a longer document."""
+def _is_whole_line(line: str) -> bool:
+    """Say whether a line is a record of its own, valid or not, and cannot be the start of a longer document."""
     try:
-        json.loads(first)
+        _LENIENT.decode(line)
     except json.JSONDecodeError as error:
-        if error.pos >= len(first.rstrip()):  # Either a document continues below, or the first line was cut.
-            awaits_item = first.count("[") > first.count("]") and first.rstrip().endswith(("[", ","))
-            return first[:1] == rest.lstrip("\n")[:1] == "{" and not awaits_item
-    except (ValueError, RecursionError):
+        return error.pos < len(line.rstrip())
+    except RecursionError:
         pass
     return True
+
+
+def _looks_cut(first: str, rest: str) -> bool:
+    """Say whether an unfinished first line looks like a record that was cut short, with the next record below it."""
+    awaits_item = first.count("[") > first.count("]") and first.rstrip().endswith(("[", ","))
+    return first[:1] == rest.lstrip("\n")[:1] == "{" and not awaits_item
+
+
+def _breaks_off(prefix: str, is_all: bool) -> bool:
+    """Say whether the start of a file shows that its first document is invalid."""
+    try:
+        if not excess_in(prefix):
+            _LENIENT.raw_decode(prefix, _after_gap(prefix, 0))
+    except json.JSONDecodeError as error:
+        return is_all or not _may_be_cut(error)
+    except RecursionError:
+        return True
+    return False
+
+
+def _may_be_cut(error: json.JSONDecodeError) -> bool:
+    return error.pos > len(error.doc) - _MAX_TOKEN_CHARACTERS or error.msg.startswith("Unterminated")
 
 
 def _read_lines(file: TextIO) -> Iterator[Record]:
     arrays = count(1)
     for number, line in numbered_lines(file):
+        if line.isspace():
+            continue
         place = f"Line {number}"
         try:
             documents = _documents_in(line.rstrip(), number)
@@ -85,6 +142,7 @@ def _read_lines(file: TextIO) -> Iterator[Record]:
 def _documents_in(line: str, number: int) -> list[Any]:
     """Return a line's documents. There are several if a writer left out a newline."""
     require_utf8(line, number)
+    _require_within_limits(line, number)
     documents, end = [], 0
     try:
         while (start := _after_gap(line, end)) < len(line):
@@ -100,8 +158,10 @@ def _read_documents(buffer: "_ReadBuffer") -> Iterator[Record]:
     while opener := buffer.next_character():
         if opener == "[":
             yield from _read_array(buffer, next(arrays))
+        elif opener == "{":
+            yield from _ObjectReader(buffer).records()
         else:
-            yield _read_object(buffer) if opener == "{" else buffer.record("")
+            yield buffer.record("")
 
 
 def _read_array(buffer: "_ReadBuffer", array: int) -> Iterator[Record]:
@@ -111,26 +171,91 @@ def _read_array(buffer: "_ReadBuffer", array: int) -> Iterator[Record]:
         yield record
 
 
-def _read_object(buffer: "_ReadBuffer") -> Record:
-    """Read an object field by field, to record the line of each item in its arrays."""
-    line, start, pairs = buffer.line, buffer.offset, []
-    item_lines: dict[str, list[int]] = {}
-    for _ in buffer.members("}"):
-        name = buffer.field_name()
-        if buffer.next_character() != "[":
-            pairs.append((name, buffer.value()))
-        else:
-            items, item_lines[name] = [], []
+class _ObjectReader:
+    """Reads an object field by field, to record the line of each item in its arrays, and to split a large wrapper."""
+
+    def __init__(self, buffer: "_ReadBuffer") -> None:
+        self._buffer, self._line = buffer, buffer.line
+        self._pairs: list[tuple[str, Any]] = []
+        self._item_lines: dict[str, list[int]] = {}
+        self._items_before = Counter[str]()
+        self._is_export = False
+        self._size = buffer.start_measuring()
+
+    def records(self) -> Iterator[Record]:
+        buffer = self._buffer
+        for name in self._field_names():
+            if buffer.next_character() == "[":
+                yield from self._read_items(name)
+            else:
+                self._pairs.append((name, self._value(1)))
+                self._is_export |= self._pairs[-1] == ("format", json_limits.EXPORT_NAME)
+        buffer.stop_measuring()
+        self._check_size()
+        yield self._record()
+
+    def _read_items(self, name: str) -> Iterator[Record]:
+        """Read a field's array. Yield the finished parts of a large wrapper."""
+        buffer, size = self._buffer, self._size
+        can_split = name in WRAPPER_FIELDS and not (self._is_export or self._items_before)
+        buffer.measure()
+        head, checked = (size.characters, size.values), size.characters
+        items: list[Any] = []
+        lines = self._item_lines[name] = []
+        self._pairs.append((name, items))
+        for _ in buffer.members("]"):
+            if size.characters != checked:  # It changes about once a window.
+                if can_split and items and self._is_full(*head):
+                    yield self._record()
+                    self._items_before[name] += len(items)
+                    items, lines = [], []
+                    self._pairs[-1], self._item_lines = (name, items), self._item_lines | {name: lines}
+                    buffer.measure()
+                    size.characters, size.values = head
+                self._check_size()
+                checked = size.characters
+            lines.append(buffer.line)
+            items.append(self._value(2) if self._is_export and name == "children" else buffer.value())
+
+    def _is_full(self, head_characters: int, head_values: int) -> bool:
+        return self._size.characters - head_characters > PART_CHARACTERS or self._size.values - head_values > PART_VALUES
+
+    def _value(self, level: int) -> Any:
+        """Parse a value. Of an export, the objects and arrays that hold its items are read member by member."""
+        buffer = self._buffer
+        opener = buffer.next_character()
+        if not self._is_export or level >= _MAX_EXPORT_LEVELS or opener not in ("{", "["):
+            return buffer.value()
+        if opener == "[":
+            items = []
             for _ in buffer.members("]"):
-                item_lines[name].append(buffer.line)
                 items.append(buffer.value())
-                require_within_limit(buffer.offset - start, line)
-            pairs.append((name, items))
-        require_within_limit(buffer.offset - start, line)
-    try:
-        return Record(f"Line {line}", _without_repeats(pairs), item_lines=item_lines)
-    except ValueError as error:
-        return Record(f"Line {line}", fault=str(_input_error(error, line)))
+                self._check_size()
+            return items
+        try:
+            return _without_repeats([(name, self._value(level + 1)) for name in self._field_names()])
+        except InvalidInputError:
+            raise
+        except ValueError as error:
+            raise _input_error(error, buffer.line) from None
+
+    def _field_names(self) -> Iterator[str]:
+        for number in self._buffer.members("}"):
+            if number > json_limits.MAX_FIELDS:
+                raise too_large_error(self._line, f"over {json_limits.MAX_FIELDS:,} fields")
+            self._check_size()
+            yield self._buffer.field_name()
+
+    def _check_size(self) -> None:
+        self._size.require_within_limits(self._line, is_export=self._is_export)
+
+    def _record(self) -> Record:
+        place = f"Line {self._line}"
+        try:
+            fields = _without_repeats(self._pairs)
+        except ValueError as error:
+            return Record(place, fault=str(_input_error(error, self._line)))
+        return Record(place, fields, item_lines=self._item_lines, items_before=dict(self._items_before))
 
 
 class _ReadBuffer:
@@ -143,12 +268,24 @@ class _ReadBuffer:
         self.line = 1
         self._file = file
         self._text, self._at = "", 0
-        self._dropped = 0  # characters before the text
         self._first_line, self._first_column = 1, 1  # of the text
+        self._is_at_end = False
+        self._size: JsonSize | None = None
+        self._measured = 0  # the position up to which the size has the text
 
-    @property
-    def offset(self) -> int:
-        return self._dropped + self._at
+    def start_measuring(self) -> JsonSize:
+        """Return the size of what is read from here on. It lags behind until `measure`, by at most what is buffered."""
+        self._size, self._measured = JsonSize(), self._at
+        return self._size
+
+    def measure(self) -> None:
+        if self._size:
+            self._size.add(self._text, self._measured, self._at)
+        self._measured = self._at
+
+    def stop_measuring(self) -> None:
+        self.measure()
+        self._size = None
 
     def next_character(self) -> str:
         """Skip white space, and return the next character, or "" at the end of the file."""
@@ -161,10 +298,12 @@ class _ReadBuffer:
         """Enter an array or object, and stop before each of its members, which the caller then reads."""
         self._at += 1
         for number in count(1):
-            if self.next_character() == closer:
+            if number > 1 and (comma := _COMMA.match(self._text, self._at)) and comma.end() < len(self._text):
+                self._move_to(comma.end())  # the usual case, in fewer steps
+            elif self.next_character() == closer:
                 self._at += 1
                 return
-            if number > 1:
+            elif number > 1:
                 self._expect(",")
             yield number
 
@@ -180,25 +319,36 @@ class _ReadBuffer:
         try:
             return Record(place, self.value())
         except _LossyJsonError as error:
-            self.value(_LENIENT)
+            self._move_to(self._decode(_LENIENT)[1])
             return Record(place, fault=str(error))
 
-    def value(self, decoder: json.JSONDecoder | None = None) -> Any:
-        """Parse the next value, reading more of the file until it is complete."""
+    def value(self) -> Any:
+        """Parse the next value, and move past it."""
+        try:
+            value, end = self._decode(_STRICT)
+        except _LossyJsonError:  # A number that the buffer cuts off may only seem too large.
+            self._decode(_LENIENT)
+            value, end = self._decode(_STRICT)
+        self._move_to(end)
+        return value
+
+    def _decode(self, decoder: json.JSONDecoder) -> tuple[Any, int]:
+        """Return the next value and its end, reading more of the file until it is complete."""
         while True:
             try:
-                value, end = (decoder or _STRICT).raw_decode(self._text, self._at)
+                value, end = decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                may_be_cut = error.pos > len(self._text) - _MAX_TOKEN_CHARACTERS or error.msg.startswith("Unterminated")
-                if may_be_cut and self._read_more():
-                    continue
-                raise _input_error(error, self._first_line, self._first_column) from None
+                if not _may_be_cut(error) or self._is_at_end:
+                    raise _input_error(error, self._first_line, self._first_column) from None
             except (ValueError, RecursionError) as error:
                 raise _input_error(error, self.line) from None
-            # A number that the buffer cuts off parses too, so read on to be sure.
-            if end < len(self._text) - _MAX_TOKEN_CHARACTERS or not self._read_more():
-                self._move_to(end)
-                return value
+            else:
+                # A number that the buffer cuts off parses too, so read on to be sure.
+                if end < len(self._text) - _MAX_TOKEN_CHARACTERS or self._is_at_end or type(value) not in (int, float):
+                    if end - self._at > WINDOW_CHARACTERS:
+                        _require_within_limits(self._text, self.line, self._at, end)
+                    return value, end
+            self._read_more()
 
     def _expect(self, delimiter: str) -> None:
         if self.next_character() != delimiter:
@@ -214,15 +364,24 @@ class _ReadBuffer:
         self._at = end
 
     def _read_more(self) -> bool:
-        """Drop the parsed text, and at least double the rest, so that a long value is parsed only a few times."""
-        kept = len(self._text) - self._at
-        require_within_limit(kept, self.line)
-        if not (more := self._file.read(max(WINDOW_CHARACTERS, kept))):
+        """Drop the parsed text, and double the rest within the limits, so that a value is parsed only a few times."""
+        size = JsonSize()
+        size.add(self._text, self._at)
+        size.require_within_limits(self.line)
+        wanted, pieces = 2 * size.characters, []
+        while piece := self._file.read(WINDOW_CHARACTERS):
+            pieces.append(piece)
+            size.add(piece)
+            if size.characters >= wanted or size.excess():
+                break
+        if not pieces:
+            self._is_at_end = True
             return False
+        self.measure()
         newline = self._text.rfind("\n", 0, self._at)
         self._first_column = self._at - newline if newline >= 0 else self._first_column + self._at
-        self._first_line, self._dropped = self.line, self.offset
-        self._text, self._at = self._text[self._at :] + more, 0
+        self._first_line, self._text = self.line, self._text[self._at :]
+        self._text, self._at, self._measured = "".join([self._text, *pieces]), 0, 0
         require_utf8(self._text, self.line)
         return True
 
@@ -238,7 +397,7 @@ def _input_error(error: Exception, first_line: int, first_column: int = 1) -> In
     if not isinstance(error, json.JSONDecodeError):
         return _LossyJsonError(f"The JSON that begins on line {first_line} cannot be read: {error}.")
     text = error.doc
-    if error.pos >= len(text.rstrip()):
+    if _after_gap(text, error.pos) >= len(text):
         error = json.JSONDecodeError("it ends too soon", text, len(text.rstrip()))
     column = error.colno + (first_column - 1 if error.lineno == 1 else 0)
     cause = error.msg.removesuffix(" at").removesuffix(" starting")

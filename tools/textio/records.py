@@ -1,15 +1,18 @@
 """Records of a text file. Each has its location, so that a bad one can be reported or skipped."""
 
+import os
 import re
+import stat
 from collections.abc import Iterator
-from io import TextIOWrapper
+from contextlib import suppress
+from io import TextIOWrapper, UnsupportedOperation
 from typing import IO, Any, TextIO
 
 import msgspec
 
 from eventstore.errors import InvalidInputError
 
-MAX_RECORD_CHARACTERS = 256 * 1024 * 1024
+MAX_RECORD_CHARACTERS = 64 * 1024 * 1024
 BYTE_ORDER_MARK = "\ufeff"
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -19,7 +22,7 @@ class Record(msgspec.Struct):
     """A line, a row, or an item of an array. One that could not be read has a `fault`, which names its location.
 
     The items of one array share an `array` number. `item_lines` has, by field, the lines on which an array's items
-    begin.
+    begin. In a part of a large wrapper, `items_before` has the number of items in the earlier parts.
     """
 
     location: str
@@ -27,16 +30,21 @@ class Record(msgspec.Struct):
     fault: str | None = None
     array: int = 0
     item_lines: dict[str, list[int]] | None = None
+    items_before: dict[str, int] | None = None
 
     def items(self, field: str, noun: str = "item") -> Iterator["Record"]:
         """Yield the items of the array in one of the record's fields."""
         lines = (self.item_lines or {}).get(field)
+        first = (self.items_before or {}).get(field, 0) + 1
         for index, item in enumerate(self.value[field]):
-            yield Record(f"{f'Line {lines[index]}' if lines else self.location}, {noun} {index + 1}", item)
+            yield Record(f"{f'Line {lines[index]}' if lines else self.location}, {noun} {first + index}", item)
 
 
 def open_text(file: IO[bytes]) -> TextIO:
     """Decode a file as UTF-8. Invalid bytes pass as surrogates, so that `require_utf8` can report their line."""
+    with suppress(UnsupportedOperation):  # A file in a zip has no descriptor.
+        if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
+            raise InvalidInputError("It is a device, not a file.")
     return TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
 
 
@@ -50,17 +58,17 @@ def require_utf8(text: str, first_line: int) -> None:
         raise InvalidInputError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.")
 
 
-def require_within_limit(characters: int, line: int) -> None:
-    if characters > MAX_RECORD_CHARACTERS:
-        raise InvalidInputError(
-            f"The record that begins on line {line} has over {MAX_RECORD_CHARACTERS:,} characters. "
-            "Save the file with one record on each line."
-        )
+def too_large_error(line: int, excess: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"The record that begins on line {line} has {excess}, which is the limit. "
+        "Split it, or save the file with one record on each line."
+    )
 
 
 def numbered_lines(file: TextIO) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARACTERS + 1), ""), 1):
-        require_within_limit(len(line), number)
+        if len(line) > MAX_RECORD_CHARACTERS:
+            raise too_large_error(number, f"over {MAX_RECORD_CHARACTERS:,} characters")
         yield number, line
 
 

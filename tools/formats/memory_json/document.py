@@ -16,12 +16,14 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.tools.formats import trmm
 from eventstore.tools.formats.memory_json.event_records import EventRecord
 from eventstore.tools.present.json_values import decode_tagged
+from eventstore.tools.textio.json_limits import EXPORT_NAME as NAME
 from eventstore.util.times import format_us
 
 T = TypeVar("T")
 
-NAME = "eventstore.memory"
 PLAIN_VERSION, VERSION = 1, 2
+
+_Seq = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class _Fields(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -45,7 +47,7 @@ class _Written(_Fields, kw_only=True):
     metadata: dict[str, Any] | None = None
     conversation: str | None = None
     origin: Origin | None = None
-    seq: int | None = None
+    seq: _Seq | None = None
     actor: str | None = None
     reason: str | None = None
 
@@ -106,7 +108,7 @@ class Document(NamespaceContents, kw_only=True):
     version: int
     log_id: str | None = None
     namespace: str | None = None
-    seq: int | None = None
+    seq: _Seq | None = None
     time: str | None = None
     children: list[Child] = []
 
@@ -157,5 +159,7 @@ def convert(value: Any, shape: type[T]) -> T:
         return msgspec.convert(decode_tagged(value), shape)
     except msgspec.ValidationError as error:
         raise InvalidInputError(f"{error}.") from None
+    except UnicodeEncodeError as error:
+        raise InvalidInputError(f"It has text that is not valid Unicode: {error.object!r:.40}.") from None
     except RecursionError:
         raise InvalidInputError("It is nested too deep.") from None

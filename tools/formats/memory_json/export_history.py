@@ -12,7 +12,7 @@ from eventstore.tools.formats.memory_json import document
 from eventstore.tools.formats.memory_json.event_records import EventRecord, fields_of, record_of, relative, with_seqs
 from eventstore.tools.formats.subtree import WHOLE_STORE, Subtree
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.textio.records import MAX_RECORD_CHARACTERS
+from eventstore.tools.textio.json_limits import excess_in
 
 _SEARCH_FIELDS = ("namespace", "options", "ranker", "model")
 
@@ -27,8 +27,10 @@ def to_history(subtree: Subtree) -> Iterator[bytes]:
             record.same_batch = previous is not None and not previous.ends_batch and previous.time_us == event.time_us
             subtree.exported += 1
             record.decoded = steps.decoded(event)
-            if len(line := dump_json(fields_of(record))) > MAX_RECORD_CHARACTERS:  # An import would refuse it.
+            if excess_in(line := dump_json(fields_of(record))):  # An import would refuse it.
                 line = dump_json(fields_of(msgspec.structs.replace(record, decoded=None)))
+                if excess := excess_in(line):
+                    subtree.warnings.append(f"An import will refuse it, since event {event.seq} has {excess}.")
             yield f",\n{line}".encode()
             previous = event
     yield b"\n]\n"

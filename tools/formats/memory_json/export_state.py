@@ -20,7 +20,7 @@ from eventstore.tools.formats.memory_json.event_records import fields_of, record
 from eventstore.tools.formats.subtree import OWN, THREAD, Subtree
 from eventstore.tools.formats.thread_state import GraphState, graph_states
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.textio.records import MAX_RECORD_CHARACTERS
+from eventstore.tools.textio.json_limits import JsonSize
 from eventstore.util.times import format_us, to_us
 
 _INDENT = "  "
@@ -42,14 +42,14 @@ def to_json(subtree: Subtree) -> Iterator[bytes]:
     top = _Streamed(document.header(root, version) | contents)
     if not is_plain:
         top["children"] = (_child(subtree, namespace) for namespace in children)
-    characters = 0
+    size = JsonSize()
     for text in _encoded(top, "\n"):
-        characters += len(text)
+        size.add(text)
         yield text.encode()
     yield b"\n"
-    if characters > MAX_RECORD_CHARACTERS:
+    if excess := size.excess(is_export=True):
         subtree.warnings.append(
-            f"An import will refuse it, since it has over {MAX_RECORD_CHARACTERS:,} characters. "
+            f"An import will refuse it, since it has {excess}. "
             "Export the namespaces below it one by one, or with history, which has no such limit."
         )
 
