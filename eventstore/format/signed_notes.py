@@ -20,7 +20,7 @@ from eventstore.util.extras import require_extra
 _ED25519, _PRIVATE = b"\x01", "PRIVATE+KEY+"
 _BODY = re.compile(r"eventstore/([0-9a-f]{32})\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n")
 _SIGNATURE = re.compile(r"^\u2014 (\S+) ([A-Za-z0-9+/]{91}=)$", re.MULTILINE)
-_KEY = re.compile(r"([^\s+]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
+_KEY = re.compile(r"([^\s+\ud800-\udfff]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
 
 
 class Checkpoint(msgspec.Struct, frozen=True):

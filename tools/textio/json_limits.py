@@ -3,6 +3,9 @@
 A parsed value takes up to 250 bytes, however few characters it has. So values are counted in the text, before parsing.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from eventstore.errors import InvalidInputError
 from eventstore.tools.textio import records
 
@@ -61,6 +64,15 @@ def excess_in(text: str, start: int = 0, end: int | None = None) -> str | None:
     size = JsonSize()
     size.add(text, start, end)
     return size.excess()
+
+
+@contextmanager
+def within_memory(message: str) -> Iterator[None]:
+    """Refuse input with this message if the process has too little memory even for what the limits allow."""
+    try:
+        yield
+    except MemoryError:
+        raise InvalidInputError(message) from None
 
 
 def too_many_empty_error(location: str) -> InvalidInputError:

@@ -10,6 +10,7 @@ the fields before it, and the last also has the fields after it.
 import json
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
@@ -17,7 +18,7 @@ from typing import Any, TextIO
 
 from eventstore.errors import InvalidInputError
 from eventstore.tools.textio import json_limits
-from eventstore.tools.textio.json_limits import JsonSize, excess_in
+from eventstore.tools.textio.json_limits import JsonSize, excess_in, within_memory
 from eventstore.tools.textio.records import (
     BYTE_ORDER_MARK,
     Record,
@@ -33,7 +34,7 @@ PART_CHARACTERS = 16 * 1024 * 1024  # A wrapper is split once it is this long, o
 PART_VALUES = 500_000
 
 _GAP = re.compile(rf"[\s{BYTE_ORDER_MARK}]*")  # Files that were joined keep their byte order marks.
-_COMMA = re.compile(r"[ \t\n\r]*,[ \t\n\r]*")
+_COMMA = re.compile(f"{_GAP.pattern},{_GAP.pattern}")
 _MAX_FIRST_LINE_WINDOWS = 64
 _MAX_EXPORT_LEVELS = 5  # the export, its children, a child, its strata, a stratum
 _MAX_TOKEN_CHARACTERS = 16  # A cut token such as -Infinity is reported up to this far before the cut.
@@ -53,16 +54,14 @@ def parse_json(text: str) -> Any:
 
 
 def _bounded(records: Iterator[Record]) -> Iterator[Record]:
-    """Pass records on, but refuse a long run of empty ones, which no format would ever object to."""
+    """Pass records on, but refuse a long run of empty ones, which would take minutes to import as nothing."""
     empty = 0
-    try:
+    with within_memory("One of its records is past the limit of this process's memory. Split it."):
         for record in records:
             empty = 0 if record.value or record.fault else empty + 1
             if empty > json_limits.MAX_EMPTY_RECORDS:
                 raise json_limits.too_many_empty_error(record.location)
             yield record
-    except MemoryError:
-        raise InvalidInputError("One of its records is past the limit of this process's memory. Split it.") from None
 
 
 def _require_within_limits(text: str, line: int, start: int = 0, end: int | None = None) -> None:
@@ -392,6 +391,8 @@ class _LossyJsonError(InvalidInputError):
 
 def _input_error(error: Exception, first_line: int, first_column: int = 1) -> InvalidInputError:
     """Turn a parser's error into one that names the line and column in the file."""
+    if "set_int_max_str_digits" in str(error):
+        error = ValueError(f"a number has over {sys.get_int_max_str_digits():,} digits, which is the limit")
     if isinstance(error, RecursionError):
         return InvalidInputError(f"The JSON that begins on line {first_line} is nested too deep.")
     if not isinstance(error, json.JSONDecodeError):

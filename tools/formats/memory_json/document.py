@@ -16,12 +16,17 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.tools.formats import trmm
 from eventstore.tools.formats.memory_json.event_records import EventRecord
 from eventstore.tools.present.json_values import decode_tagged
-from eventstore.tools.textio.json_limits import EXPORT_NAME as NAME
+from eventstore.tools.textio.json_limits import EXPORT_NAME, within_memory
 from eventstore.util.times import format_us
 
 T = TypeVar("T")
 
+NAME = EXPORT_NAME
 PLAIN_VERSION, VERSION = 1, 2
+OUT_OF_MEMORY = (
+    "An export without history is imported at once, and this one is past the limit of this process's memory. "
+    "Export its namespaces one by one, or with history, which is read as a stream."
+)
 
 _Seq = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -150,7 +155,8 @@ def decode(document: Any) -> Document | HistoryHeader:
         return convert(document, HistoryHeader)
     if version == VERSION and "children" not in document:
         raise InvalidInputError(f'It is version {VERSION} of the export, which needs "children", even if that is [].')
-    return convert(document, Document)
+    with within_memory(OUT_OF_MEMORY):
+        return convert(document, Document)
 
 
 def convert(value: Any, shape: type[T]) -> T:

@@ -66,9 +66,10 @@ class HistorySource:
                 raise InvalidInputError(record.fault)
             try:
                 last = self._checked(document.convert(record.value, EventRecord), last)
+                encoded = msgspec.msgpack.encode(replace(last, decoded=None))  # That field is only for people.
             except InvalidInputError as error:
                 raise InvalidInputError(f"{record.location}: {error}") from None
-            self._run("INSERT INTO events VALUES (?, ?)", (last.seq, msgspec.msgpack.encode(last)))
+            self._run("INSERT INTO events VALUES (?, ?)", (last.seq, encoded))
             self.record_count += 1
         self._require_no_pointer()
 

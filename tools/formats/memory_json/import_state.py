@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from eventstore.errors import InvalidInputError
 from eventstore.format.validate import canonical_bytes, check_namespace, check_value
 from eventstore.log.drafts import numbered_key
+from eventstore.log.log import Log
 from eventstore.projections.entries import system_events
 from eventstore.projections.entries.attributes import STRATA, Attributes, check_choice
 from eventstore.projections.entries.preconditions import require_writer
@@ -26,7 +27,7 @@ from eventstore.projections.entries.schema import (
 )
 from eventstore.projections.entries.settings import DEFAULTS, Settings, check_settings, default_ttl_us
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, compose_message
-from eventstore.tools.formats.memory_json.document import Document, Item, Message, NamespaceContents
+from eventstore.tools.formats.memory_json.document import OUT_OF_MEMORY, Document, Item, Message, NamespaceContents
 from eventstore.tools.formats.memory_json.event_checks import check_record
 from eventstore.tools.formats.memory_json.event_records import EventRecord, absolute, with_seqs
 from eventstore.tools.formats.memory_json.event_targets import EventTargets
@@ -42,6 +43,8 @@ from eventstore.tools.ingest.source import (
 )
 from eventstore.tools.present.format_names import JSON
 from eventstore.tools.present.wording import count
+from eventstore.tools.textio.json_limits import within_memory
+from eventstore.util.reporting import Progress
 from eventstore.util.times import from_us, start_us, to_us
 
 
@@ -60,6 +63,7 @@ class JsonSource(SingleBatchSource):
 
     format = JSON
 
+    @within_memory(OUT_OF_MEMORY)
     def __init__(self, document: Document) -> None:
         self.document = document
         _time(document.time)
@@ -76,6 +80,12 @@ class JsonSource(SingleBatchSource):
                 where = "" if contents is document else f"In the namespace {namespace!r:.80}: "
                 raise InvalidInputError(f"{where}{error}") from None
         self.file_items = [each for _, each in sorted(ordered, key=lambda pair: pair[0])]
+
+    @within_memory(OUT_OF_MEMORY)
+    def add(
+        self, log: Log, writer: EntryWriter, dry_run: bool, progress: Progress | None
+    ) -> tuple[int, int, list[str]]:
+        return super().add(log, writer, dry_run, progress)
 
     def plan(self, reader: EntryReader, writer: EntryWriter) -> Plan:
         return _Planner(self, reader, writer).plan()
