@@ -105,7 +105,7 @@ def check_proof(proof: str, *, public_key: str | None = None, checkpoint: str | 
     """
     try:
         parsed = msgspec.json.decode(proof.removeprefix("\ufeff"), type=_Inclusion | _Consistency)
-    except (msgspec.DecodeError, UnicodeError, AttributeError, TypeError) as error:
+    except (msgspec.DecodeError, UnicodeError, AttributeError, TypeError, RecursionError) as error:
         raise InvalidInputError(f"That is not a proof: {error}.") from None
     stated = read_note(parsed.checkpoint, public_key)
     anchor = stated if isinstance(parsed, _Inclusion) else read_note(parsed.since, None)

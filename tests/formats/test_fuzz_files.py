@@ -7,13 +7,13 @@ from contextlib import closing, suppress
 
 import pytest
 from agents import SQLiteSession
+from fuzzing import NUMBERS, TEXTS, examples, mutate_bytes, mutate_value, showing
 from langgraph.store.sqlite import SqliteStore
 
 from eventstore import Continuity, EventStore, EventStoreError, Memory, Traces, revert
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_archive, import_file
-from fuzzing import NUMBERS, TEXTS, examples, mutate_bytes, mutate_value, showing
 from moving import say, sqlite_saver, tally, thread
 
 pytestmark = pytest.mark.in_ram
@@ -76,7 +76,9 @@ def test_fuzz_json_exports(source, file, kind):
     assert check_import(file)
     for rng in examples(4):
         is_text = rng.random() < 0.1
-        file.write_bytes(content := mutate_bytes(rng, text) if is_text else json.dumps(mutate_value(rng, valid)).encode())
+        file.write_bytes(
+            content := mutate_bytes(rng, text) if is_text else json.dumps(mutate_value(rng, valid)).encode()
+        )
         with showing(content):
             check_import(file)
 

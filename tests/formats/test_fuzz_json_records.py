@@ -4,9 +4,10 @@ import io
 import json
 import re
 
+from fuzzing import examples, mutate_text, showing
+
 from eventstore import InvalidInputError
 from eventstore.tools.textio import json_limits, json_records
-from fuzzing import examples, mutate_text, showing
 
 SCALARS = ["null", "true", "-Infinity", "-1.5e-7", "1" + "0" * 320 + ".5e-300", "12345678901234567890123", '""']
 SCALARS += [r'"\\"', r'"\"[{,\\\""', r'"\ud83d\ude00 é😀\n"', '"\u2028 text that is longer than any token"']

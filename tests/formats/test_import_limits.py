@@ -60,11 +60,16 @@ def test_many_values_are_refused_before_they_are_parsed(small_limits, item, shap
         (json.dumps([[]] * 2000), "1,000 empty records in a row"),
         (EXPORT % f'"strata": {json.dumps({"learning": [[]] * 5000})}', "values, which is the limit"),
         ('{"key": "a", "value": ' + "9" * 5000 + "}", "over 4,300 digits"),
+        ('{"key": "a", "value": 1, "valid_from": ' + "[" * 600 + "]" * 600 + "}", "The limit is 500 levels"),
+        (
+            EXPORT % '"events": [{"seq": 1, "time": "2020-01-01", "type": "\\ud800", "hash": "0000000000000000"}]',
+            "type",
+        ),
         ("[" * 15_000, "nested too deep"),
         (EXPORT % f'"seq": {2**64}', "seq"),
         (EXPORT % '"seq": "\\ud800"', "not valid Unicode"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_refusal_names_its_cause(small_limits, here, tmp_path, text, message):
     with pytest.raises(InvalidInputError, match=message):

@@ -19,7 +19,19 @@ ODD_VALUES = [
     *({"$base64": "AA=="}, {"$base64": 1}, {"$float": "nan"}, {"$datetime": "2020-01-01"}, {"$dict": []}),
     json.loads("[" * 120 + "]" * 120),
 ]
-ODD_BYTES = [b"\0", b"\xff" * 4, b"\xff" * 8, b"\0" * 8, b"\x7f\xf8", b"\x80", b"\n", b'"', b"\\", b"[" * 2000, b"9" * 30]
+ODD_BYTES = [
+    b"\0",
+    b"\xff" * 4,
+    b"\xff" * 8,
+    b"\0" * 8,
+    b"\x7f\xf8",
+    b"\x80",
+    b"\n",
+    b'"',
+    b"\\",
+    b"[" * 2000,
+    b"9" * 30,
+]
 
 
 def examples(weight=1):

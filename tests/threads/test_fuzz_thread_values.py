@@ -5,15 +5,19 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
+from fuzzing import examples, mutate_bytes, mutate_value, showing
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from eventstore.projections.threads.values import Undecoded, decode_value, or_placeholder, with_text_keys
 from eventstore.tools.present.json_values import dump_json
-from fuzzing import examples, mutate_bytes, mutate_value, showing
 
 MESSAGE = AIMessage("hi", id="m", tool_calls=[{"id": "c", "name": "look", "args": {"n": 1.5}}])
-VALUES = [[MESSAGE], {1: {2}, "b": b"\0"}, [date(2020, 1, 2), datetime(2020, 1, 2, tzinfo=UTC), UUID(int=1), Decimal(1)]]
+VALUES = [
+    [MESSAGE],
+    {1: {2}, "b": b"\0"},
+    [date(2020, 1, 2), datetime(2020, 1, 2, tzinfo=UTC), UUID(int=1), Decimal(1)],
+]
 
 
 def test_fuzz_thread_values():

@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 
 import pytest
+from fuzzing import examples, mutate_text, mutate_value, showing
 
 from eventstore import EventStore, IntegrityError, InvalidInputError, Memory, check_proof, keygen
 from eventstore.format.signed_notes import read_note, write_note
-from fuzzing import examples, mutate_text, mutate_value, showing
 
 
 @pytest.fixture
@@ -31,6 +31,11 @@ def test_fuzz_signed_notes_and_keys(store):
                 assert read_note(note, damaged[1]) == stated
             with suppress(InvalidInputError):
                 assert write_note(stated, damaged[2]) == note
+
+
+def test_deep_nesting_is_not_a_proof():
+    with pytest.raises(InvalidInputError, match="not a proof"):
+        check_proof('{"path": ' + "[" * 100_000)
 
 
 @pytest.mark.parametrize("kind", ["inclusion", "consistency"])

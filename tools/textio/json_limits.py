@@ -5,11 +5,13 @@ A parsed value takes up to 250 bytes, however few characters it has. So values a
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from eventstore.errors import InvalidInputError
 from eventstore.tools.textio import records
 
 MAX_VALUES = 2_500_000
+MAX_LEVELS = 500  # Code that recurses through a value, such as repr, needs room on the stack too.
 MAX_EMPTY_RECORDS = 100_000  # in a row
 MAX_FIELDS = 100_000  # of an object that is read field by field
 
@@ -64,6 +66,15 @@ def excess_in(text: str, start: int = 0, end: int | None = None) -> str | None:
     size = JsonSize()
     size.add(text, start, end)
     return size.excess()
+
+
+def is_too_deep(value: Any) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_LEVELS + 1):
+        members = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [each for some in members for each in some if type(each) in (dict, list)]):
+            return False
+    return True
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def parse_json(text: str) -> Any:
     """Parse one document. An error names the line and column."""
     _require_within_limits(text, 1)
     try:
-        return _STRICT.decode(text)
+        return _shallow(_STRICT.decode(text), text, 0, len(text))
     except (ValueError, RecursionError) as error:
         raise _input_error(error, 1) from None
 
@@ -67,6 +67,15 @@ def _bounded(records: Iterator[Record]) -> Iterator[Record]:
 def _require_within_limits(text: str, line: int, start: int = 0, end: int | None = None) -> None:
     if excess := excess_in(text, start, end):
         raise too_large_error(line, excess)
+
+
+def _shallow(value: Any, text: str, start: int, end: int) -> Any:
+    """Return a value that was parsed from this text, or raise RecursionError as the parser does at a greater depth."""
+    levels = json_limits.MAX_LEVELS
+    has_brackets = end - start > levels and text.count("[", start, end) + text.count("{", start, end) > levels
+    if has_brackets and json_limits.is_too_deep(value):
+        raise RecursionError
+    return value
 
 
 def _is_json_lines(file: TextIO) -> bool:
@@ -146,7 +155,7 @@ def _documents_in(line: str, number: int) -> list[Any]:
     try:
         while (start := _after_gap(line, end)) < len(line):
             document, end = _STRICT.raw_decode(line, start)
-            documents.append(document)
+            documents.append(_shallow(document, line, start, end))
     except (ValueError, RecursionError) as error:
         raise _input_error(error, number) from None
     return documents
@@ -217,7 +226,9 @@ class _ObjectReader:
             items.append(self._value(2) if self._is_export and name == "children" else buffer.value())
 
     def _is_full(self, head_characters: int, head_values: int) -> bool:
-        return self._size.characters - head_characters > PART_CHARACTERS or self._size.values - head_values > PART_VALUES
+        return (
+            self._size.characters - head_characters > PART_CHARACTERS or self._size.values - head_values > PART_VALUES
+        )
 
     def _value(self, level: int) -> Any:
         """Parse a value. Of an export, the objects and arrays that hold its items are read member by member."""
@@ -336,6 +347,7 @@ class _ReadBuffer:
         while True:
             try:
                 value, end = decoder.raw_decode(self._text, self._at)
+                _shallow(value, self._text, self._at, end)
             except json.JSONDecodeError as error:
                 if not _may_be_cut(error) or self._is_at_end:
                     raise _input_error(error, self._first_line, self._first_column) from None
@@ -394,7 +406,9 @@ def _input_error(error: Exception, first_line: int, first_column: int = 1) -> In
     if "set_int_max_str_digits" in str(error):
         error = ValueError(f"a number has over {sys.get_int_max_str_digits():,} digits, which is the limit")
     if isinstance(error, RecursionError):
-        return InvalidInputError(f"The JSON that begins on line {first_line} is nested too deep.")
+        return InvalidInputError(
+            f"The JSON that begins on line {first_line} is nested too deep. The limit is {json_limits.MAX_LEVELS} levels."
+        )
     if not isinstance(error, json.JSONDecodeError):
         return _LossyJsonError(f"The JSON that begins on line {first_line} cannot be read: {error}.")
     text = error.doc

@@ -10,6 +10,7 @@ from eventstore.errors import InvalidInputError
 from eventstore.format.validate import (
     RESERVED_KEY_PREFIX,
     check_namespace,
+    check_text,
     check_value,
     check_writable_namespace,
     check_writable_type,
@@ -102,6 +103,7 @@ _TAG_SHAPE = _shape({"seq": _Count, "time": datetime})
 def check_record(record: EventRecord, *, whole_store: bool = False) -> None:
     """Refuse a record that the library could not have written. Only the export of a `whole_store` may hold tags."""
     start_us(record.time)
+    check_text(record.type, "type")
     check_value(record.data, "data")
     if any(seq >= record.seq for seq in (*record.sources, *record.causes)):
         raise InvalidInputError("It names a cause that is not an earlier event.")
