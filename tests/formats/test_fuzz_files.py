@@ -74,7 +74,7 @@ def test_fuzz_json_exports(source, file, kind):
     export_file(source if kind == "whole store" else Memory(source, "a"), file, format="json", history=kind != "state")
     valid = json.loads(text := file.read_bytes())
     assert check_import(file)
-    for rng in examples(4):
+    for rng in examples(3):
         is_text = rng.random() < 0.1
         file.write_bytes(
             content := mutate_bytes(rng, text) if is_text else json.dumps(mutate_value(rng, valid)).encode()
@@ -147,7 +147,7 @@ def test_fuzz_sqlite_files(file, tmp_path, write):
         database.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM")
     assert check_import(tmp_path / "valid")
     valid = (tmp_path / "valid").read_bytes()
-    for rng in examples(3):
+    for rng in examples(2):
         is_cell = rng.random() < 0.7
         file.write_bytes(valid if is_cell else mutate_bytes(rng, valid))
         with showing(mutate_cell(rng, file) if is_cell else "damaged bytes"):

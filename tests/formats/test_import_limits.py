@@ -60,7 +60,7 @@ def test_many_values_are_refused_before_they_are_parsed(small_limits, item, shap
         (json.dumps([[]] * 2000), "1,000 empty records in a row"),
         (EXPORT % f'"strata": {json.dumps({"learning": [[]] * 5000})}', "values, which is the limit"),
         ('{"key": "a", "value": ' + "9" * 5000 + "}", "over 4,300 digits"),
-        ('{"key": "a", "value": 1, "valid_from": ' + "[" * 600 + "]" * 600 + "}", "The limit is 500 levels"),
+        ('{"key": "a", "value": 1, "valid_from": ' + "[" * 600 + "]" * 600 + "}", "over 500 levels"),
         (
             EXPORT % '"events": [{"seq": 1, "time": "2020-01-01", "type": "\\ud800", "hash": "0000000000000000"}]',
             "type",

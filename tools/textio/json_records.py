@@ -407,7 +407,7 @@ def _input_error(error: Exception, first_line: int, first_column: int = 1) -> In
         error = ValueError(f"a number has over {sys.get_int_max_str_digits():,} digits, which is the limit")
     if isinstance(error, RecursionError):
         return InvalidInputError(
-            f"The JSON that begins on line {first_line} is nested too deep. The limit is {json_limits.MAX_LEVELS} levels."
+            f"The JSON that begins on line {first_line} is nested too deep: over {json_limits.MAX_LEVELS} levels."
         )
     if not isinstance(error, json.JSONDecodeError):
         return _LossyJsonError(f"The JSON that begins on line {first_line} cannot be read: {error}.")
