@@ -16,12 +16,19 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.tools.formats import trmm
 from eventstore.tools.formats.memory_json.event_records import EventRecord
 from eventstore.tools.present.json_values import decode_tagged
+from eventstore.tools.textio.json_limits import EXPORT_NAME, within_memory
 from eventstore.util.times import format_us
 
 T = TypeVar("T")
 
-NAME = "eventstore.memory"
+NAME = EXPORT_NAME
 PLAIN_VERSION, VERSION = 1, 2
+OUT_OF_MEMORY = (
+    "An export without history is imported at once, and this one is past the limit of this process's memory. "
+    "Export its namespaces one by one, or with history, which is read as a stream."
+)
+
+_Seq = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class _Fields(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -45,7 +52,7 @@ class _Written(_Fields, kw_only=True):
     metadata: dict[str, Any] | None = None
     conversation: str | None = None
     origin: Origin | None = None
-    seq: int | None = None
+    seq: _Seq | None = None
     actor: str | None = None
     reason: str | None = None
 
@@ -106,7 +113,7 @@ class Document(NamespaceContents, kw_only=True):
     version: int
     log_id: str | None = None
     namespace: str | None = None
-    seq: int | None = None
+    seq: _Seq | None = None
     time: str | None = None
     children: list[Child] = []
 
@@ -148,7 +155,8 @@ def decode(document: Any) -> Document | HistoryHeader:
         return convert(document, HistoryHeader)
     if version == VERSION and "children" not in document:
         raise InvalidInputError(f'It is version {VERSION} of the export, which needs "children", even if that is [].')
-    return convert(document, Document)
+    with within_memory(OUT_OF_MEMORY):
+        return convert(document, Document)
 
 
 def convert(value: Any, shape: type[T]) -> T:
@@ -157,5 +165,7 @@ def convert(value: Any, shape: type[T]) -> T:
         return msgspec.convert(decode_tagged(value), shape)
     except msgspec.ValidationError as error:
         raise InvalidInputError(f"{error}.") from None
+    except UnicodeEncodeError as error:
+        raise InvalidInputError(f"It has text that is not valid Unicode: {error.object!r:.40}.") from None
     except RecursionError:
         raise InvalidInputError("It is nested too deep.") from None
