@@ -1,9 +1,12 @@
-"""How much heap a large import takes, the first time and the second. It needs Linux.
+"""How much heap a large import takes, the first time and the second, or with --rate how fast new facts are imported.
 
-Heap is the command's anonymous resident memory, sampled every 20 ms. That leaves out LMDB's map, which is backed by
-the data file: the system takes those pages back when it needs them.
+The rate is given as a share of that of `append`, for the same writes in synced batches of 1,000. The two take turns.
+
+Measuring the heap needs Linux. Heap is the command's anonymous resident memory, sampled every 20 ms. That leaves out
+LMDB's map, which is backed by the data file: the system takes those pages back when it needs them.
 """
 
+import csv
 import json
 import random
 import re
@@ -12,14 +15,22 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import count
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import count, product
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
 
+from benchmarks.workload import NAMESPACE, Write, batches, make_writes
+from eventstore import EventStore, NewEvent
+from eventstore.tools.importers import import_file
+
 SAMPLE_SECONDS = 0.02
 MEGABYTE = 1_000_000
+RATE_ROWS, OTHER_ROWS = 20_000, 5000
 WORDS = ["train", "harbour", "Tuesday", "café", "blue", "meeting", "the", "a", "before", "garden", "invoice", "and"]
 
 
@@ -79,10 +90,63 @@ def measure(store: Path, file: Path) -> str:
     return f"{added:,} added, {peak_bytes / MEGABYTE:.0f} MB, {seconds:.0f} s"
 
 
+def write_facts(path: Path, writes: list[Write], *, timed: bool) -> None:
+    """Write a fact for each write, as CSV or as JSON Lines."""
+    rows = [{"key": key, "value": data["text"]} for key, data in writes]
+    for number, row in enumerate(rows if timed else ()):
+        row["valid_from"] = (datetime(2024, 1, 1, tzinfo=UTC) + timedelta(minutes=number)).isoformat()
+    with path.open("w", newline="") as file:
+        if path.suffix == ".csv":
+            csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
+        else:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def append_all(store: EventStore, writes: list[Write]) -> None:
+    for batch in batches(writes):
+        store.append([NewEvent(type="note", namespace=NAMESPACE, key=key, data=data) for key, data in batch])
+
+
+def time_in_new_store(work: Callable[[EventStore], object], others: list[Write]) -> tuple[float, float]:
+    """Return the seconds that the work takes by the clock and on the CPU, in a store that holds the other writes."""
+    with tempfile.TemporaryDirectory(dir=".", suffix=".mem") as folder, EventStore(Path(folder, "store")) as store:
+        if others:
+            write_facts(Path(folder, "others.csv"), others, timed=False)
+            import_file(store, Path(folder, "others.csv"), NAMESPACE)
+        start, cpu_start = time.perf_counter(), time.process_time()
+        work(store)
+        seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        if store.head.seq != len(others) + RATE_ROWS:
+            raise click.ClickException("Some rows were not written.")
+        return seconds
+
+
+def report_rates(rounds: int, versions: int) -> None:
+    made = make_writes(RATE_ROWS + OTHER_ROWS)
+    writes = [(f"key-{number // versions}", data) for number, (_, data) in enumerate(made[:RATE_ROWS])]
+    random.Random(0).shuffle(writes)
+    others = [(f"key-{number}-other", data) for number, (_, data) in enumerate(made[RATE_ROWS:])]
+    for suffix, timed, existing in product(("csv", "jsonl"), (False, True), ([], others)):
+        with tempfile.TemporaryDirectory(dir=".", suffix=".mem") as folder:
+            write_facts(file := Path(folder, f"facts.{suffix}"), writes, timed=timed)
+            contenders = partial(append_all, writes=writes), partial(import_file, path=file, namespace=NAMESPACE)
+            pairs = [[time_in_new_store(work, existing) for work in contenders] for _ in range(rounds)]
+        clock, cpu = (median(appended[each] / imported[each] for appended, imported in pairs) for each in (0, 1))
+        rate = RATE_ROWS / median(imported[0] for _, imported in pairs)
+        case = f"{suffix}, {'with' if timed else 'no'} times, {len(existing):,} other keys"
+        click.echo(f"{case}: {rate:,.0f} rows a second, {clock:.2f} of append's rate, {cpu:.2f} by CPU time")
+
+
 @click.command(help=__doc__)
 @click.argument("shapes", nargs=-1, type=click.Choice(list(SHAPES)))
 @click.option("--megabytes", default=200, show_default=True, help="The size of each file.")
-def main(shapes: tuple[str, ...], megabytes: int) -> None:
+@click.option("--rate", is_flag=True, help="Measure only the rate of importing 20,000 new facts.")
+@click.option("--rounds", default=3, show_default=True, type=click.IntRange(1), help="With --rate, the rounds.")
+@click.option("--versions", default=1, show_default=True, type=click.IntRange(1), help="With --rate, the rows a key.")
+def main(shapes: tuple[str, ...], megabytes: int, rate: bool, rounds: int, versions: int) -> None:
+    if rate:
+        report_rates(rounds, versions)
+        return
     for shape in shapes or SHAPES:
         with tempfile.TemporaryDirectory(dir=".", suffix=".mem") as folder:
             store, file = Path(folder, "store"), Path(folder, "records")

@@ -1,6 +1,7 @@
 """Validating and encoding the events that a caller wants to append, before any lock is taken."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ from eventstore.format.validate import (
     check_writable_namespace,
     check_writable_type,
 )
-from eventstore.util.times import from_us, start_us
+from eventstore.util.times import When, from_us, start_us
 
 Expectations = Mapping[tuple[str, str | None], int]
 
@@ -69,7 +70,7 @@ def draft_events(events: Iterable[NewEvent]) -> list[Draft]:
     return drafts
 
 
-def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
+def draft_event(event: NewEvent, *, numbered: bool = False, idempotency_key: str | None = None) -> Draft:
     """Validate and encode an event whose type, namespace and data the caller has already checked."""
     version = event.version
     if type(version) is not int or not 0 < version < 2**32:
@@ -86,8 +87,8 @@ def draft_event(event: NewEvent, *, numbered: bool = False) -> Draft:
         None if event.run is None else check_name(event.run, "run"),
         None if event.reason is None else check_text(event.reason, "reason"),
         tuple(dict.fromkeys(sources + causes)) if sources else causes,
-        None,
-        None if event.valid_from is None else from_us(start_us(event.valid_from)),
+        None if idempotency_key is None else check_name(idempotency_key, "idempotency key"),
+        None if event.valid_from is None else start_in_utc(event.valid_from),
         len(sources),
     )
     return draft_body(body, numbered)
@@ -98,6 +99,11 @@ def draft_body(body: Body, numbered: bool = False) -> Draft:
     if len(encoded) > MAX_EVENT_BYTES:
         raise InvalidInputError(f"The event takes {len(encoded):,} bytes, {TOO_LARGE}.")
     return Draft(decode_body(encoded), encoded, numbered)
+
+
+def start_in_utc(when: When) -> datetime:
+    """Return the instant that `when` names, as it is stored."""
+    return when if type(when) is datetime and when.tzinfo is UTC else from_us(start_us(when))
 
 
 def check_causes(causes: Any) -> tuple[int, ...]:

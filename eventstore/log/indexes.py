@@ -264,6 +264,13 @@ def last_listed(reader: KvReader, list_prefix: bytes, until: int) -> int:
     return seqs[-1] if seqs else 0
 
 
+def last_of_key(reader: KvReader, prefix: bytes) -> int:
+    """Return the highest seq in either of a key's version lists, or 0."""
+    undated = reader.get(prefix + UNDATED + _NEWEST) or b""
+    dated = reader.get(prefix + DATED + _NEWEST) or b""
+    return int.from_bytes(max(undated[-8:], dated[-8:])) if undated or dated else 0
+
+
 def first_row_from(reader: KvReader, prefix: bytes, seq: int) -> bytes:
     """Return the row key at which to scan the ranges or lists under `prefix`, to cover all seqs from `seq` on."""
     row = last_under(reader, prefix, pack(seq + 1))

@@ -40,11 +40,7 @@ def last_seq_by(reader: KvReader, time_us: int, until: int) -> int:
 def last_seq_of(reader: KvReader, namespace: str, key: str | None) -> int:
     """Return the last seq of a key, or with no key, of a namespace and all below it. 0 means none."""
     if key is not None:
-        prefix = indexes.key_prefix(namespace, key)
-        return max(
-            indexes.last_listed(reader, prefix + indexes.UNDATED, records.MAX_SEQ),
-            indexes.last_listed(reader, prefix + indexes.DATED, records.MAX_SEQ),
-        )
+        return indexes.last_of_key(reader, indexes.key_prefix(namespace, key))
     return max(
         indexes.last_in_ranges(reader, indexes.ranges_in(namespace), records.MAX_SEQ),
         indexes.last_in_ranges(reader, indexes.ranges_below(namespace), records.MAX_SEQ),

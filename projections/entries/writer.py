@@ -49,6 +49,7 @@ from eventstore.projections.entries.settings import default_ttl_us, settings_at
 from eventstore.util.times import EARLIEST_US, When, format_us, from_us, start_us
 
 INHERITED = ("kind", "stratum", "weight", "metadata")  # A put that omits one of these keeps that of the key's entry.
+DEFAULT_ATTRIBUTES = Attributes()
 
 # A check inside the write transaction. It raises to refuse the batch, and returns False if there is nothing to do.
 WriteCondition = Callable[[ReadTxn, Point], bool]
@@ -125,27 +126,18 @@ class EntryWriter(msgspec.Struct, frozen=True):
         sources: Sequence[int] = (),
         numbered: bool = False,
         undated: bool = False,
+        idempotency_key: str | None = None,
     ) -> PendingWrite:
         """Return a put. `undated` says that `valid_from` is only when the value was first written, here or elsewhere.
 
         A back-dated put then overrides this version, as it would have overridden the original.
         """
-        if is_message_key(_check_key(key)):
-            raise InvalidInputError(f"Keys like {key!r} belong to messages, which can be deleted but not changed.")
-        if attributes.probe is not None and value is not None:
-            raise InvalidInputError("An entry with a probe stores no value: pass None, and the probe will give it.")
-        data = {"value": to_plain(value), **attributes.as_data()}
-        if undated and valid_from is not None:
-            data["undated"] = True
-        conditions = self._expecting(key, expect)
-        if valid_until is not None:
+        data = put_data(key, value, attributes, valid_from, valid_until, undated)
+        conditions: Sequence[WriteCondition] = () if expect is None else self._expecting(key, expect)
+        if valid_until is not None and valid_from is None:
             until_us = start_us(valid_until)
-            data["valid_until"] = from_us(until_us)
-            if valid_from is None:
-                conditions.append(lambda _, now: _require_interval(now.time_us, until_us))
-            else:
-                _require_interval(start_us(valid_from), until_us)
-        return PendingWrite(self._draft(PUT, key, data, valid_from, sources, numbered), conditions)
+            conditions = [*conditions, lambda _, now: _require_interval(now.time_us, until_us)]
+        return PendingWrite(self._draft(PUT, key, data, valid_from, sources, numbered, idempotency_key), conditions)
 
     def delete(
         self,
@@ -226,6 +218,7 @@ class EntryWriter(msgspec.Struct, frozen=True):
         valid_from: When | None = None,
         sources: Sequence[int] = (),
         numbered: bool = False,
+        idempotency_key: str | None = None,
     ) -> Draft:
         causes = self.causes
         if self.exposures and event_type in TYPES:
@@ -245,7 +238,7 @@ class EntryWriter(msgspec.Struct, frozen=True):
             valid_from=valid_from,
             sources=sources,
         )
-        return draft_event(event, numbered=numbered)
+        return draft_event(event, numbered=numbered, idempotency_key=idempotency_key)
 
     def _expecting(self, key: str, expect: int | None) -> list[WriteCondition]:
         if expect is None:
@@ -277,6 +270,27 @@ def make_writer(
         None if reason is None else check_text(reason, "reason"),
         () if causes == () else check_causes(causes),
     )
+
+
+def put_data(
+    key: str, value: Any, attributes: Attributes, valid_from: When | None, valid_until: When | None, undated: bool
+) -> dict[str, Any]:
+    """Check the key, the value and the interval of a put, and return its event's data."""
+    if is_message_key(_check_key(key)):
+        raise InvalidInputError(f"Keys like {key!r} belong to messages, which can be deleted but not changed.")
+    if attributes.probe is not None and value is not None:
+        raise InvalidInputError("An entry with a probe stores no value: pass None, and the probe will give it.")
+    data = {"value": to_plain(value)}
+    if attributes is not DEFAULT_ATTRIBUTES:
+        data |= attributes.as_data()
+    if undated and valid_from is not None:
+        data["undated"] = True
+    if valid_until is not None:
+        until_us = start_us(valid_until)
+        data["valid_until"] = from_us(until_us)
+        if valid_from is not None:
+            _require_interval(start_us(valid_from), until_us)
+    return data
 
 
 def attributes_of(entry: Entry) -> Attributes:

@@ -109,8 +109,9 @@ def _group_into_batches(steps: Iterable[ImportStep]) -> Iterator[ImportStep]:
     size = 0
     for step in steps:
         outcomes += step.outcomes
-        writes += step.writes
-        size += sum(len(write.draft.encoded) for write in step.writes)
+        for write in step.writes:
+            writes.append(write)
+            size += len(write.draft.encoded)
         if len(outcomes) >= BATCH_RECORDS or size >= BATCH_BYTES:
             yield ImportStep(outcomes, writes)
             outcomes, writes, size = [], [], 0

@@ -39,12 +39,17 @@ class KeyHistory(msgspec.Struct):
 
 
 class KeyState:
-    """Reads one key as it is just before an import appends to it, and guards those writes."""
+    """Reads one key as it is just before an import appends to it, and guards those writes.
 
-    def __init__(self, reader: EntryReader, writer: EntryWriter, key: str) -> None:
-        self.key, self.writer = key, writer
-        self.last_seq = reader.log.read(ReadTxn.last_seq, reader.namespace, key)
-        self._history = None if self.last_seq else KeyHistory()
+    `is_new` says that `find_new_keys` has just found no event of the key, which saves reading it again.
+    """
+
+    __slots__ = ("_history", "is_new", "key", "last_seq", "reader", "writer")
+
+    def __init__(self, reader: EntryReader, writer: EntryWriter, key: str, is_new: bool = False) -> None:
+        self.key, self.writer, self.is_new = key, writer, is_new
+        self.last_seq = 0 if is_new else reader.log.read(ReadTxn.last_seq, reader.namespace, key)
+        self._history: KeyHistory | None = None
         self.reader = reader if self.last_seq <= reader.point.seq else reader.at(reader.log.point())
 
     def find_imported(self, name: str) -> tuple[int, str]:
@@ -132,16 +137,31 @@ class KeyState:
         if seqs := sorted({*superseded, *self.history.copies}):
             writes = [self.writer.retraction(self.key, seqs, ends=False), *writes]
             self.history.copies = []
-        return [writes[0].only_if(self._is_untouched), *writes[1:]]
+        return [writes[0].only_if(self.is_untouched), *writes[1:]]
 
-    def _is_untouched(self, txn: ReadTxn, _: Point) -> bool:
-        namespace = self.reader.namespace
-        if (seq := txn.last_seq(namespace, self.key)) <= self.last_seq:
+    def is_still_new(self, txn: ReadTxn, _: Point) -> bool:
+        """The condition that the key has no event. It raises otherwise."""
+        if txn.last_seq(self.reader.namespace, self.key):
+            raise self._changed_error()
+        return True
+
+    def is_untouched(self, txn: ReadTxn, _: Point) -> bool:
+        """The condition that only this import has written to the key since it was read. It raises otherwise."""
+        if (seq := txn.last_seq(self.reader.namespace, self.key)) <= self.last_seq:
             return True
         last = txn.event(seq)
         if is_imported(last) and last.run == self.writer.run:  # The key's versions began in the batch before.
             return True
-        raise StaleReadError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
+        raise self._changed_error()
+
+    def _changed_error(self) -> StaleReadError:
+        namespace = self.reader.namespace
+        return StaleReadError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
+
+
+def find_new_keys(txn: ReadTxn, namespace: str, keys: Iterable[str]) -> set[str]:
+    """Return those of the keys that have no event in the namespace."""
+    return {key for key in keys if not txn.last_seq(namespace, key)}
 
 
 def version_name(format: str, *content: Any) -> str:

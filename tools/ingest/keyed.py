@@ -8,19 +8,23 @@ a file which gains or loses a column is still recognised.
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from datetime import datetime
+from functools import cache
 from itertools import groupby
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from eventstore.format.validate import canonical_bytes
-from eventstore.projections.entries.attributes import Attributes
+from eventstore.format.validate import MAX_EVENT_BYTES, canonical_bytes
+from eventstore.log.drafts import start_in_utc
+from eventstore.log.view import MAX_KEYS_PER_TXN
+from eventstore.projections.entries.attributes import FACT, LEARNING, Attributes
 from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import Entry, entry_of, has_metadata
-from eventstore.projections.entries.writer import INHERITED, EntryWriter, PendingWrite, with_ttl
+from eventstore.projections.entries.writer import DEFAULT_ATTRIBUTES as DEFAULT_ATTRIBUTES
+from eventstore.projections.entries.writer import INHERITED, EntryWriter, PendingWrite, Replacement, put_data, with_ttl
 from eventstore.tools.ingest.batching import ADDED, PRESENT, BatchedSource, ImportStep
-from eventstore.tools.ingest.key_state import KeyState, is_imported, version_name
+from eventstore.tools.ingest.key_state import KeyState, find_new_keys, is_imported, version_name
 from eventstore.tools.ingest.record_checks import BadRecords, check_size
 from eventstore.tools.ingest.source import superseded_notes
 from eventstore.tools.present.wording import count
@@ -29,17 +33,23 @@ from eventstore.util.reporting import Progress
 from eventstore.util.times import LATEST_US, to_us
 
 SUPERSEDED = "superseded"
-DEFAULT_ATTRIBUTES = Attributes()
+
+_ONE_ADDED = (ADDED,)
 
 _TABLE = "CREATE TABLE versions (key, time_us, encoded)"
 _INDEX = "CREATE INDEX versions_by_key ON versions (key, time_us)"
-_KEYS = "SELECT key, count(*) FROM versions GROUP BY key ORDER BY min(rowid)"
+# Each key with the number of its versions, and the version itself if it is the only one and is small.
+_KEYS = """
+    SELECT key, total, CASE WHEN total = 1 AND length(encoded) <= 16384 THEN encoded END
+    FROM (SELECT min(rowid) AS first, count(*) AS total FROM versions GROUP BY key ORDER BY first)
+    CROSS JOIN versions ON versions.rowid = first ORDER BY first
+"""
 _COUNT_FUTURE = f"SELECT count(*) FROM versions WHERE time_us > ? AND time_us < {LATEST_US}"
 _TIES = "SELECT count(DISTINCT key) FROM (SELECT key FROM versions GROUP BY key, time_us HAVING count(*) > 1)"
 _VERSIONS = "SELECT encoded FROM versions WHERE key = ? ORDER BY time_us, rowid"
 
 
-class Version(msgspec.Struct, frozen=True, array_like=True):
+class Version(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """One version of a key in a file. `undated` says that `valid_from` is only when it was written."""
 
     key: str
@@ -54,30 +64,47 @@ class Version(msgspec.Struct, frozen=True, array_like=True):
         """Return the bytes by which a second import recognises the version. Stored idempotency keys depend on them."""
         return canonical_bytes((self.key, self.value, self.valid_from, self.valid_until, self.attributes))
 
-    def write(self, writer: EntryWriter, attributes: Attributes | None = None) -> PendingWrite:
-        """Return the put. If the file gives no attributes or no metadata, it keeps those of the entry before."""
-        attributes = attributes or self.attributes
-        write = writer.put(
+    def put(self, writer: EntryWriter, attributes: Attributes, idempotency_key: str | None = None) -> PendingWrite:
+        """Return the put, which takes nothing over from the entry before."""
+        return writer.put(
             self.key,
             self.value,
             attributes.changed(metadata=self.metadata) if self.metadata else attributes,
             valid_from=self.valid_from,
             valid_until=self.valid_until,
             undated=self.undated,
+            idempotency_key=idempotency_key,
         )
-        is_plain = (attributes.kind, attributes.stratum, attributes.expires_at) == (
-            DEFAULT_ATTRIBUTES.kind,
-            DEFAULT_ATTRIBUTES.stratum,
-            None,
-        )
-        omitted = {*INHERITED, "ttl_us"} if is_plain else {"metadata"}
-        return write.inheriting(omitted - {"metadata"} if self.metadata else omitted)
+
+    def write(self, writer: EntryWriter, attributes: Attributes | None = None) -> PendingWrite:
+        """Return the put. If the file gives no attributes or no metadata, it keeps those of the entry before."""
+        attributes = attributes or self.attributes
+        put = self.put(writer, attributes)
+        return PendingWrite(put.draft, put.conditions, self.replacement(attributes))
+
+    def replacement(self, attributes: Attributes) -> Replacement:
+        """Return what the put takes over from the entry before."""
+        is_plain = attributes.kind == FACT and attributes.stratum == LEARNING and attributes.expires_at is None
+        return _replacement(is_plain, bool(self.metadata))
 
     def checked(self) -> "Version":
-        check_size(self.write(EntryWriter("check")).draft.encoded, "entry")
+        """Return the version if it can be written. Only a very large one is drafted, to find its exact size."""
+        attributes = self.attributes.changed(metadata=self.metadata) if self.metadata else self.attributes
+        data = put_data(self.key, self.value, attributes, self.valid_from, self.valid_until, self.undated)
+        if self.valid_from is not None:
+            start_in_utc(self.valid_from)
+        if len(_encode(data)) > MAX_EVENT_BYTES // 2:
+            check_size(self.put(EntryWriter("check"), self.attributes).draft.encoded, "entry")
         return self
 
 
+@cache
+def _replacement(is_plain: bool, has_own_metadata: bool) -> Replacement:
+    omitted = frozenset((*INHERITED, "ttl_us") if is_plain else ["metadata"])
+    return Replacement(omitted - {"metadata"} if has_own_metadata else omitted)
+
+
+_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Version).decode
 
 
@@ -114,7 +141,7 @@ class KeyedSource(BatchedSource):
         self._database, self._run = database, database.execute
         self._future_count = self._metadata_left_out = 0
         self._run(_TABLE)
-        rows = ((version.key, self.rank(version), msgspec.msgpack.encode(version)) for version in versions)
+        rows = ((version.key, self.rank(version), _encode(version)) for version in versions)
         self.record_count = database.executemany("INSERT INTO versions VALUES (?, ?, ?)", rows).rowcount
         if self.record_count <= 0:
             raise bad.empty_file_error("records")
@@ -127,11 +154,27 @@ class KeyedSource(BatchedSource):
     def steps(self, reader: EntryReader, writer: EntryWriter, progress: Progress) -> Generator[ImportStep, None, None]:
         [self._future_count] = self._run(_COUNT_FUTURE, [reader.point.time_us]).fetchone()
         self._metadata_left_out = 0
-        for key, total in self._run(_KEYS):
-            yield from self.steps_for(KeyState(reader, writer, key), _StoredVersions(self._database, key), total)
+        keys = self._run(_KEYS)
+        while chunk := keys.fetchmany(MAX_KEYS_PER_TXN):
+            new_keys = reader.log.read(find_new_keys, reader.namespace, [key for key, _, _ in chunk])
+            for key, total, only in chunk:
+                versions = (_decode(only),) if only else _StoredVersions(self._database, key)
+                yield from self.steps_for(KeyState(reader, writer, key, key in new_keys), versions, total)
 
-    def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
-        """Yield the steps for one key.
+    def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterable[ImportStep]:
+        """Return the steps for one key. A new key has no history to compare with, so all its versions are added."""
+        if not key_state.is_new:
+            return self._compared_steps(key_state, versions, total)
+        if total == 1:
+            [version] = versions
+            return [_added_to_new_key(key_state, version, version_name(self.format, version.content(), None), True)]
+        return (
+            _added_to_new_key(key_state, row.version, row.name, row.number == 1) if row.name else ImportStep([PRESENT])
+            for row in self._rows(versions, total)
+        )
+
+    def _compared_steps(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
+        """Yield the steps for a key that may have a history.
 
         Log order decides between versions with the same time. So one that was erased or reverted is not written again
         if a later one with that time is still stored.
@@ -168,7 +211,8 @@ class KeyedSource(BatchedSource):
             is_tied = number > 1 and version.valid_from == previous_from
             name = version_name(self.format, content, name if is_tied else None)
             yield _Row(version, name, number, total, is_tied)
-            yield from (_Row(version, None, number + 1 + each, total, True) for each in range(repeats))
+            for each in range(repeats):
+                yield _Row(version, None, number + 1 + each, total, True)
             previous_from, number = version.valid_from, number + 1 + repeats
 
     def count_keys_without_order(self) -> int:
@@ -217,9 +261,22 @@ def _step(key_state: KeyState, row: _Row, *, is_outranked: bool) -> ImportStep:
 
 
 def _added(key_state: KeyState, version: Version, idempotency_key: str, retracted: Iterable[int] = ()) -> ImportStep:
+    put = _put(key_state, version, idempotency_key)
+    write = PendingWrite(put.draft, put.conditions, version.replacement(version.attributes))
+    return ImportStep(_ONE_ADDED, key_state.guarded([write], retracted))
+
+
+def _added_to_new_key(key_state: KeyState, version: Version, name: str, is_first: bool) -> ImportStep:
+    """Like `_added`, with nothing to retract. The first version also has no entry to take anything over from."""
+    put = _put(key_state, version, name)
+    guard = key_state.is_still_new if is_first else key_state.is_untouched
+    replacement = None if is_first else version.replacement(version.attributes)
+    return ImportStep(_ONE_ADDED, (PendingWrite(put.draft, (guard, *put.conditions), replacement),))
+
+
+def _put(key_state: KeyState, version: Version, idempotency_key: str) -> PendingWrite:
     attributes = with_ttl(version.attributes, None, key_state.reader.log.handle, key_state.reader.namespace)
-    write = version.write(key_state.writer, attributes).with_idempotency_key(idempotency_key)
-    return ImportStep([ADDED], key_state.guarded([write], retracted))
+    return version.put(key_state.writer, attributes, idempotency_key)
 
 
 def _other_ends(key_state: KeyState, version: Version) -> dict[int, datetime | None]:
