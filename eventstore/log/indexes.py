@@ -47,6 +47,8 @@ _NEWEST = b"\xff"
 _NEWEST_UNDATED = b"\xff" + UNDATED + _NEWEST  # what follows the key
 _NEWEST_DATED = b"\xff" + DATED + _NEWEST
 
+_pack_two = struct.Struct(">QQ").pack
+
 
 def pack(number: int) -> bytes:
     return number.to_bytes(8)
@@ -113,7 +115,7 @@ def idempotency_row(namespace: str, key: str) -> bytes:
 
 
 def valid_from_key(prefix: bytes, valid_from: datetime, seq: int) -> bytes:
-    return prefix + BY_VALID_FROM + pack(to_us(valid_from) - EARLIEST_US) + pack(seq)
+    return prefix + BY_VALID_FROM + _pack_two(to_us(valid_from) - EARLIEST_US, seq)
 
 
 def add_events(writer: KvWriter, events: Sequence[Event]) -> None:

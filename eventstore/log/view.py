@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -119,6 +119,10 @@ class LogView(msgspec.Struct, eq=False):
                 give_way()
             limit = min(2 * limit, MAX_KEYS_PER_TXN)
 
+    def with_batch(self, batch: Sequence[Event]) -> "LogView":
+        """Return this view, given the events that an append has just returned."""
+        return AppendedView(self.handle, self.rows, batch)
+
     def event(self, seq: int) -> Event:
         """Return an event, or its placeholder if it was erased or lost."""
         return self.read(ReadTxn.event, seq)
@@ -151,6 +155,20 @@ class LogView(msgspec.Struct, eq=False):
     def _settle(self, time_us: int) -> None:
         if self.handle.has_system_clock:
             self.handle.backend.settle(time_us, self.handle.deadline())
+
+
+class AppendedView(LogView):
+    """A view that has in memory a batch that was just appended, and so need not read its events back."""
+
+    batch: Sequence[Event]
+
+    def events_in(
+        self, namespace: str, after: int, until: int, *, below: bool, reverse: bool = False
+    ) -> Iterator[Event]:
+        first, last = self.batch[0].seq, self.batch[-1].seq
+        if below or reverse or after < first - 1 or until > last or self.last_erasure() >= first:
+            return super().events_in(namespace, after, until, below=below, reverse=reverse)
+        return (event for event in self.batch if after < event.seq <= until and event.namespace == namespace)
 
 
 class TxnView(LogView):

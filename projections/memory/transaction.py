@@ -264,7 +264,7 @@ def _advance_caches(log: Log, events: list[Event]) -> None:
         return
     last, max_events = events[-1], max(_MAX_EVENTS_PER_CATCH_UP, 2 * len(events))
     with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
-        view = log.view()
+        view = log.view().with_batch(events)
         state = fold(view, WindowFold(view), last.namespace, last.seq, below=False, max_events=max_events)
         # This index grows with the conversations, and a bulk import of short ones would load it for every batch.
         conversations = {event.data.get("conversation") for event in events if event.type == MESSAGE}

@@ -49,7 +49,7 @@ _TIES = "SELECT count(DISTINCT key) FROM (SELECT key FROM versions GROUP BY key,
 _VERSIONS = "SELECT encoded FROM versions WHERE key = ? ORDER BY time_us, rowid"
 
 
-class Version(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     """One version of a key in a file. `undated` says that `valid_from` is only when it was written."""
 
     key: str
