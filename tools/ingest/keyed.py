@@ -161,13 +161,14 @@ class KeyedSource(BatchedSource):
                 versions = (_decode(only),) if only else _StoredVersions(self._database, key)
                 yield from self.steps_for(KeyState(reader, writer, key, key in new_keys), versions, total)
 
-    def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterable[ImportStep]:
+    def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
         """Return the steps for one key. A new key has no history to compare with, so all its versions are added."""
         if not key_state.is_new:
             return self._compared_steps(key_state, versions, total)
         if total == 1:
             [version] = versions
-            return [_added_to_new_key(key_state, version, version_name(self.format, version.content(), None), True)]
+            name = version_name(self.format, version.content(), None)
+            return iter([_added_to_new_key(key_state, version, name, True)])
         return (
             _added_to_new_key(key_state, row.version, row.name, row.number == 1) if row.name else ImportStep([PRESENT])
             for row in self._rows(versions, total)
