@@ -77,7 +77,7 @@ class BatchState:
                 if replacement.may_override and body.valid_from and self._overrides(name, body):
                     fields["overrides"] = True
                 draft = _with_fields(draft, fields, previous) if fields else draft
-            if is_undated(body):
+            if self._overridden and is_undated(body):
                 self._overridden.discard(name)
             self._remember(name, draft.body)
         self.drafts.append(draft)

@@ -209,7 +209,11 @@ def _summary_deletes(txn: ReadTxn, now: Point, drafts: Sequence[Draft]) -> list[
 
 def _without_additions(events: list[Event]) -> list[Event]:
     """Return a batch's events without the pointers and the deletes of summaries that `commit` added."""
-    return [each for each in events if not (is_override_pointer(each) or (each.source_count and each.type == DELETE))]
+    return [
+        each
+        for each in events
+        if each.type == PUT or not (is_override_pointer(each) or (each.source_count and each.type == DELETE))
+    ]
 
 
 def _with_key(drafts: list[Draft], idempotency_key: str | None) -> list[Draft]:

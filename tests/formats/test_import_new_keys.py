@@ -79,7 +79,7 @@ def test_new_keys_get_the_events_that_comparing_them_would_give(tmp_path, seed, 
     monkeypatch.setattr(keyed, "MAX_KEYS_PER_TXN", 5)
     answers, events = run_random_steps(seed, tmp_path / "quick")
     assert any(getattr(answer, "added", 0) for answer in answers)
-    monkeypatch.setattr(keyed, "find_new_keys", lambda *_: set())
+    monkeypatch.setattr(keyed, "find_new_keys", lambda *_: {})
     assert run_random_steps(seed, tmp_path / "compared") == (answers, events)
 
 

@@ -41,14 +41,14 @@ class KeyHistory(msgspec.Struct):
 class KeyState:
     """Reads one key as it is just before an import appends to it, and guards those writes.
 
-    `is_new` says that `find_new_keys` has just found no event of the key, which saves reading it again.
+    `new_at` is a seq of the log at which `find_new_keys` found no event of the key, which saves reading it again.
     """
 
-    __slots__ = ("_history", "is_new", "key", "last_seq", "reader", "writer")
+    __slots__ = ("_history", "key", "last_seq", "new_at", "reader", "writer")
 
-    def __init__(self, reader: EntryReader, writer: EntryWriter, key: str, is_new: bool = False) -> None:
-        self.key, self.writer, self.is_new = key, writer, is_new
-        self.last_seq = 0 if is_new else reader.log.read(ReadTxn.last_seq, reader.namespace, key)
+    def __init__(self, reader: EntryReader, writer: EntryWriter, key: str, new_at: int | None = None) -> None:
+        self.key, self.writer, self.new_at = key, writer, new_at
+        self.last_seq = reader.log.read(ReadTxn.last_seq, reader.namespace, key) if new_at is None else 0
         self._history: KeyHistory | None = None
         self.reader = reader if self.last_seq <= reader.point.seq else reader.at(reader.log.point())
 
@@ -139,9 +139,9 @@ class KeyState:
             self.history.copies = []
         return [writes[0].only_if(self.is_untouched), *writes[1:]]
 
-    def is_still_new(self, txn: ReadTxn, _: Point) -> bool:
+    def is_still_new(self, txn: ReadTxn, now: Point) -> bool:
         """The condition that the key has no event. It raises otherwise."""
-        if txn.last_seq(self.reader.namespace, self.key):
+        if now.seq != self.new_at and txn.last_seq(self.reader.namespace, self.key):
             raise self._changed_error()
         return True
 
@@ -159,9 +159,9 @@ class KeyState:
         return StaleReadError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
 
 
-def find_new_keys(txn: ReadTxn, namespace: str, keys: Iterable[str]) -> set[str]:
-    """Return those of the keys that have no event in the namespace."""
-    return {key for key in keys if not txn.last_seq(namespace, key)}
+def find_new_keys(txn: ReadTxn, namespace: str, keys: Iterable[str]) -> dict[str, int]:
+    """Return those of the keys that have no event in the namespace, each with the log's last seq."""
+    return dict.fromkeys([key for key in keys if not txn.last_seq(namespace, key)], txn.last_seq())
 
 
 def version_name(format: str, *content: Any) -> str:

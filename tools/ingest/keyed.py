@@ -159,11 +159,11 @@ class KeyedSource(BatchedSource):
             new_keys = reader.log.read(find_new_keys, reader.namespace, [key for key, _, _ in chunk])
             for key, total, only in chunk:
                 versions = (_decode(only),) if only else _StoredVersions(self._database, key)
-                yield from self.steps_for(KeyState(reader, writer, key, key in new_keys), versions, total)
+                yield from self.steps_for(KeyState(reader, writer, key, new_keys.get(key)), versions, total)
 
     def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
         """Return the steps for one key. A new key has no history to compare with, so all its versions are added."""
-        if not key_state.is_new:
+        if key_state.new_at is None:
             return self._compared_steps(key_state, versions, total)
         if total == 1:
             [version] = versions
@@ -276,7 +276,9 @@ def _added_to_new_key(key_state: KeyState, version: Version, name: str, is_first
 
 
 def _put(key_state: KeyState, version: Version, idempotency_key: str) -> PendingWrite:
-    attributes = with_ttl(version.attributes, None, key_state.reader.log.handle, key_state.reader.namespace)
+    attributes = version.attributes
+    if attributes is not DEFAULT_ATTRIBUTES:
+        attributes = with_ttl(attributes, None, key_state.reader.log.handle, key_state.reader.namespace)
     return version.put(key_state.writer, attributes, idempotency_key)
 
 
