@@ -25,7 +25,9 @@ COLUMNS = {
 
 
 def write_random_file(rng, path):
-    columns = {"key": KEYS, "value": ["x", "y", "z" * 20_000]} | dict(rng.sample(list(COLUMNS.items()), rng.randint(0, 4)))
+    columns = {"key": KEYS, "value": ["x", "y", "z" * 20_000]} | dict(
+        rng.sample(list(COLUMNS.items()), rng.randint(0, 4))
+    )
     rows = [{name: rng.choice(cells) for name, cells in columns.items()} for _ in range(rng.randint(1, 25))]
     with path.open("w", encoding="utf-8", newline="") as file:
         if rng.random() < 0.5:
