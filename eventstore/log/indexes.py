@@ -47,6 +47,8 @@ _NEWEST = b"\xff"
 _NEWEST_UNDATED = b"\xff" + UNDATED + _NEWEST  # what follows the key
 _NEWEST_DATED = b"\xff" + DATED + _NEWEST
 
+_pack_two = struct.Struct(">QQ").pack
+
 
 def pack(number: int) -> bytes:
     return number.to_bytes(8)
@@ -113,7 +115,7 @@ def idempotency_row(namespace: str, key: str) -> bytes:
 
 
 def valid_from_key(prefix: bytes, valid_from: datetime, seq: int) -> bytes:
-    return prefix + BY_VALID_FROM + pack(to_us(valid_from) - EARLIEST_US) + pack(seq)
+    return prefix + BY_VALID_FROM + _pack_two(to_us(valid_from) - EARLIEST_US, seq)
 
 
 def add_events(writer: KvWriter, events: Sequence[Event]) -> None:
@@ -262,6 +264,13 @@ def last_listed(reader: KvReader, list_prefix: bytes, until: int) -> int:
     """Return the highest seq up to `until` in a version list, or 0."""
     seqs = list_up_to(reader, list_prefix, until)
     return seqs[-1] if seqs else 0
+
+
+def last_of_key(reader: KvReader, prefix: bytes) -> int:
+    """Return the highest seq in either of a key's version lists, or 0."""
+    undated = reader.get(prefix + UNDATED + _NEWEST) or b""
+    dated = reader.get(prefix + DATED + _NEWEST) or b""
+    return int.from_bytes(max(undated[-8:], dated[-8:])) if undated or dated else 0
 
 
 def first_row_from(reader: KvReader, prefix: bytes, seq: int) -> bytes:

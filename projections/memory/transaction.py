@@ -209,7 +209,11 @@ def _summary_deletes(txn: ReadTxn, now: Point, drafts: Sequence[Draft]) -> list[
 
 def _without_additions(events: list[Event]) -> list[Event]:
     """Return a batch's events without the pointers and the deletes of summaries that `commit` added."""
-    return [each for each in events if not (is_override_pointer(each) or (each.source_count and each.type == DELETE))]
+    return [
+        each
+        for each in events
+        if each.type == PUT or not (is_override_pointer(each) or (each.source_count and each.type == DELETE))
+    ]
 
 
 def _with_key(drafts: list[Draft], idempotency_key: str | None) -> list[Draft]:
@@ -264,7 +268,7 @@ def _advance_caches(log: Log, events: list[Event]) -> None:
         return
     last, max_events = events[-1], max(_MAX_EVENTS_PER_CATCH_UP, 2 * len(events))
     with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
-        view = log.view()
+        view = log.view().with_batch(events)
         state = fold(view, WindowFold(view), last.namespace, last.seq, below=False, max_events=max_events)
         # This index grows with the conversations, and a bulk import of short ones would load it for every batch.
         conversations = {event.data.get("conversation") for event in events if event.type == MESSAGE}
