@@ -1,7 +1,7 @@
 """Reading the times in a table of facts. Each column as a whole settles the order of day and month in its dates."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from eventstore.errors import InvalidInputError
@@ -10,6 +10,7 @@ from eventstore.tools.textio.typed_dates import DAY_FIRST, MONTH_FIRST, YEAR_FIR
 
 _UNIX_TIME = re.compile(r"([0-9]{9,10}|[0-9]{13})(\.[0-9]+)?")  # Other numbers may be years or day counts.
 _YEAR_FIRST = re.compile(r"\A([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})\b")
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 _LIKE_SHORT_ISO = re.compile(r"[0-9]{2}-[0-9]{2}-[0-9]{2}(?![0-9])")
 _WORDS = {DAY_FIRST: "the day first", MONTH_FIRST: "the month first", YEAR_FIRST: "the year first"}
 
@@ -57,6 +58,8 @@ class ColumnDates:
     def parse(self, column: str, value: Any) -> datetime | None:
         if value is None:
             return None
+        if type(value) is str and (moment := _plain_iso_time(value)):
+            return moment
         text = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2}".format(*date.groups()), str(value))
         try:
             return parse_time(float(text) if _UNIX_TIME.fullmatch(text) else text)
@@ -67,6 +70,17 @@ class ColumnDates:
         if order not in found:
             raise InvalidInputError(f"{text!r} is not a date with {_WORDS[order]}.")
         return parse_time(found[order])
+
+
+def _plain_iso_time(text: str) -> datetime | None:
+    """Parse the form of time that most files have, which is quicker than trying every form. Any other gives None."""
+    if not _PLAIN_ISO.fullmatch(text):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 def _likely_readings(text: str) -> dict[str, str]:

@@ -113,6 +113,11 @@ class FactsSource(KeyedSource):
     def _observe_dates(self, record: Record) -> bool:
         if type(record.value) is not dict or len(record.value) <= len(COLUMNS):
             return False
+        for name, cell in record.value.items():
+            if _column_name(name) in _TIMES and type(cell) is str and not cell[:4].isdigit():
+                break
+        else:
+            return False  # A date that begins with its year has one reading.
         cells = ((_column_name(name), _strip(cell)) for name, cell in record.value.items())
         if not (times := {name: cell for name, cell in cells if name in _TIMES and cell not in (None, "")}):
             return False
@@ -127,13 +132,14 @@ class FactsSource(KeyedSource):
         if len(fields) < len(record.value):
             raise InvalidInputError(f"Two of its fields differ only in their spelling. {describe_value(record.value)}")
         key, value = fields.pop("key"), fields.pop("value")
-        fields = {name: cell for name, given in fields.items() if (cell := _strip(given)) not in (None, "")}
+        if fields:
+            fields = {name: cell for name, given in fields.items() if (cell := _strip(given)) not in (None, "")}
         start_column, start = _take_start(fields) if fields else ("", None)
         valid_from = self._dates.parse(start_column, start)
         valid_until = self._dates.parse(_END, fields.pop(_END, None))
         if valid_until and not valid_from:
             raise InvalidInputError("It has a valid_until, and so needs a valid_from.")
-        attributes = {name: _lower(fields.pop(name)) for name in _ATTRIBUTES if name in fields}
+        attributes = {name: _lower(fields.pop(name)) for name in _ATTRIBUTES if name in fields} if fields else {}
         metadata = self._metadata(record.value, fields) if fields else None
         key = str(key) if type(key) is int else _strip(key)
         if self._is_csv and "\r" in value:
@@ -153,7 +159,9 @@ class FactsSource(KeyedSource):
 
 
 def _is_fact(value: Any) -> bool:
-    return type(value) is dict and set(map(_column_name, value)).issuperset(COLUMNS)
+    if type(value) is not dict:
+        return False
+    return ("key" in value and "value" in value) or set(map(_column_name, value)).issuperset(COLUMNS)
 
 
 def _field_with_facts(value: Any) -> str | None:
@@ -169,8 +177,10 @@ def _take_start(fields: dict[str, Any]) -> tuple[str, Any]:
         fields["time"] = f"{fields.pop('date')} {clock[1]:0>2}{clock[2]}"
         if fields.keys().isdisjoint(_STARTS[:2]):
             return "date", fields.pop("time")
-    column = next((name for name in _STARTS if name in fields), "")
-    return column, fields.pop(column) if column else None
+    for column in _STARTS:
+        if column in fields:
+            return column, fields.pop(column)
+    return "", None
 
 
 def _as_stored(version: Version, stored: set[str]) -> Version:

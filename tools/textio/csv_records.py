@@ -67,8 +67,11 @@ def read_csv(file: TextIO, header: CsvHeader) -> Iterator[Record]:
     if twice := [name for name in named if named.count(name) > 1]:
         raise InvalidInputError(f"Line {header.line} has the column {twice[0]!r:.80} twice.")
     for line, cells in _rows(file, header):
-        if "".join(cells).strip() and not _repeats_header(line, cells, header):
+        text = "".join(cells)
+        may_be_header = all(map(text.casefold().__contains__, header.wanted))
+        if text.strip() and not (may_be_header and _repeats_header(line, cells, header)):
             try:
+                require_utf8(text, line)
                 yield Record(f"Line {line}", _row(line, cells, header))
             except InvalidInputError as error:
                 yield Record(f"Line {line}", fault=str(error))
@@ -104,8 +107,9 @@ def _repeats_header(line: int, cells: list[str], header: CsvHeader) -> bool:
 
 
 def _row(line: int, cells: list[str], header: CsvHeader) -> dict[str, str]:
-    require_utf8("".join(cells), line)
     columns = header.columns
+    if len(cells) == len(columns) and all(columns):
+        return dict(zip(columns, cells, strict=True))
     last_named = max(number for number, name in enumerate(columns, 1) if name)
     if "".join(cells[last_named:]).strip():
         raise InvalidInputError(
