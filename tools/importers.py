@@ -186,6 +186,8 @@ def _naming_errors(name: str) -> Iterator[None]:
             yield
     except InvalidInputError as error:
         raise InvalidInputError(f"Cannot import {name}. {error}") from None
+    except MemoryError:
+        raise InvalidInputError(f"Cannot import {name}. One of its records does not fit into memory.") from None
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import MESSAGE_PREFIX, SUMMARY_PREFIX, Entry
 from eventstore.projections.entries.text import prose_of, text_of
 from eventstore.projections.memory.view import MemoryView, reader_of
+from eventstore.projections.search.parsing import message_as_query
 from eventstore.projections.windows.state import live_items, window_state_of
 from eventstore.util.times import to_us
 
@@ -93,11 +94,11 @@ def _related_keys(view: MemoryView, messages: list[Entry]) -> list[str]:
     items = window_state_of(reader).items.values()
     at_hand = [entry for _, entry in live_items(reader, items)]
     queries = dict.fromkeys((prose_of(each) or text_of(each))[:_MAX_QUERY_CHARACTERS] for each in messages)
-    ranks = zip_longest(*(view.search(query, MAX_RELATED_FACTS, kind=_KINDS) for query in queries))
+    ranks = zip_longest(*(view.search(message_as_query(query), MAX_RELATED_FACTS, kind=_KINDS) for query in queries))
     found = chain((hit.entry for rank in ranks for hit in rank if hit), reversed(at_hand))
     others = dict.fromkeys(entry.key for entry in found if entry.kind in (FACT, CONTEXT))
     # A search sees one valid time. The last finds the plans without an end, and the windows have all recent ones.
-    everything = " ".join(queries)[:_MAX_QUERY_CHARACTERS]
+    everything = message_as_query(" ".join(queries)[:_MAX_QUERY_CHARACTERS])
     hits = view.search(everything, MAX_RELATED_FACTS, kind=_KINDS, valid_since=reader.point.time, valid_at=_FAR_FUTURE)
     plans = chain(
         (hit.entry.key for hit in hits), (item.key for item in items if item.starts_us > reader.point.time_us)
