@@ -5,7 +5,20 @@ import pytest
 from api_rules import APIS, check_request
 from eventstore import EventStore, InvalidInputError, Memory, revert
 from eventstore.tools.importers import import_file
-from import_samples import CLAUDE, CLAUDE_CODE, ROOT, call, claude_message, json_lines, line, load, result, text, zipped
+from import_samples import (
+    CHATGPT,
+    CLAUDE,
+    CLAUDE_CODE,
+    ROOT,
+    call,
+    claude_message,
+    json_lines,
+    line,
+    load,
+    result,
+    text,
+    zipped,
+)
 from support import values
 
 SESSION = [
@@ -124,3 +137,39 @@ def test_a_cut_last_line_is_one_bad_record(store, tmp_path):
     with pytest.raises(InvalidInputError, match=r"Line 17.*--skip-bad"):
         load(store, tmp_path, content)
     assert load(store, tmp_path, content, skip_bad=True).added == len(SESSION) - 1
+
+
+def test_an_edited_first_message_without_any_answer_starts_a_branch(store, tmp_path):
+    messages = [claude_message(said, ROOT, "human", minute, text(said)) for minute, said in enumerate(["Old", "New"])]
+    load(store, tmp_path, [{"uuid": "c", "chat_messages": messages}])
+    assert values(Memory(store).messages()) == ["New"]
+
+
+@pytest.mark.parametrize("pack", [list, lambda export: zipped({"conversations.json": export})], ids=["plain", "zip"])
+def test_an_export_may_begin_with_many_empty_conversations(store, tmp_path, pack):
+    outcome = load(store, tmp_path, pack([*({"uuid": str(number), "name": ""} for number in range(50)), CLAUDE]))
+    assert (outcome.format, outcome.added) == ("claude", 4)
+    assert "Left out 50 conversations without messages." in outcome.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "conversation", "kinds", "outputs"),
+    [
+        ([CLAUDE], "c1", "text call result text", ["Rye\nhttps://rye.example/\nBake at 230."]),
+        (json_lines(CLAUDE_CODE), "s1", "text text call call result result text text text", ["rye", "spelt"]),
+        ([CHATGPT], CHATGPT["id"], "text call result text", ["12"]),
+    ],
+    ids=["claude", "claude-code", "chatgpt"],
+)
+def test_a_transcript_pairs_the_imported_calls_with_their_results(
+    store, tmp_path, content, conversation, kinds, outputs
+):
+    load(store, tmp_path, content)
+    messages = Memory(store).transcript(conversation).messages
+    parts = [part for message in messages for part in message.parts]
+    calls, results = ([part for part in parts if part.kind == kind] for kind in ("call", "result"))
+    assert [part.kind for part in parts] == kinds.split()
+    assert [(part.call_id, part.text) for part in results] == [
+        (part.call_id, output) for part, output in zip(calls, outputs, strict=True)
+    ]
+    assert (messages[0].speaker, messages[-1].speaker) == ("user", "assistant")

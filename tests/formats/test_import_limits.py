@@ -118,3 +118,19 @@ def test_a_document_whose_second_line_opens_an_object_is_not_json_lines(here, tm
 def test_a_device_is_refused(here):
     with pytest.raises(InvalidInputError, match="It is a device"):
         import_file(here, "/dev/zero")
+
+
+def test_records_of_no_known_format_are_not_held_in_memory(here, tmp_path):
+    (tmp_path / "file").write_text((json.dumps({"unknown": [[0]] * 10_000}) + "\n") * 20)
+    with peak_heap() as peak, pytest.raises(InvalidInputError, match="Line 1 is not in a format"):
+        import_file(here, tmp_path / "file")
+    assert peak[0] < 8_000_000  # One record takes about 1 MB.
+
+
+def test_a_wrapper_keeps_its_item_numbers_while_its_format_is_unknown(small_limits, here, tmp_path):
+    others = [{"other": number} for number in range(501)]
+    result = load(
+        here, tmp_path, json.dumps({"conversations": [*others, {"role": "user", "content": "Hi"}]}), skip_bad=True
+    )
+    assert (result.added, result.skipped) == (1, 501)
+    assert "conversation 501" in result.faults[-1]

@@ -122,3 +122,16 @@ def test_a_page_of_mem0_is_incomplete_and_all_pages_are_one_export(store, tmp_pa
         (folder / f"page-{number}.json").write_text(json.dumps(page))
     outcomes = [import_file(store, folder), load(store, tmp_path, PAGES), load(store, tmp_path, json_lines(PAGES))]
     assert [(each.added, each.notes) for each in outcomes] == [(1, []), (0, []), (0, [])]
+
+
+def test_half_an_emoji_does_not_refuse_a_chatgpt_export(store, tmp_path):
+    message = {"author": {"role": "user"}, "content": {"parts": ["Cut \ud83d"]}}
+    load(store, tmp_path, [{"id": "c", "title": "Also \ud83d", "mapping": {"a": {"message": message}}}])
+    [entry] = Memory(store).messages()
+    assert (entry.value, entry.metadata) == ("Cut \ufffd", {"title": "Also \ufffd"})
+
+
+@pytest.mark.parametrize("fields", [{}, {"observations": None}])
+def test_an_entity_may_lack_observations(store, tmp_path, fields):
+    load(store, tmp_path, json_lines([{"name": "Kim", "entityType": "person"} | fields]))
+    assert Memory(store).get("entity/Kim").value["observations"] == []

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from eventstore.errors import InvalidInputError
 from eventstore.format.validate import canonical_bytes, check_name, check_value
 from eventstore.tools.ingest.message_segments import ChatMessage
@@ -57,7 +59,7 @@ class ChatMessages:
 
     def _messages_in(self, record: Record) -> Iterable[ChatMessage]:
         if type(record.value) is list:
-            record = Record(record.location, {"messages": record.value})
+            record = replace(record, value={"messages": record.value})
         if type(record.value) is not dict or "messages" not in record.value or "role" in record.value:
             return [_message(record.array, {}, record)]
         fields = dict(record.value)

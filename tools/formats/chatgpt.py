@@ -21,6 +21,7 @@ from eventstore.tools.formats.conversations import (
     REASONING,
     ExportedMessages,
     chat_message,
+    well_formed,
 )
 from eventstore.tools.ingest.message_segments import ChatMessage
 from eventstore.tools.ingest.record_checks import BadRecords, convert_to, describe_value, parse_time
@@ -103,6 +104,7 @@ class ChatGptMessages(ExportedMessages):
 
     def messages_in(self, value: Json, name: str, left_out: Counter[str]) -> list[ChatMessage]:
         conversation = convert_to(value, _Conversation)
+        title = well_formed(conversation.title)
         shown, messages, raw = list(_shown_messages(conversation, left_out)), [], []
         for before, this, after in zip([None, *shown], shown, [*shown[1:], None], strict=False):
             metadata = this.message.metadata or {}
@@ -116,7 +118,7 @@ class ChatGptMessages(ExportedMessages):
                 left_out[NO_TEXT] += 1
                 continue
             left_out[ATTACHMENTS] += bool(metadata.get("attachments"))
-            details = {"title": conversation.title, "model": metadata.get("model_slug")}
+            details = {"title": title, "model": metadata.get("model_slug")}
             try:
                 check_value(this.raw, "message")
                 messages.append(chat_message(said, name, this.time, CHATGPT, {"id": this.key}, **details))
@@ -137,7 +139,7 @@ def _shown_messages(conversation: _Conversation, left_out: Counter[str]) -> Iter
         if node.message is None:
             continue
         try:
-            message = convert_to(node.message, _Message)
+            message = convert_to(well_formed(node.message), _Message)
             time = parse_time(message.create_time) or time  # A message without a time gets that of the one before.
             content = _content(message.content or {})
             if reason := _reason_to_leave_out(message, content):

@@ -15,7 +15,7 @@ import msgspec
 from eventstore.errors import InvalidInputError
 from eventstore.format.validate import check_name
 from eventstore.projections.entries.tool_calls import objects_in
-from eventstore.tools.formats.claude_blocks import Block, as_content, is_reasoning, text_block, well_formed
+from eventstore.tools.formats.claude_blocks import Block, as_content, is_reasoning, text_block
 from eventstore.tools.formats.conversations import (
     ATTACHMENTS,
     NO_TEXT,
@@ -23,6 +23,7 @@ from eventstore.tools.formats.conversations import (
     REASONING_PARTS,
     ExportedMessages,
     chat_message,
+    well_formed,
 )
 from eventstore.tools.ingest.message_segments import ChatMessage
 from eventstore.tools.ingest.record_checks import convert_to, describe_value, parse_time
@@ -92,7 +93,8 @@ def _chosen_branch(conversation: _Conversation, times: list[datetime | None]) ->
     """
     messages = conversation.chat_messages
     positions = {message.uuid: index for index, message in enumerate(messages) if message.uuid}
-    if not any(message.parent_message_uuid in positions for message in messages):
+    are_openings = all(each.parent_message_uuid == _ROOT and each.sender == messages[0].sender for each in messages)
+    if not are_openings and not any(message.parent_message_uuid in positions for message in messages):
         return list(range(len(messages)))
     parents = [_parent(message, index, positions) for index, message in enumerate(messages)]
     leaves = set(range(len(messages))).difference(parents) or {len(messages) - 1}

@@ -8,8 +8,8 @@ import msgspec
 
 from eventstore.errors import InvalidInputError
 from eventstore.format.validate import check_name
-from eventstore.tools.formats.claude_blocks import Block, is_reasoning, text_block, well_formed
-from eventstore.tools.formats.conversations import NO_TEXT, REASONING, chat_message
+from eventstore.tools.formats.claude_blocks import Block, is_reasoning, text_block
+from eventstore.tools.formats.conversations import NO_TEXT, REASONING, chat_message, well_formed
 from eventstore.tools.ingest.record_checks import convert_to, describe_value, parse_time
 from eventstore.tools.present.format_names import CLAUDE_CODE
 

@@ -1,5 +1,7 @@
 """What the exports of ChatGPT and Claude share: each record is a conversation, and some messages are left out."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -19,6 +21,7 @@ REASONING_PARTS = "the model's reasoning in {}"
 NO_TEXT = "{} without text"
 ATTACHMENTS = "the attached files of {}"
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _WRAPPER = "conversations"
 _MAX_DETAIL_CHARACTERS = 1000  # Each message of a conversation stores its title again.
 
@@ -41,6 +44,15 @@ def left_out_notes(left_out: Counter[str]) -> list[str]:
     """Return a note for each reason, from the number of messages that it applied to."""
     reasons = sorted(+left_out, key=lambda reason: reason.removeprefix("{} "))
     return [f"Left out {reason.format(count(left_out[reason], 'message'))}." for reason in reasons]
+
+
+def well_formed(value: Any) -> Any:
+    """Put U+FFFD for each half of an emoji, which JavaScript leaves where it cuts a long text."""
+    try:
+        text, found = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+        return json.loads(text) if found else value
+    except RecursionError:
+        raise InvalidInputError("It is nested too deep.") from None
 
 
 def chat_message(

@@ -58,6 +58,7 @@ from eventstore.tools.present.format_names import (
 )
 from eventstore.tools.textio import csv_records
 from eventstore.tools.textio.json_records import read_json
+from eventstore.tools.textio.record_spool import RecordSpool
 from eventstore.tools.textio.records import BYTE_ORDER_MARK, Record, is_utf8, open_text, peek
 from eventstore.tools.textio.temp_db import open_temp_db
 from eventstore.util.reporting import Progress
@@ -65,7 +66,9 @@ from eventstore.util.reporting import Progress
 _PREFIX_BYTES = 64
 _PREFIX_CHARACTERS = 256 * 1024
 _BYTES_PER_REPORT = 1024 * 1024
-_DETECTION_RECORDS = 20  # More than one, since the first record may be bad.
+_DETECTION_LINES = 20
+_DETECTION_RECORDS = 1000  # The first records may be bad, or conversations without messages.
+_DETECTION_BYTES = 64 * 1024 * 1024
 _JSON_START = re.compile(r"\s*(\{|\[\s*([\[\]{\"]|$))")  # A CSV file's title may be in brackets.
 _JSON_FORMATS: dict[str, Callable[[Any], bool]] = {
     ARCHIVE: archive.looks_like,
@@ -116,9 +119,9 @@ class SourceOpener:
                 records = self._stack.enter_context(
                     closing(export_files.read_matching(folder, pattern, self._progress))
                 )
-                found, seen = _first_format(records)
+                found, all_records = self._first_format(records)
                 if name in (found, format):
-                    return self._source(name, chain(seen, records))
+                    return self._source(name, all_records)
         raise export_files.no_export_error()
 
     def file(self, file: BinaryIO, path: str | None) -> Source:
@@ -142,10 +145,35 @@ class SourceOpener:
             rows = self._with_progress(csv_records.read_csv(text, header), file)
             database = self._stack.enter_context(open_temp_db())
             return facts.FactsSource(rows, self.bad, database, self._options.date_order, header)
-        format, records = (format, read_json(text)) if format else _detect_format(read_json(text))
+        format, records = (format, read_json(text)) if format else self._detect_format(read_json(text))
         if format in (ARCHIVE, JSON):
             return self._native_source(format, records, file)
         return self._source(format, self._with_progress(records, file))
+
+    def _first_format(self, records: Iterator[Record]) -> tuple[str | None, Iterator[Record]]:
+        """Return the format that the first records show, if any, and all the records."""
+        seen = RecordSpool(self._stack.enter_context(open_temp_db()))
+        for record in islice(records, _DETECTION_RECORDS):
+            if format := _format_of(record.value[0] if type(record.value) is list and record.value else record.value):
+                return format, chain(seen, [record], records)
+            seen.add(record)
+            if seen.size_bytes > _DETECTION_BYTES:
+                break
+        return None, chain(seen, records)
+
+    def _detect_format(self, records: Iterator[Record]) -> tuple[str, Iterator[Record]]:
+        """Return the format and all the records, or refuse the file."""
+        format, records = self._first_format(records)
+        if format:
+            return format, records
+        if (first := next(records, None)) is None:
+            raise InvalidInputError("It holds no messages, facts or other records.")
+        if type(first.value) is dict and "role" not in first.value:
+            raise InvalidInputError(
+                f"{first.location} is not in a format that can be imported. {describe_value(first.value)} "
+                "A message has 'role' and 'content', and a fact 'key' and 'value'."
+            )
+        return CHAT, chain([first], records)
 
     def _native_source(self, format: str, records: Iterator[Record], file: BinaryIO) -> Source:
         """Open an archive or a JSON export. These are checked as a whole, so no record can be skipped."""
@@ -163,8 +191,8 @@ class SourceOpener:
         return JsonSource(memory)
 
     def _export_source(self, records: Iterator[Record]) -> Source:
-        found, seen = _first_format(records)
-        return self._source(self._options.format or (CLAUDE if found == CLAUDE else CHATGPT), chain(seen, records))
+        found, records = self._first_format(records)
+        return self._source(self._options.format or (CLAUDE if found == CLAUDE else CHATGPT), records)
 
     def _source(self, format: str, records: Iterable[Record]) -> Source:
         database, bad = self._stack.enter_context(open_temp_db()), self.bad
@@ -209,7 +237,7 @@ def _table_header(text: TextIO, format: str | None) -> csv_records.CsvHeader | N
     """Return the CSV header of a text file, or None if it is JSON. Refuse a file that is neither."""
     prefix = peek(text, _PREFIX_CHARACTERS)
     lines = [line for line in prefix.replace(BYTE_ORDER_MARK, "").splitlines() if line.strip()]
-    is_json = [_JSON_START.match(line) for line in lines[:_DETECTION_RECORDS]]
+    is_json = [_JSON_START.match(line) for line in lines[:_DETECTION_LINES]]
     if lines and not is_json[0]:
         if format in (None, FACTS) and (header := csv_records.find_header(prefix, facts.COLUMNS)):
             return header
@@ -225,36 +253,11 @@ def _table_header(text: TextIO, format: str | None) -> csv_records.CsvHeader | N
     return None
 
 
-def _first_format(records: Iterator[Record]) -> tuple[str | None, list[Record]]:
-    """Return the format that the first records show, if any, and the records that were read to find it."""
-    seen: list[Record] = []
-    for record in islice(records, _DETECTION_RECORDS):
-        seen.append(record)
-        if format := _format_of(record.value[0] if type(record.value) is list and record.value else record.value):
-            return format, seen
-    return None, seen
-
-
 def _format_of(value: Any) -> str | None:
     if format := next((name for name, looks_like in _JSON_FORMATS.items() if looks_like(value)), None):
         return format
     wrapped = conversations.wrapped_in(value) or ()
     return next((name for each in wrapped for name in (*_EXPORTS, CHAT) if _JSON_FORMATS[name](each)), None)
-
-
-def _detect_format(records: Iterator[Record]) -> tuple[str, Iterator[Record]]:
-    """Return the format that the first records show, and all the records."""
-    format, seen = _first_format(records)
-    if format:
-        return format, chain(seen, records)
-    if not seen:
-        raise InvalidInputError("It holds no messages, facts or other records.")
-    if type(seen[0].value) is dict and "role" not in seen[0].value:
-        raise InvalidInputError(
-            f"{seen[0].location} is not in a format that can be imported. {describe_value(seen[0].value)} "
-            "A message has 'role' and 'content', and a fact 'key' and 'value'."
-        )
-    return CHAT, chain(seen, records)
 
 
 def _read_limited(file: BinaryIO, max_bytes: int) -> bytes:

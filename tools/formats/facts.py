@@ -1,6 +1,5 @@
 """Importing plain facts: rows or objects with a key and a value. Rows that share a key are its versions."""
 
-import marshal
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -21,6 +20,7 @@ from eventstore.tools.ingest.record_checks import BadRecords, FieldNames, descri
 from eventstore.tools.present.format_names import FACTS
 from eventstore.tools.present.wording import count
 from eventstore.tools.textio.csv_records import CsvHeader, column_name
+from eventstore.tools.textio.record_spool import RecordSpool
 from eventstore.tools.textio.records import Record
 from eventstore.tools.textio.temp_db import TempDb, open_temp_db
 
@@ -100,15 +100,13 @@ class FactsSource(KeyedSource):
             yield first
         else:
             return
-        with open_temp_db() as waiting:
-            waiting.execute("CREATE TABLE waiting (encoded)")
+        with open_temp_db() as database:
+            waiting = RecordSpool(database)
             for record in chain([first], records):
                 self._observe_dates(record)
-                encoded = marshal.dumps((record.location, record.value, record.fault))
-                waiting.execute("INSERT INTO waiting VALUES (?)", [encoded])
+                waiting.add(record)
             self._dates.settle()
-            for [encoded] in waiting.execute("SELECT encoded FROM waiting ORDER BY rowid"):
-                yield Record(*marshal.loads(encoded))
+            yield from waiting
 
     def _observe_dates(self, record: Record) -> bool:
         if type(record.value) is not dict or len(record.value) <= len(COLUMNS):

@@ -138,6 +138,8 @@ class McpSource(KeyedSource):
 
     def _version(self, record: Record) -> Version:
         kind, fields = _kind_and_fields(record.value)
+        if kind == "entity" and fields.get("observations") is None:
+            fields["observations"] = []
         if kind == "entity" and type(observations := fields.get("observations")) is list:
             fields["observations"] = list(map(_observation_text, observations))
             if details := [each for each in observations if type(each) is dict and len(each) > 1]:
@@ -195,4 +197,5 @@ def _unwrap(records: Iterable[Record]) -> Iterator[Record]:
             continue
         for field, kind in _LISTS.items():
             for item in record.items(field, kind):
-                yield Record(item.location, {"type": kind} | item.value) if type(item.value) is dict else item
+                is_object = type(item.value) is dict
+                yield msgspec.structs.replace(item, value={"type": kind} | item.value) if is_object else item

@@ -126,11 +126,11 @@ class Mem0Source(KeyedSource):
     def _unwrap(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
             if type(record.value) is list:  # one memory's history, in a list of histories
-                record = Record(record.location, {"results": record.value})
+                record = replace(record, value={"results": record.value})
             if _is_page(record.value):
                 page = record.value
-                if type(page["results"]) is dict:  # The hosted API's version 1.1 wraps a page's results once more.
-                    record = Record(record.location, page := page | page["results"])
+                if type(page["results"]) is dict:  # a page whose results are a whole result of get_all
+                    record = replace(record, value=(page := page | page["results"]))
                 self._has_relations |= bool(page.get("relations"))
                 self._pages.add(page)
                 yield from record.items("results")
