@@ -134,3 +134,13 @@ def test_a_wrapper_keeps_its_item_numbers_while_its_format_is_unknown(small_limi
     )
     assert (result.added, result.skipped) == (1, 501)
     assert "conversation 501" in result.faults[-1]
+
+
+@pytest.mark.parametrize("namespace", ["a", "a/b"])
+@pytest.mark.parametrize("value", [[0] * 1100, "\x01" * 4000], ids=["values", "characters"])
+def test_an_export_says_if_one_item_is_too_large_to_import(small_limits, here, tmp_path, namespace, value):
+    Memory(here, namespace).put("k", value)
+    result = export_file(Memory(here, "a"), tmp_path / "export.json")
+    assert "An import will refuse it, since one of its items has over" in repr(result)
+    with pytest.raises(InvalidInputError, match="which is the limit"):
+        import_file(here, tmp_path / "export.json", "copy")

@@ -20,7 +20,7 @@ from eventstore.tools.formats.memory_json.event_records import fields_of, record
 from eventstore.tools.formats.subtree import OWN, THREAD, Subtree
 from eventstore.tools.formats.thread_state import GraphState, graph_states
 from eventstore.tools.present.json_values import dump_json
-from eventstore.tools.textio.json_limits import JsonSize
+from eventstore.tools.textio.json_limits import JsonSize, excess_in
 from eventstore.util.times import format_us, to_us
 
 _INDENT = "  "
@@ -39,26 +39,41 @@ def to_json(subtree: Subtree) -> Iterator[bytes]:
     fields = {name for items in (*contents["strata"].values(), contents["messages"]) for item in items for name in item}
     is_plain = not (children or _VERSION_2_FIELDS & {*contents, *fields})
     version = document.PLAIN_VERSION if is_plain else document.VERSION
-    top = _Streamed(document.header(root, version) | contents)
+    top = _Streamed(document.header(root, version) | _item_by_item(contents))
     if not is_plain:
         top["children"] = (_child(subtree, namespace) for namespace in children)
-    size = JsonSize()
+    size, item_excess = JsonSize(), None
     for text in _encoded(top, "\n"):
         size.add(text)
+        item_excess = item_excess or excess_in(text)
         yield text.encode()
     yield b"\n"
-    if excess := size.excess(is_export=True):
+    if item_excess:
+        subtree.warnings.append(
+            f"An import will refuse it, since one of its items has {item_excess}. An archive has no such limit."
+        )
+    elif excess := size.excess(is_export=True):
         subtree.warnings.append(
             f"An import will refuse it, since it has {excess}. "
             "Export the namespaces below it one by one, or with history, which has no such limit."
         )
 
 
+def _item_by_item(contents: dict[str, Any]) -> dict[str, Any]:
+    """Return the contents in a form that makes each item a piece of its own, so that its size can be checked."""
+    streamed = dict(contents)
+    for name in contents.keys() & {"strata", "scheduled"}:
+        streamed[name] = _Streamed({stratum: iter(items) if items else [] for stratum, items in contents[name].items()})
+    if contents.get("messages"):
+        streamed["messages"] = iter(contents["messages"])
+    return streamed
+
+
 def _child(subtree: Subtree, namespace: str) -> _Streamed:
     contents = _contents(subtree, namespace)
     contents["strata"] = {stratum: items for stratum, items in contents["strata"].items() if items}
     filled = {name: value for name, value in contents.items() if value}
-    return _Streamed({"namespace": relative(namespace, subtree.root.namespace)} | filled)
+    return _Streamed({"namespace": relative(namespace, subtree.root.namespace)} | _item_by_item(filled))
 
 
 def _contents(subtree: Subtree, namespace: str) -> dict[str, Any]:
