@@ -22,11 +22,14 @@ _PROTOCOL_FIELDS = frozenset(
 
 def indexed_text(entry: Entry) -> str:
     """Return the text to index: a key with its value, or a message's author with its content."""
-    if entry.message is None:
-        name = None if is_nameless(entry) else _with_camel_case_split(entry.key)
-    else:
-        name = as_text(entry.author) if entry.author else None
+    name = _name_of(entry)
     return f"{name}: {content_text(entry)}" if name else content_text(entry)
+
+
+def indexed_parts(entry: Entry) -> Iterator[str]:
+    """Yield the separate texts that `indexed_text` joins."""
+    yield _name_of(entry)
+    yield from _content_parts(entry)
 
 
 def embedded_text(entry: Entry) -> str:
@@ -41,9 +44,21 @@ def embedded_text(entry: Entry) -> str:
 
 def content_text(entry: Entry) -> str:
     """Return the text of an entry's value or message, without its key or author."""
+    if entry.message is None and type(entry.value) is str:
+        return entry.value
+    return " ".join(_content_parts(entry))
+
+
+def _name_of(entry: Entry) -> str:
     if entry.message is None:
-        return entry.value if type(entry.value) is str else " ".join(_value_texts(entry.value))
-    return " ".join(_message_texts({name: part for name, part in entry.message.items() if name != "name"}))
+        return "" if is_nameless(entry) else _with_camel_case_split(entry.key)
+    return as_text(entry.author) if entry.author else ""
+
+
+def _content_parts(entry: Entry) -> Iterator[str]:
+    if entry.message is None:
+        return _value_texts(entry.value)
+    return _message_texts({name: part for name, part in entry.message.items() if name != "name"})
 
 
 def _value_texts(value: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What a query asks beyond BM25: which documents hold its identifiers, its phrases, or all its words."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -8,10 +9,10 @@ from itertools import chain, islice
 from eventstore.log.view import LogView
 from eventstore.projections.search.analysis import Analyser
 from eventstore.projections.search.bm25 import ScoredDoc
-from eventstore.projections.search.entry_text import indexed_text
+from eventstore.projections.search.entry_text import indexed_parts
 from eventstore.projections.search.filters import DocFilter
-from eventstore.projections.search.identifiers import WHOLE, closeness
-from eventstore.projections.search.index import InvertedIndex, LiveDocs
+from eventstore.projections.search.identifiers import FRAGMENT, MARK, OPEN_END, WHOLE, closeness, identifiers_in
+from eventstore.projections.search.index import TF_BITS, InvertedIndex, LiveDocs
 from eventstore.projections.search.parsing import Phrase, Query, Word
 
 _KEPT_SCORES = 64  # The best hits keep the scores that reranking gave them.
@@ -28,17 +29,21 @@ class ExactMatches:
         self._query = query
         self._levels = Counter[int]()
         self._required: set[int] | None = None
-        self._phrases: list[tuple[str, set[int]]] = []
+        self._phrases: list[tuple[Callable[[str], bool], set[int]]] = []
         self._phrase_counts: dict[int, int] = {}
         if query.phrases and (query.is_focused or query.is_all_quoted or all_words):
-            self._phrases = [(phrase.sequence, self._candidates(phrase)) for phrase in query.phrases]
+            self._phrases = list(map(self._test_and_candidates, query.phrases))
             self._analyser = Analyser(index.analyser.language)
-        holders = list(map(self._holders, query.identifiers)) if query.is_focused or all_words else []
-        for levels in holders:
+        holders = {each: self._holders(each) for each in query.identifiers} if query.is_focused or all_words else {}
+        for levels in holders.values():
             self._levels.update(levels)
+        for letter in query.letters if query.is_focused else ():
+            self._levels.update(dict.fromkeys(self._with_bare(letter), FRAGMENT))
         if all_words:
             having = (self._having(word) for word in query.words if not word.is_optional)
-            self._required = _common(chain(having, map(set, holders), (each for _, each in self._phrases)))
+            # A camelCase name is demanded as a word, so in any letter case.
+            punctuated = (set(levels) for each, levels in holders.items() if not each[1:].isalnum())
+            self._required = _common(chain(having, punctuated, (each for _, each in self._phrases)))
 
     def narrowed(self, doc_filter: DocFilter) -> DocFilter:
         """Return a filter that also drops the documents without what the query demands."""
@@ -77,16 +82,39 @@ class ExactMatches:
 
     def _holders(self, identifier: str) -> dict[int, int]:
         """Return the documents that hold an identifier, each with how closely."""
-        terms = {identifier, *self._index.vocabulary.containing(identifier[1:])}
+        terms = {identifier, *self._index.vocabulary.containing(identifier[1:].removesuffix(OPEN_END))}
         levels: dict[int, int] = {}
+        if identifier.endswith(OPEN_END) and not identifier[-2].isalnum():  # A text may have it as typed: java.util.*
+            as_typed = identifiers_in(identifier) or self._index.analyser.sequence(identifier).split()
+            levels = dict.fromkeys(self._with_any(as_typed), FRAGMENT)
         for level, term in sorted((closeness(identifier, term), term) for term in terms):
             if level:
                 levels |= dict.fromkeys(self._with_any([term]), level)
         return levels
 
-    def _candidates(self, phrase: Phrase) -> set[int]:
+    def _with_bare(self, letter: str) -> set[int]:
+        """Return the documents that have a letter outside names such as C++ and C#, if any has such a name."""
+        names = (term for sign in "+#" for term in self._index.vocabulary.containing(MARK + letter + sign))
+        in_names = self._frequencies(names)
+        return set(self._frequencies([letter]) - in_names) if in_names else set()
+
+    def _frequencies(self, terms: Iterable[str]) -> Counter[int]:
+        counts = Counter[int]()
+        for term in terms:
+            for postings in self._index.postings_of(term, self._live_docs):
+                counts.update({document: packed % (1 << TF_BITS) for document, packed in postings.items()})
+        return counts
+
+    def _test_and_candidates(self, phrase: Phrase) -> tuple[Callable[[str], bool], set[int]]:
+        """Return a function that says whether a sequence has a phrase, and the documents that have all its words."""
         with_words = (self._with_any([term]) for term in set(phrase.sequence.split()))
-        return _common(chain(with_words, (set(self._holders(each)) for each in phrase.identifiers)))
+        having = chain(with_words, (set(self._holders(each)) for each in phrase.identifiers))
+        if phrase.last is None:
+            return lambda sequence: phrase.sequence in sequence, _common(having)
+        endings = self._index.related_terms(phrase.last, self._live_docs)
+        following = re.compile(rf"(?={re.escape(phrase.sequence)}(\S+))").finditer
+        candidates = _common(chain(having, [self._with_any(endings)]))
+        return lambda sequence: any(word[1] in endings for word in following(sequence)), candidates
 
     def _having(self, word: Word) -> set[int]:
         return self._with_any([*word.terms, *self._index.related_terms(word.rule, self._live_docs)])
@@ -99,10 +127,10 @@ class ExactMatches:
     def _phrases_in(self, document: int) -> int:
         """Return how many of the phrases a document holds."""
         if document not in self._phrase_counts:
-            possible = [sequence for sequence, candidates in self._phrases if document in candidates]
+            possible = [is_in for is_in, candidates in self._phrases if document in candidates]
             entry = self._index.entries(self._log, [document]).get(document) if possible else None
-            own = self._analyser.sequence(indexed_text(entry)) if entry else ""
-            self._phrase_counts[document] = sum(sequence in own for sequence in possible)
+            own = "\n".join(map(self._analyser.sequence, indexed_parts(entry))) if entry else ""
+            self._phrase_counts[document] = sum(is_in(own) for is_in in possible)
         return self._phrase_counts[document]
 
 

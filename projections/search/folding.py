@@ -13,6 +13,8 @@ UNSPACED = re.compile(f"([{UNSPACED_SCRIPTS}]+)")
 GERESH = f"(?<=[\u05b0-\u05bc{HEBREW}])['\"\u05f3\u05f4\u2019\u201d]{{1,2}}(?=[\u05b0-\u05bc{HEBREW}])"
 
 _GERESH, _HEBREW_LETTER = re.compile(GERESH), re.compile(f"[{HEBREW}]")
+# Hebrew and Arabic join their prefixes to numbers and Latin words too.
+_BEFORE_LATIN = re.compile(f"([{HEBREW}{ARABIC}][\u05b0-\u05bc\u064b-\u0652]?)(?=[a-z0-9])")
 # Accents, and the vowel points of Hebrew and Arabic. In other scripts, marks are part of the spelling.
 _OPTIONAL_MARKS = re.compile(
     "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed]"
@@ -76,6 +78,7 @@ def normalise(text: str) -> str:
     spaced = text.translate(_SEPARATE_WORDS)
     if spaced.isascii():
         return spaced
+    spaced = _BEFORE_LATIN.sub(r"\1 ", spaced)
     if len(spaced) > _MAX_MARKS:
         spaced = _MANY_MARKS.sub(lambda marks: marks[0][:_MAX_MARKS], spaced)
     composed = unicodedata.normalize("NFKC", spaced)

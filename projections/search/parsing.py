@@ -1,19 +1,26 @@
 """Reads a query: its words, prefixes, identifiers and quoted phrases. What is none of these is ignored."""
 
 import re
+from itertools import chain
 
 import msgspec
 
 from eventstore.errors import InvalidInputError
 from eventstore.projections.search.analysis import MAX_WORD_CHARACTERS, Analyser, bigrams
-from eventstore.projections.search.folding import GERESH, HAN, HANGUL, plain, split_words, words_of
-from eventstore.projections.search.identifiers import camel_case_names, identifiers_in, may_be_prose
-from eventstore.projections.search.related_words import Prefix, Rule, rule_for
+from eventstore.projections.search.folding import GERESH, HAN, HANGUL, UNSPACED, normalise, plain, split_words, words_of
+from eventstore.projections.search.identifiers import (
+    camel_case_names,
+    identifier_prefixes_in,
+    identifiers_in,
+    may_be_prose,
+)
+from eventstore.projections.search.related_words import LongerNames, Prefix, Rule, rule_for
 
 MAX_QUERY_CHARACTERS = 100_000
 MAX_EXPANDED = 64  # The words, the identifiers and the phrases of a query that may cost more than a look-up.
 MAX_FOCUSED_TOKENS = 40  # A longer query is about more than any one identifier or phrase in it.
 
+_MIN_INNER_NAME = 5  # A shorter name, such as iOS, occurs by chance inside other words.
 _IDEOGRAPH, _TWO_IDEOGRAPHS = re.compile(f"[{HAN}]"), re.compile(f"[{HAN}]{{2}}")
 _WITH_PARTICLE = re.compile(f"([{HANGUL}])[은는이가을를에의도와과만로]")
 _GERESH = re.compile(GERESH)
@@ -24,6 +31,7 @@ _PHRASE = re.compile(rf'(?<![0-9A-Za-z])(?!"\s)[{_QUOTES}]([^{_QUOTES}]*+)[{_QUO
 _SINGLE_QUOTED = re.compile(r"(?<!\w)[\u2018\u201a]((?:[^\u2018\u2019\u201a]|\u2019\w)*+)[\u2018\u2019](?!\w)")
 _EMPHASIS = re.compile(r"(?<![\w*])\*++[^\s*][^*\n]*+\*++")
 _STARRED = re.compile(r"(?<![^\s(])([^\s*(]++)\*(?![\w*])")
+_LETTER = re.compile(r"(?<![^\s(])[A-Za-z](?=[.,?!)]*+(?!\S))")
 _NOT_PLAIN_TOKEN = re.compile(r"(?<!\S)(?![A-Z]?[a-z]++[.,?!]?(?!\S))\S++")
 
 
@@ -36,21 +44,26 @@ class Word(msgspec.Struct, frozen=True):
 
 
 class Phrase(msgspec.Struct, frozen=True):
-    """What stood in quotes. `sequence` is as `Analyser.sequence` gives it."""
+    """What stood in quotes. `sequence` is as `Analyser.sequence` gives it. `last` is for the word after that."""
 
     text: str
     sequence: str
     identifiers: list[str]
+    last: Prefix | None = None
 
 
 class Query(msgspec.Struct, frozen=True):
-    """A parsed query. If it `is_focused`, the holders of its identifiers and phrases rank first."""
+    """A parsed query. If it `is_focused`, the holders of its identifiers and phrases rank first.
+
+    `letters` are those that stand alone, as C does and C++ does not.
+    """
 
     words: list[Word]
     identifiers: list[str]
     phrases: list[Phrase]
     is_focused: bool
     is_all_quoted: bool
+    letters: list[str]
 
 
 def check_query(query: str) -> str:
@@ -78,27 +91,39 @@ def message_as_query(message: str) -> str:
 
 def parse_query(text: str, analyser: Analyser) -> Query:
     tokens = text.split()
-    unusual = _NOT_PLAIN_TOKEN.findall(text)
-    prefixes = _prefixes_in(text)
-    found = (
-        term
-        for token in dict.fromkeys(unusual)
-        for term in (*identifiers_in(token), *(name for name, _ in camel_case_names(token)))
-        if not (prefixes and token.endswith("*"))
-    )
-    identifiers, words = [], _words_in(text, prefixes, analyser)
+    starts = _starts_in(text)
+    prefixes = {word for start in starts for word in words_of(start)[-1:]}
+    unusual = dict.fromkeys(_NOT_PLAIN_TOKEN.findall(text))
+    whole = [token for token in unusual if token.rpartition("*")[0].lstrip("(") not in starts]
+    names = dict(name for token in whole for name in camel_case_names(token))
+    found = [term for token in whole for term in identifiers_in(token)]
+    found += [*names, *(term for start in starts for term in identifier_prefixes_in(start))]
+    identifiers, words = [], _words_in(text, prefixes, {name[1:] for name in names}, analyser)
+    for part in dict.fromkeys(normalise(" ".join(chain.from_iterable(names.values()))).split()):
+        if len(part) > 1 and plain(part) not in analyser.stop_words:
+            words.append(Word(analyser.stems(part), is_optional=True))
     for term in dict.fromkeys(found):
         words.append(Word((term,), is_optional=True))
         if len(tokens) == 1 or not may_be_prose(term):
             identifiers.append(term)
     quoted, is_all_quoted = _phrases_in(text)
-    phrases = [
-        Phrase(each, sequence, [term for term in identifiers_in(each) if not may_be_prose(term)])
-        for each in quoted[:MAX_EXPANDED]
-        if (sequence := analyser.sequence(each)).strip()
-    ]
+    phrases = [phrase for each in quoted[:MAX_EXPANDED] if (phrase := _phrase(each, analyser))]
+    letters = sorted({letter.lower() for letter in _LETTER.findall(text)} - analyser.stop_words)
     is_focused = len(tokens) <= MAX_FOCUSED_TOKENS
-    return Query(words, identifiers[:MAX_EXPANDED], phrases, is_focused, is_all_quoted and bool(phrases))
+    return Query(words, identifiers[:MAX_EXPANDED], phrases, is_focused, is_all_quoted and bool(phrases), letters)
+
+
+def _phrase(text: str, analyser: Analyser) -> Phrase | None:
+    """Return the phrase of a quoted text, if that has words. The last may be a prefix."""
+    sequence, last, tokens = analyser.sequence(text), None, text.split()
+    if not sequence.strip():
+        return None
+    terms = identifiers_in(text)
+    if text.endswith("*") and len(tokens) <= MAX_FOCUSED_TOKENS and tokens[-1][:-1] in _starts_in(text):
+        terms = identifier_prefixes_in(text[:-1]) if text[-2].isalnum() else terms
+        if (word := words_of(text)[-1]) and not UNSPACED.search(word):
+            sequence, last = sequence[: sequence.rindex(" ", 0, -1) + 1], Prefix(word[:MAX_WORD_CHARACTERS])
+    return Phrase(text, sequence, [term for term in terms if not may_be_prose(term)], last)
 
 
 def _phrases_in(text: str) -> tuple[list[str], bool]:
@@ -111,14 +136,12 @@ def _phrases_in(text: str) -> tuple[list[str], bool]:
     return list(dict.fromkeys(parts[1::2])), len(parts) > 1 and not words_of(" ".join(parts[::2]))
 
 
-def _prefixes_in(text: str) -> set[str]:
-    """Return the words that end in an asterisk, unless that closes Markdown's emphasis."""
-    if "*" not in text:
-        return set()
-    return {word for token in _STARRED.findall(_EMPHASIS.sub(" ", text)) for word in words_of(token)[-1:]}
+def _starts_in(text: str) -> dict[str, None]:
+    """Return the tokens that end in an asterisk, without it, unless it closes Markdown's emphasis."""
+    return dict.fromkeys(_STARRED.findall(_EMPHASIS.sub(" ", text)) if "*" in text else ())
 
 
-def _words_in(text: str, prefixes: set[str], analyser: Analyser) -> list[Word]:
+def _words_in(text: str, prefixes: set[str], names: set[str], analyser: Analyser) -> list[Word]:
     """Return a query's distinct words. Stop words are dropped, unless the query has nothing else."""
     spaced, runs = split_words(text)
     folded = {word: bare for word in spaced if (bare := plain(word))}
@@ -127,9 +150,10 @@ def _words_in(text: str, prefixes: set[str], analyser: Analyser) -> list[Word]:
     for word in content if content or runs else folded:
         if stems := analyser.stems(word):
             bare = folded[word][:MAX_WORD_CHARACTERS]
-            rule = None
+            rule: Rule | None = None
             if len(words) < MAX_EXPANDED:
                 rule = Prefix(bare) if folded[word] in prefixes else rule_for(bare, stems, analyser.language)
+                rule = rule or (LongerNames(bare) if bare in names and len(bare) >= _MIN_INNER_NAME else None)
             words.append(Word(stems, rule))
     for run in dict.fromkeys(runs):
         noun = _WITH_PARTICLE.fullmatch(run)

@@ -14,6 +14,8 @@ from eventstore.projections.search.vocabulary import VOWEL_LETTERS, Vocabulary
 
 _COMPOUNDING_LANGUAGES = frozenset({"german", "dutch", "danish", "norwegian", "swedish", "finnish"})
 _MIN_PART = 3
+# Two-letter words that often begin a compound: elbil, Eiweiß, Ölofen, isbit, bybuss.
+_SHORT_WORDS = frozenset({"bi", "by", "ei", "el", "is", "ko", "ku", "ol", "so", "ui", "ur", "yo"})
 _VOWEL = re.compile("[aeiouy]")
 _HEBREW_WORD, _ARABIC_WORD = re.compile(f"[{HEBREW}]{{2,}}"), re.compile(f"[{ARABIC}]{{2,}}")
 
@@ -69,6 +71,19 @@ class Prefix:
         return word.startswith(self._start)
 
 
+class LongerNames:
+    """The words that have a camelCase name in them."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def candidates(self, vocabulary: Vocabulary) -> Iterable[str]:
+        return vocabulary.containing(self._name)
+
+    def accepts(self, word: str) -> bool:
+        return self._name in word
+
+
 class _Compounds:
     """The words that have a word or its stem as a part, beside something that is long enough to be another."""
 
@@ -84,8 +99,9 @@ class _Compounds:
             if word.startswith(part) and len(word) - len(part) >= _MIN_PART:
                 return True
             before, _, after = word.rpartition(part)
+            is_word = len(before) >= _MIN_PART or before in _SHORT_WORDS
             # Three letters occur by chance inside many words, so they count only at an end.
-            is_clear = len(before) > 1 if len(part) > _MIN_PART else len(before) >= _MIN_PART and not after
+            is_clear = len(before) > 1 if len(part) > _MIN_PART else is_word and not after
             if is_clear and _VOWEL.search(before):
                 return True
         return False

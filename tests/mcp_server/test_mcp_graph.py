@@ -132,7 +132,7 @@ def test_searching_and_opening_give_entities_in_order_with_the_relations_at_eith
     server.call("create_entities", entities=[zed, ada, boat])
     server.call("create_relations", relations=links)
     assert server.call("search_nodes", query="Tea") == {"entities": [zed, boat], "relations": links[:2]}
-    for apart in ("tea drinks", " zed,\tTEA? ", '"drink" "Zed"'):
+    for apart in ("tea drinks", " zed,\tTEA? ", '"drink" "Zed"', "Zed: (dri*) tea."):
         assert server.call("search_nodes", query=apart) == {"entities": [zed], "relations": links[:1]}
     assert server.call("search_nodes", query="tea Ada") == {"entities": [], "relations": []}
     assert server.call("search_nodes", query="") == server.call("read_graph")

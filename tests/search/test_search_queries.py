@@ -190,3 +190,55 @@ def test_a_large_value_is_indexed_without_a_list_of_all_its_words(unit):
     tracemalloc.stop()
     assert len(hits) == 1
     assert peak < 40 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("query", "right", "other"),
+    [
+        ("C", "C", "C++ C#"),
+        ("written in C?", "written in C and C++", "written in C#"),
+        ("50%", "50%", "50"),
+        ("__init__", "pkg/__init__.py", "init"),
+        ("invoiceTotal", "parseInvoiceTotal", "totally"),
+        ("getUserId", "get_user_id", "x"),
+        ("base64", "toBase64String", "base 64"),
+        ("utf8 decoder", "UTF8Decoder", "utf"),
+        ("bucket", "S3Bucket", "x"),
+        ("10.0.*", "10.0.1.2", "0.10.1"),
+        ("PROJ-1*", "PROJ-123", "1-PROJ"),
+        ("/var/log/*", "/var/log/app", "/log/var"),
+        ("*10.0.1.2* pri*", "10.0.1.2", "10.0.2.1"),
+        ("iphone", "الـiPhone", "x"),
+        ("2024", "ב2024", "x"),
+    ],
+)
+def test_what_was_typed_ranks_above_a_shorter_look_alike(query, right, other):
+    text = f"After a long talk we put down {right} and went home"
+    assert found(holding(text, other), query)[0] == text
+
+
+def test_a_compound_may_begin_with_two_letters():
+    assert found(holding("elbilen", "bilde", language="norwegian"), "bil") == ["elbilen"]
+
+
+def test_all_words_finds_a_name_inside_a_longer_one():
+    assert found(holding("parseInvoiceTotal", "invoice"), "invoiceTotal", all_words=True) == ["parseInvoiceTotal"]
+    assert found(holding("on youtube", "a tube"), "YouTube", all_words=True) == ["on youtube"]
+
+
+def test_a_phrase_may_end_in_a_prefix():
+    memory = holding("green teapots", "teapots green", "green hat, tea", "green")
+    assert found(memory, '"green te*"') == found(memory, '"green teapots*"') == ["green teapots"]
+    assert len(found(memory, '"teap*"')) == 2
+
+
+def test_a_phrase_does_not_run_from_one_text_into_the_next():
+    memory = holding(["is green", "tea is not"], {"green": "tea"}, ["green\ntea"])
+    memory.put("green", "tea")
+    assert found(memory, '"green tea"') == [["green\ntea"]]
+
+
+@pytest.mark.parametrize("pattern", ["java.util.*", "foo.*", "/var/log/*"])
+def test_a_pattern_with_an_asterisk_finds_itself(pattern):
+    memory = holding(f"use {pattern}")
+    assert found(memory, f'"{pattern}"') == found(memory, pattern, all_words=True) == [f"use {pattern}"]

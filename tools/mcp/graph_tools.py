@@ -23,6 +23,7 @@ from eventstore.tools.mcp.tool import Tool, Toolset
 from eventstore.tools.reads import TrackedMemory
 
 _AROUND_WORDS = ',;?"“”'  # punctuation of the query, and not of its words
+_IN_A_SENTENCE = ".:!„«»()*"  # the same among several words; a single word keeps it, as in the reference server
 _INSTRUCTIONS = (
     "This knowledge graph is your long-term memory, which lasts from one conversation to the next. Entities are people "
     "and things, observations are facts about one of them, and relations link two. Look in it with search_nodes before "
@@ -197,7 +198,9 @@ def search_nodes(memory: TrackedMemory, arguments: NodeQuery) -> GraphPage:
     in pages.
     """
     graph, query = GraphIndex.of(reader_of(memory)), arguments.query.lower()
-    words = {word.strip(_AROUND_WORDS) or word for word in query.split()} or {query}
+    tokens = query.split()
+    around = _AROUND_WORDS + _IN_A_SENTENCE if len(tokens) > 1 else _AROUND_WORDS
+    words = {token.strip(around) or token for token in tokens} or {query}
     found: set[str] = set()
 
     def matches(item: Entity | Relation | None) -> bool:
