@@ -17,6 +17,7 @@ from eventstore.projections.search.stop_words import STOP_WORDS
 MAX_WORD_CHARACTERS = 48  # Longer words are hashes or encoded data, and a prefix is enough to match them.
 
 _MAX_CACHED_TOKENS, _MAX_CACHED_CHARACTERS = 200_000, 40
+_FEW_TERMS = 16  # So few seldom repeat, and then need no counting.
 _SLICE_CHARACTERS = 1 << 16
 _SLICE_ENDS = re.compile(r".*\s", re.DOTALL), re.compile(r".*[,;\"\u3002]", re.DOTALL), re.compile(r".*\W", re.DOTALL)
 # An ASCII word, or several with one mark between each two, not in camelCase, and then a sentence's punctuation.
@@ -76,7 +77,7 @@ class TermCounter(dict[str, tuple[str, ...]]):
         self._document = document
         if len(text) <= _SLICE_CHARACTERS:
             terms, length = self._terms(text)
-            once = dict.fromkeys(terms, 1)
+            once = dict.fromkeys(terms, 1) if len(terms) <= _FEW_TERMS else {}
             return once if len(once) == len(terms) else Counter(terms), length
         counts, total = Counter[str](), 0
         for terms, length in map(self._terms, slices(text)):

@@ -285,7 +285,7 @@ class InvertedIndex:
         length, pack = min(size, _MAX_LENGTH) << TF_BITS, _POSTING.pack
         once = pack(document, length | 1)
         for term, tf in counts.items():
-            posting = once if tf == 1 else pack(document, length | min(tf, _MAX_TF))
+            posting = once if tf == 1 else pack(document, length | (tf if tf < _MAX_TF else _MAX_TF))
             if type(known := postings.get(term)) is bytearray:
                 known += posting
             else:
