@@ -72,7 +72,7 @@ if TYPE_CHECKING:
     from eventstore.projections.windows.departures import Departure
     from eventstore.projections.windows.maintenance import Maintenance
     from eventstore.projections.windows.state import Score
-    from eventstore.proofs import Proven, check_proof
+    from eventstore.proofs.documents import Proven, check_proof
     from eventstore.store import EventStore
     from eventstore.verify.report import Fault, Phase
 
@@ -146,7 +146,7 @@ _MODULES = {
     "projections.windows.departures": ("Departure",),
     "projections.windows.maintenance": ("Maintenance",),
     "projections.windows.state": ("Score",),
-    "proofs": ("Proven", "check_proof"),
+    "proofs.documents": ("Proven", "check_proof"),
     "store": ("EventStore",),
     "verify.report": ("Fault", "Phase"),
 }

@@ -327,8 +327,12 @@ class EventStore:
     def checkpoint(
         self, at: At | None = None, *, signing_key: str | None = None, progress: Progress | None = None
     ) -> str:
-        """Return a statement of the log's size and Merkle root, to keep elsewhere. The first call reads the log."""
-        from eventstore.proofs import checkpoint_at
+        """Return a statement of the log's size and Merkle root, to keep elsewhere.
+
+        The first call reads the whole log. Unless the store is read-only it saves the tree, so that later calls, in any
+        process, read only the new events. Each signing key has its own first call.
+        """
+        from eventstore.proofs.documents import checkpoint_at
 
         return checkpoint_at(self._log, at, signing_key, progress)
 
@@ -345,7 +349,7 @@ class EventStore:
         The proof is checked against `checkpoint`: by default, an unsigned checkpoint of the current head. `with_event`
         puts the event's content into the proof, and not only its hash.
         """
-        from eventstore.proofs import prove
+        from eventstore.proofs.documents import prove
 
         return prove(self._log, event, since, self.checkpoint() if checkpoint is None else checkpoint, with_event)
 

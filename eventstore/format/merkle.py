@@ -7,9 +7,11 @@ A tree of n leaves splits at the largest power of two below n. This module does 
 
 from collections.abc import Callable, Sequence
 from hashlib import sha256
+from itertools import pairwise
 
 Subtree = Callable[[int, int], bytes]  # (low, high) -> the root hash of leaves low to high - 1
 
+HASH_BYTES = 32
 EMPTY_ROOT = sha256().digest()
 
 
@@ -33,14 +35,9 @@ class Frontier:
         self.size = 0
         self._peaks: list[bytes] = []
 
-    def add(self, data: bytes, on_node: Callable[[int, bytes], None] | None = None) -> None:
-        """Append a leaf. `on_node` gets the height (0 for a leaf) and hash of each subtree that this completes."""
+    def add(self, data: bytes) -> None:
         node, height = leaf_hash(data), 0
-        while True:
-            if on_node:
-                on_node(height, node)
-            if not self.size >> height & 1:
-                break
+        while self.size >> height & 1:
             node, height = node_hash(self._peaks.pop(), node), height + 1
         self._peaks.append(node)
         self.size += 1
@@ -50,6 +47,44 @@ class Frontier:
         for peak in reversed(others):
             root = node_hash(peak, root)
         return root
+
+
+class Levels:
+    """A growing row of nodes of one height, and the roots of all the complete subtrees over them."""
+
+    def __init__(self) -> None:
+        self._levels = [bytearray()]
+
+    @classmethod
+    def from_bytes(cls, data: bytes, count: int) -> "Levels":
+        """Return the levels that `bytes()` encoded, whose lowest has `count` nodes."""
+        levels, rest = cls(), memoryview(data)
+        levels._levels.clear()
+        for height in range(count.bit_length()):
+            end = (count >> height) * HASH_BYTES
+            levels._levels.append(bytearray(rest[:end]))
+            rest = rest[end:]
+        return levels
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self._levels)
+
+    def __len__(self) -> int:
+        return len(self._levels[0]) // HASH_BYTES
+
+    def extend(self, nodes: bytes) -> None:
+        """Append nodes to the lowest level."""
+        pair = 2 * HASH_BYTES
+        self._levels[0] += nodes
+        self._levels += (bytearray() for _ in range(len(self._levels), len(self).bit_length()))
+        for below, above in pairwise(self._levels):
+            starts = range(2 * len(above), len(below) - pair + 1, pair)
+            above += b"".join([sha256(b"\1" + below[start : start + pair]).digest() for start in starts])
+
+    def node(self, height: int, position: int) -> bytes:
+        """Return a node. Heights count from the lowest level."""
+        start = position * HASH_BYTES
+        return bytes(self._levels[height][start : start + HASH_BYTES])
 
 
 def inclusion_path(subtree: Subtree, leaf: int, size: int) -> list[bytes]:

@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 from base64 import b64decode, b64encode
 from pathlib import Path
 
@@ -14,11 +13,9 @@ from eventstore import (
     EventStoreError,
     IntegrityError,
     InvalidInputError,
-    NewEvent,
     check_health,
     check_proof,
     keygen,
-    proofs,
 )
 from support import ROOT, cli, cli_json, failed, fill, note
 
@@ -163,28 +160,3 @@ def test_the_commands_keep_the_key_private_and_check_a_proof_with_no_store(path,
     assert "made that log up" in cli("check-proof", proof).stdout
     proof.write_text(proof.read_text().replace('"seq": 2', '"seq": 3'))
     assert "does not hold" in cli("check-proof", proof, exit_code=1).stderr
-
-
-def test_a_log_too_large_to_keep_its_whole_tree_gives_the_same_proofs(path, monkeypatch):
-    def all_proofs(store):
-        notes = [store.checkpoint(size) for size in (10, 20, 50, 70)]
-        inclusions = [store.prove(seq, checkpoint=note) for note in notes for seq in range(1, int(note.split()[1]) + 1)]
-        return notes, inclusions, [store.prove(since=note, checkpoint=notes[-1]) for note in notes]
-
-    with EventStore(fill(path, 70)) as first, EventStore(path) as second:
-        expected = all_proofs(first)
-        monkeypatch.setattr(proofs, "MAX_EVENTS_FOR_FULL_TREE", 15)
-        assert all_proofs(second) == expected
-
-
-def test_a_large_logs_tree_takes_far_less_than_64_bytes_an_event(monkeypatch):
-    monkeypatch.setattr(proofs, "MAX_EVENTS_FOR_FULL_TREE", 15)
-    with EventStore.in_memory() as store:
-        store.append([NewEvent(type="note")] * 2000)
-        tracemalloc.start()
-        try:
-            store.checkpoint()
-            kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, proofs.__file__)])
-        finally:
-            tracemalloc.stop()
-    assert 0 < sum(trace.size for trace in kept.traces) < 16 * 2000

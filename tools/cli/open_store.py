@@ -33,8 +33,8 @@ def open_view(path: str, namespace: str, at: str | None, *, must_exist: bool = T
 
 
 @contextmanager
-def open_search_store(path: str) -> Iterator[EventStore]:
-    """Open a store for reading, but with a writable handle if possible, so that a search index is saved."""
+def open_caching_store(path: str) -> Iterator[EventStore]:
+    """Open a store for reading, but with a writable handle if possible, so that its caches are saved."""
     with ExitStack() as stack:
         store = stack.enter_context(open_store(path, readonly=True))  # Checks the witness without updating it.
         with suppress(StorageError):
@@ -47,7 +47,7 @@ def open_search_view(
     path: str, namespace: str, at: str | None, embedder: "Embedder | None", *, below: bool = False
 ) -> Iterator[MemoryView]:
     """Like `open_view`, for a search."""
-    with open_search_store(path) as store:
+    with open_caching_store(path) as store:
         memory = Memory(store, namespace, embedder=embedder)
         if not (below and next(store.read(namespace=namespace), None)):
             require_namespace(store, namespace)

@@ -8,7 +8,7 @@ from eventstore import Context, Memory, Prompt, Shown
 from eventstore.projections.context.build import DEFAULT_BUDGET_TOKENS
 from eventstore.projections.context.prompt import APIS
 from eventstore.tools.cli import options
-from eventstore.tools.cli.open_store import open_search_store, open_store, require_namespace, write
+from eventstore.tools.cli.open_store import open_caching_store, open_store, require_namespace, write
 from eventstore.tools.cli.output import print_json, print_line
 from eventstore.tools.present.json_fields import fields_of
 from eventstore.tools.present.wording import count, entries
@@ -71,7 +71,7 @@ def context(
         raise click.UsageError("--semantic and --model are for a --query.")
     options.check_recording(record)
     embedder = options.load_embedder(semantic, model)
-    with open_store(path, readonly=True) if query is None else open_search_store(path) as store:
+    with open_store(path, readonly=True) if query is None else open_caching_store(path) as store:
         own, *others = (Memory(store, name, embedder=embedder) for name in (flags["namespace"], *include))
         for name in include or [own.namespace]:  # A new user has nothing yet but what is included.
             require_namespace(store, name)

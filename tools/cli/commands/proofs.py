@@ -9,7 +9,7 @@ import click
 from eventstore import check_proof
 from eventstore import keygen as make_keys
 from eventstore.tools.cli import options
-from eventstore.tools.cli.open_store import open_store
+from eventstore.tools.cli.open_store import open_caching_store, open_store
 from eventstore.tools.cli.options import secret_and_witness
 from eventstore.tools.cli.output import failure, print_json, print_line
 from eventstore.tools.cli.progress import progress_bar
@@ -93,7 +93,7 @@ def checkpoint(path: str, at: str | None, signing_key: str | None) -> None:
       eventstore checkpoint agent.mem --signing-key audit.key > head.txt
     """
     key = read_if_given(signing_key)
-    with open_store(path, readonly=True) as store, progress_bar("Reading") as progress:
+    with open_caching_store(path) as store, progress_bar("Reading") as progress:
         click.echo(store.checkpoint(at, signing_key=key, progress=progress).encode(), nl=False)
 
 
@@ -116,7 +116,7 @@ def prove(
     """
     if (seq is None) == (since is None) or (note and signing_key):
         raise click.UsageError("Give either a SEQ or --since, and at most one of --checkpoint and --signing-key.")
-    with open_store(path, readonly=True) as store, progress_bar("Reading") as progress:
+    with open_caching_store(path) as store, progress_bar("Reading") as progress:
         key = read_if_given(signing_key)
         stated = read_text(note) if note else store.checkpoint(signing_key=key, progress=progress)
         proof = store.prove(seq, since=read_if_given(since), checkpoint=stated, with_event=with_event)

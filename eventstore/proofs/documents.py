@@ -1,11 +1,9 @@
 """Checkpoints, and Merkle proofs of inclusion and consistency.
 
-A proof is a JSON document that contains its checkpoints, so checking it needs no store. The Merkle tree is built in
-memory from the checked events when it is first needed, so appends do not pay for it.
+A proof is a JSON document that contains its checkpoints, so checking it needs no store.
 """
 
-import weakref
-from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -14,22 +12,13 @@ import msgspec
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.format import merkle, records
 from eventstore.format.events import Event, HasSeq
-from eventstore.format.merkle import EMPTY_ROOT, Frontier, leaf_hash, left_size, node_hash
 from eventstore.format.signed_notes import Checkpoint, read_note, write_note
-from eventstore.log import lookups, points, scan
+from eventstore.log import points
 from eventstore.log.log import Log
+from eventstore.proofs.tree import with_tree
 from eventstore.util.reporting import Progress
 
-MAX_EVENTS_FOR_FULL_TREE = 500_000  # That takes 64 bytes an event.
-
-# A larger tree keeps only the nodes from this height up, at 8 bytes an event, and rehashes lower ones from the events.
-_LARGE_TREE_MIN_HEIGHT = 3
-_HASH_BYTES = 32
-_MAX_PARTIAL_SUBTREES = 1024
-
 _Hash = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
-
-_trees: "weakref.WeakKeyDictionary[Log, _MerkleTree]" = weakref.WeakKeyDictionary()
 
 
 class _Proof(msgspec.Struct, tag_field="proves", omit_defaults=True, forbid_unknown_fields=True):
@@ -66,8 +55,11 @@ class Proven(msgspec.Struct, frozen=True):
 def checkpoint_at(log: Log, at: points.At | None, signing_key: str | None, progress: Progress | None) -> str:
     """Return the checkpoint of the log at a point, moved on to the end of its batch."""
     size = log.read(points.end_of_batch, log.view().point(at)).seq
-    tree = _tree_of(log, size, progress)
-    return write_note(Checkpoint(tree.log_id, size, tree.subtree(log, 0, size)), signing_key)
+    if signing_key is not None:
+        write_note(Checkpoint(log.log_id, 0, merkle.EMPTY_ROOT), signing_key)  # Refuses a bad key before the long work.
+    root = with_tree(log, size, lambda subtree: subtree(0, size), signing_key=signing_key, progress=progress)
+    assert root is not None
+    return write_note(Checkpoint(log.log_id, size, root), signing_key)
 
 
 def prove(log: Log, event: int | HasSeq | None, since: str | None, note: str, with_event: bool) -> str:
@@ -76,23 +68,25 @@ def prove(log: Log, event: int | HasSeq | None, since: str | None, note: str, wi
         raise InvalidInputError(
             "Prove either that an event is in the log, or that the log grew from an earlier checkpoint."
         )
-    checkpoint, subtree = _check_checkpoint(log, note)
+    checkpoint = _read_own_checkpoint(log, note)
+    size = checkpoint.size
     proof: _Proof
     if since is not None:
-        if (old_size := _check_checkpoint(log, since)[0].size) > checkpoint.size:
-            raise InvalidInputError(
-                f"The earlier checkpoint has {old_size:,} events, and the later only {checkpoint.size:,}."
-            )
-        proof = _Consistency(note, merkle.consistency_path(subtree, old_size, checkpoint.size), since)
+        earlier = _read_own_checkpoint(log, since)
+        _path_in(log, earlier, lambda _: [])
+        if earlier.size > size:
+            raise InvalidInputError(f"The earlier checkpoint has {earlier.size:,} events, and the later only {size:,}.")
+        path = _path_in(log, checkpoint, lambda subtree: merkle.consistency_path(subtree, earlier.size, size))
+        proof = _Consistency(note, path, since)
     else:
         seq = getattr(event, "seq", event)
-        if type(seq) is not int or not 1 <= seq <= checkpoint.size:
-            raise InvalidInputError(f"There is no event {seq!r:.40} among the checkpoint's {checkpoint.size:,}.")
+        if type(seq) is not int or not 1 <= seq <= size:
+            raise InvalidInputError(f"There is no event {seq!r:.40} among the checkpoint's {size:,}.")
+        path = _path_in(log, checkpoint, lambda subtree: merkle.inclusion_path(subtree, seq - 1, size))
         record = log.read(lambda reader: reader.get(records.record_key(seq))) or b""
         found = records.decode_record(seq, record)
         if with_event and found.is_placeholder:
             raise InvalidInputError(f"Event {seq} was erased or lost. Only its hash can be proved.")
-        path = merkle.inclusion_path(subtree, seq - 1, checkpoint.size)
         proof = _Inclusion(note, path, seq, found.hash, records.with_seal(record, b"") if with_event else None)
     return msgspec.json.format(msgspec.json.encode(proof)).decode() + "\n"
 
@@ -129,64 +123,16 @@ def check_proof(proof: str, *, public_key: str | None = None, checkpoint: str | 
     return proven(parsed.seq, parsed.hash, event)
 
 
-def _check_checkpoint(log: Log, note: str) -> tuple[Checkpoint, merkle.Subtree]:
-    """Parse a checkpoint, check that the log begins with it, and return it with a function for subtree hashes."""
+def _read_own_checkpoint(log: Log, note: str) -> Checkpoint:
     checkpoint = read_note(note, None)
-    if checkpoint.log_id != log.backend.log_id:
+    if checkpoint.log_id != log.log_id:
         raise InvalidInputError("The checkpoint is of another log, or from before this one took a new id.")
+    return checkpoint
+
+
+def _path_in(log: Log, checkpoint: Checkpoint, find: Callable[[merkle.Subtree], list[bytes]]) -> list[bytes]:
+    """Return the path that `find` takes from the checkpoint's tree, after checking that the log begins with it."""
     size = checkpoint.size
-    if size > log.view().seq() or (tree := _tree_of(log, size, None)).subtree(log, 0, size) != checkpoint.root:
+    if size > log.view().seq() or (path := with_tree(log, size, find, root=checkpoint.root)) is None:
         raise IntegrityError(f"The log does not begin with the {size:,} events that the checkpoint states.")
-    return checkpoint, partial(tree.subtree, log)
-
-
-class _MerkleTree:
-    """The Merkle tree of a log's event hashes. It keeps the perfect subtrees from `min_height` up."""
-
-    def __init__(self, log_id: str, min_height: int) -> None:
-        self.log_id, self.min_height = log_id, min_height
-        self._frontier = Frontier()
-        self._levels: dict[int, bytearray] = defaultdict(bytearray)
-        self._partial_subtrees: dict[tuple[int, int], bytes] = {}  # right edges, which proofs of one size share
-
-    def grow(self, log: Log, size: int, progress: Progress | None) -> None:
-        if size > self._frontier.size:
-            for event in scan.all_events(log, self._frontier.size, size, placeholders=True):
-                self._frontier.add(event.hash, self._keep)
-                if progress and not event.seq % 4096:
-                    progress(event.seq, size)
-
-    def subtree(self, log: Log, low: int, high: int) -> bytes:
-        """Return the root hash over the events with `low < seq <= high`."""
-        size = high - low
-        height = size.bit_length() - 1
-        is_perfect = not size & size - 1
-        if is_perfect and height >= self.min_height:
-            start = (low >> height) * _HASH_BYTES
-            return bytes(self._levels[height][start : start + _HASH_BYTES])
-        if size <= 1:
-            return leaf_hash(log.read(lookups.event_at, high).hash) if size else EMPTY_ROOT
-        if root := self._partial_subtrees.get((low, high)):
-            return root
-        middle = low + left_size(size)
-        root = node_hash(self.subtree(log, low, middle), self.subtree(log, middle, high))
-        if not is_perfect:
-            if len(self._partial_subtrees) >= _MAX_PARTIAL_SUBTREES:
-                self._partial_subtrees.clear()
-            self._partial_subtrees[low, high] = root
-        return root
-
-    def _keep(self, height: int, node: bytes) -> None:
-        if height >= self.min_height:
-            self._levels[height] += node
-
-
-def _tree_of(log: Log, size: int, progress: Progress | None) -> _MerkleTree:
-    """Return the handle's cached tree, grown to at least `size` events. An interruption drops the tree."""
-    log_id, min_height = log.backend.log_id, 0 if size <= MAX_EVENTS_FOR_FULL_TREE else _LARGE_TREE_MIN_HEIGHT
-    tree = _trees.pop(log, None)
-    if tree is None or tree.log_id != log_id or tree.min_height < min_height:
-        tree = _MerkleTree(log_id, min_height)
-    tree.grow(log, size, progress)
-    _trees[log] = tree
-    return tree
+    return path

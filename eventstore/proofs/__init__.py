@@ -1,0 +1,1 @@
+"""Checkpoints and Merkle proofs, and the tree that they are made from."""

@@ -1,0 +1,200 @@
+"""A log's Merkle tree, which is built from its checked events when it is first needed, and saved as a cache.
+
+The events are taken in blocks of 256. The cache holds the roots of the whole blocks, and the nodes above them. The
+nodes inside a block are computed again from its events when a proof needs them, and must give the saved root.
+
+    blob = MAC || the nodes of each height from 8 up, lowest first
+    MAC  = keyed BLAKE3(key, "M" || log_id || the hash of the last event of the last block || the nodes)
+
+The log cannot confirm a saved node without being read in full, so the MAC must. Its key is derived from the signing key
+if the root will be signed, and otherwise from the store's secret. Each key has its own blob. So a signer relies only on
+nodes that a holder of the same signing key computed from the events. With neither, the key is a constant, and the MAC
+is a checksum: like the chain by itself, it detects damage, but not a forger.
+"""
+
+import weakref
+from collections.abc import Callable
+from itertools import islice
+from secrets import compare_digest
+from typing import TypeVar
+
+from blake3 import blake3
+
+from eventstore.errors import IntegrityError
+from eventstore.format import records
+from eventstore.format.merkle import EMPTY_ROOT, HASH_BYTES, Levels, Subtree, leaf_hash, left_size, node_hash
+from eventstore.log import lookups, scan
+from eventstore.log.log import Log
+from eventstore.util import advice
+from eventstore.util.reporting import Progress
+
+CACHE_GROUP_PREFIX = "merkle-"
+BLOCK_HEIGHT = 8
+MAX_BLOCKS_IN_MEMORY = 2048  # A block takes 16 kB.
+
+_MAX_PARTIAL_SUBTREES = 1024
+
+T = TypeVar("T")
+
+_trees: "weakref.WeakKeyDictionary[Log, _Tree]" = weakref.WeakKeyDictionary()
+
+
+class _StaleTree(IntegrityError):
+    """The log's events do not agree with the nodes that were computed earlier."""
+
+    def __init__(self) -> None:
+        super().__init__("The log's events changed while its Merkle tree was built.", advice=advice.REPAIR)
+
+
+def with_tree(
+    log: Log,
+    size: int,
+    work: Callable[[Subtree], T],
+    *,
+    root: bytes | None = None,
+    signing_key: str | None = None,
+    progress: Progress | None = None,
+) -> T | None:
+    """Return `work(subtree)` for the tree over the first `size` events, or None if it lacks the expected `root`.
+
+    A tree that was saved, or kept from an earlier call, is used only as far as it agrees with the log and with `root`.
+    Otherwise it is built anew, which raises if an event is damaged.
+    """
+    log_id, keys = log.log_id, [_mac_key("secret", log.secret.material if log.secret else b"")]
+    if signing_key is not None:
+        keys.insert(0, _mac_key("signing key", signing_key.strip().encode()))
+    tree = _trees.get(log)
+    if tree is not None and tree.size < size:
+        tree = _trees.pop(log, None)  # No other thread can grow it meanwhile, and an interruption drops it.
+    if tree is None or tree.log_id != log_id or not tree.is_trusted_by(keys[0]):
+        tree = _load(log, log_id, keys[0])
+    try:
+        tree.grow(log, size, progress)
+        result = _run(tree.subtrees(log), size, root, work)
+        if result is None and tree.trusted_keys is not None:
+            raise _StaleTree
+    except _StaleTree:
+        tree = _Tree(log_id)
+        tree.grow(log, size, progress)
+        result = _run(tree.subtrees(log), size, root, work)
+    _save(log, tree, keys)
+    _trees[log] = tree
+    return result
+
+
+def _run(subtree: Subtree, size: int, root: bytes | None, work: Callable[[Subtree], T]) -> T | None:
+    return work(subtree) if root is None or subtree(0, size) == root else None
+
+
+class _Tree:
+    """The Merkle tree of a log's first `size` events."""
+
+    def __init__(self, log_id: str) -> None:
+        self.log_id = log_id
+        self.size = 0
+        self.above_blocks = Levels()
+        self.last_block_hash = self.last_hash = records.EMPTY_HEAD.hash
+        self.trusted_keys: list[bytes] | None = None  # None if this process computed every node from the events
+        self.saved_blocks: dict[bytes, int] = {}  # by key
+        self._last_block = Levels()  # the events after the whole blocks
+        self._blocks: dict[int, Levels] = {}
+        self._partial_subtrees: dict[tuple[int, int], bytes] = {}  # right edges, which proofs of one size share
+
+    def is_trusted_by(self, key: bytes) -> bool:
+        return self.trusted_keys is None or key in self.trusted_keys
+
+    def grow(self, log: Log, size: int, progress: Progress | None) -> None:
+        if size <= self.size:
+            return
+        events = scan.all_events(log, self.size, size, placeholders=True)
+        while part := list(islice(events, (1 << BLOCK_HEIGHT) - len(self._last_block))):
+            if part[0].prev_hash != self.last_hash:
+                raise _StaleTree
+            self._last_block.extend(b"".join([leaf_hash(event.hash) for event in part]))
+            self.size, self.last_hash = part[-1].seq, part[-1].hash
+            if len(self._last_block) == 1 << BLOCK_HEIGHT:
+                self._keep(len(self.above_blocks), self._last_block)
+                self.above_blocks.extend(self._last_block.node(BLOCK_HEIGHT, 0))
+                self._last_block, self.last_block_hash = Levels(), self.last_hash
+                if progress:
+                    progress(self.size, size)
+
+    def subtrees(self, log: Log) -> Subtree:
+        def subtree(low: int, high: int) -> bytes:
+            size = high - low
+            if not size & size - 1:
+                height = size.bit_length() - 1
+                if height >= BLOCK_HEIGHT:
+                    return self.above_blocks.node(height - BLOCK_HEIGHT, low >> height)
+                if not size:
+                    return EMPTY_ROOT
+                number, start = divmod(low, 1 << BLOCK_HEIGHT)
+                return (self._blocks.get(number) or self._block(log, number)).node(height, start >> height)
+            if root := self._partial_subtrees.get((low, high)):
+                return root
+            middle = low + left_size(size)
+            root = node_hash(subtree(low, middle), subtree(middle, high))
+            if len(self._partial_subtrees) >= _MAX_PARTIAL_SUBTREES:
+                self._partial_subtrees.clear()
+            self._partial_subtrees[low, high] = root
+            return root
+
+        return subtree
+
+    def _block(self, log: Log, number: int) -> Levels:
+        last_block = self._last_block  # Read first, since another thread may be growing the tree.
+        if number == len(self.above_blocks):
+            return last_block
+        block = Levels()
+        events = scan.all_events(log, number << BLOCK_HEIGHT, number + 1 << BLOCK_HEIGHT, placeholders=True)
+        block.extend(b"".join([leaf_hash(event.hash) for event in events]))
+        if block.node(BLOCK_HEIGHT, 0) != self.above_blocks.node(0, number):
+            raise _StaleTree
+        self._keep(number, block)
+        return block
+
+    def _keep(self, number: int, block: Levels) -> None:
+        if len(self._blocks) >= MAX_BLOCKS_IN_MEMORY:
+            self._blocks.clear()
+        self._blocks[number] = block
+
+
+def _load(log: Log, log_id: str, key: bytes) -> _Tree:
+    """Return the largest saved tree that has a valid MAC for this log, or else an empty one."""
+    tree, caches, group = _Tree(log_id), log.caches, _group(key)
+    for size in reversed(caches.seqs(group)):
+        blob = caches.load(group, size) or b""
+        if 0 < size <= log.view().seq() and not size % (1 << BLOCK_HEIGHT):
+            last_hash, nodes = log.read(lookups.event_at, size).hash, blob[HASH_BYTES:]
+            if compare_digest(blob[:HASH_BYTES], _mac(key, log_id, last_hash, nodes)):
+                tree.above_blocks = Levels.from_bytes(nodes, size >> BLOCK_HEIGHT)
+                tree.size, tree.last_hash, tree.last_block_hash = size, last_hash, last_hash
+                tree.trusted_keys, tree.saved_blocks = [key], {key: size >> BLOCK_HEIGHT}
+                break
+    return tree
+
+
+def _save(log: Log, tree: _Tree, keys: list[bytes]) -> None:
+    """Save the tree for each key, if it has gained a block. The first key vouches for it to the second."""
+    blocks = len(tree.above_blocks)
+    for key in keys:
+        if not tree.is_trusted_by(key) and tree.trusted_keys is not None:
+            tree.trusted_keys.append(key)
+        if not log.readonly and blocks > tree.saved_blocks.get(key, 0):
+            caches, group, size, nodes = log.caches, _group(key), blocks << BLOCK_HEIGHT, bytes(tree.above_blocks)
+            caches.save(group, size, _mac(key, tree.log_id, tree.last_block_hash, nodes) + nodes)
+            tree.saved_blocks[key] = blocks
+            for other in set(caches.seqs(group)) - {size}:
+                caches.drop(group, other)
+
+
+def _mac_key(kind: str, material: bytes) -> bytes:
+    return blake3(material, derive_key_context=f"eventstore 2026-12 Merkle cache, by the {kind}").digest()
+
+
+def _mac(key: bytes, log_id: str, last_hash: bytes, nodes: bytes) -> bytes:
+    return blake3(b"M" + bytes.fromhex(log_id) + last_hash, key=key).update(nodes).digest()
+
+
+def _group(key: bytes) -> str:
+    return CACHE_GROUP_PREFIX + blake3(b"G", key=key).hexdigest(8)
