@@ -10,6 +10,7 @@ from operator import itemgetter
 
 import msgspec
 from blake3 import blake3
+from msgspec.structs import astuple
 
 from eventstore.format import records
 from eventstore.format.events import KNOWN_FLAGS, Event
@@ -35,8 +36,12 @@ class RecordBlock(msgspec.Struct, frozen=True):
             bodies = list(map(records.decode_body, map(_body_of, self.unsealed)))
         except records.UNDECODABLE:
             return None
-        columns = self.seqs, self.times_us, self.hashes, self.prev_hashes, self.flags, bodies
-        return list(map(records.make_event, *columns)) if all(body.namespace for body in bodies) else None
+        # An event has the fields of its header and then those of its body. Columns keep the loop out of Python.
+        fields = dict(zip(records.Body.__struct_fields__, zip(*map(astuple, bodies), strict=True), strict=True))
+        if any(fields["causes"]):
+            fields["causes"] = tuple(map(records.absolute_causes, fields["causes"], self.seqs))
+        header = self.seqs, self.times_us, self.hashes, self.prev_hashes, self.flags
+        return list(map(Event, *header, *fields.values())) if all(fields["namespace"]) else None
 
 
 def check_block(first: int, stored: Sequence[bytes]) -> RecordBlock | None:

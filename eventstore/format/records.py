@@ -188,15 +188,15 @@ def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flag
         body.actor,
         body.run,
         body.reason,
-        body.causes and _absolute_causes(body.causes, seq),
+        body.causes and absolute_causes(body.causes, seq),
         body.idempotency_key,
         body.valid_from,
         body.source_count,
     )
 
 
-def _absolute_causes(causes: tuple[int, ...], seq: int) -> tuple[int, ...]:
-    return causes if min(causes) >= 0 else tuple(seq + cause if cause < 0 else cause for cause in causes)
+def absolute_causes(causes: tuple[int, ...], seq: int) -> tuple[int, ...]:
+    return causes if min(causes, default=0) >= 0 else tuple(seq + cause if cause < 0 else cause for cause in causes)
 
 
 def _is_valid_placeholder(record: bytes) -> bool:

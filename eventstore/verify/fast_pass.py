@@ -6,7 +6,7 @@ block, erased and lost records, audit events, and everything from the first susp
 
 from collections.abc import Iterator
 from itertools import compress, groupby
-from operator import ne
+from operator import attrgetter, ne
 
 import msgspec
 
@@ -76,7 +76,8 @@ class FastPass(msgspec.Struct, frozen=True):
             return None
         postings = 0
         if not self.job.chain_only:
-            if (events := block.events()) is None or not all(map(has_earlier_causes, events)):
+            events = block.events()
+            if events is None or not all(map(has_earlier_causes, filter(attrgetter("causes"), events))):
                 return None
             unindexed, postings = self.source.read(index_check.find_unindexed, events[1:-1])
             if unindexed:

@@ -6,7 +6,7 @@ indexes hold nothing else if they have no more postings than that.
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from eventstore.format.events import Event
 from eventstore.log import indexes, lookups, scan
@@ -56,12 +56,12 @@ def _not_in_newest_list(reader: KvReader, events: list[Event]) -> list[Event]:
     finds whatever is in such a list as long as it is sorted, which `has_extra_postings` checks.
     """
     plain = [event for event in events if event.valid_from is None and event.idempotency_key is None]
+    others = [event for event in events if event.valid_from is not None or event.idempotency_key is not None]
     _, postings = indexes.key_rows(plain)
-    lists = dict(reader.get_many(row_key for row_key, _ in postings))
-    found = {
-        event.seq for event, (key, seq) in zip(plain, postings, strict=True) if not lists.get(key, b"").find(seq) % 8
-    }
-    return [event for event in events if event.seq not in found]
+    list_of = dict(reader.get_many(map(itemgetter(0), postings))).get
+    return others + [
+        event for event, (key, seq) in zip(plain, postings, strict=True) if list_of(key, b"").find(seq) % 8
+    ]
 
 
 def _find_by_keys(reader: KvReader, event: Event) -> list[bool]:

@@ -9,7 +9,6 @@ it may lag, which is harmless, but it is never ahead of what was durable.
 
 import os
 import struct
-from contextlib import suppress
 
 from blake3 import blake3
 
@@ -46,8 +45,11 @@ class HeadFile:
     """The head file of one store."""
 
     def __init__(self, folder: str, log_id: str) -> None:
-        self._path = os.path.join(folder, NAME)
+        self._path = os.fsencode(os.path.join(folder, NAME))
         self._log_id = log_id
+        self._last_written: tuple[bytes, Head] | None = (
+            None  # Reading that back needs no decoding.
+        )
 
     def read(self) -> Head | None:
         """Return the head, or None if the file is missing or corrupt.
@@ -63,19 +65,26 @@ class HeadFile:
                 content = os.read(descriptor, HEAD_BYTES)
             finally:
                 os.close(descriptor)
+            if (written := self._last_written) and content == written[0]:
+                return written[1]
             if found := decode_head(content):
                 if found[0] != self._log_id:
-                    raise IntegrityError(f"{self._path} belongs to another log than the store's manifest names.")
+                    path = os.fsdecode(self._path)
+                    raise IntegrityError(f"{path} belongs to another log than the store's manifest names.")
                 return found[1]
         return None
 
     def write(self, head: Head) -> None:
-        with suppress(OSError):  # The commit is durable already, and a lagging head is harmless.
+        content = encode_head(self._log_id, head)
+        self._last_written = content, head
+        try:
             descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, FILE_MODE)
             try:
-                os.write(descriptor, encode_head(self._log_id, head))
+                os.write(descriptor, content)
             finally:
                 os.close(descriptor)
+        except OSError:  # The commit is durable already, and a lagging head is harmless.
+            pass
 
     def check(self, reader: KvReader, recorded: Head | None) -> None:
         """Raise IntegrityError unless the log still holds the event that the head file named."""
