@@ -52,6 +52,12 @@ class Batch:
         self._attempt, rows = _encode(reader, self._drafts, last, time_us)
         return self._attempt, rows
 
+    def reads_the_log(self) -> bool:
+        """Return whether the outcome of `prepare` can depend on the batches before this one in its transaction."""
+        return bool(self._precondition or self._expect) or any(
+            draft.body.source_count or draft.body.idempotency_key is not None for draft in self._drafts
+        )
+
     def committed_attempt(self, reader: KvReader) -> list[Event]:
         """Return the events of the last `prepare` if they were committed, or else none.
 
@@ -73,19 +79,30 @@ def is_draft_of(draft: Draft, stored: Event) -> bool:
 
 
 def write_batches(take: Callable[[], Mapping[T, Batch]], txn: "WriteTxn") -> dict[T, Outcome]:
-    """Write the independent batches that `take` gives, and return their outcomes. A rejected one fails no other."""
+    """Write the independent batches that `take` gives, and return their outcomes. A rejected one fails no other.
+
+    Batches are indexed together, which is faster, up to the next one whose checks must see them.
+    """
     last = txn.last_event()
     outcomes: dict[T, Outcome] = {}
+    new_events: list[Event] = []
+    new_rows: list[Row] = []
     for name, batch in take().items():
+        if new_rows and batch.reads_the_log():
+            write_events(txn.rows, new_events, new_rows)
+            new_events, new_rows = [], []
         try:
             events, rows = batch.prepare(txn, last)
         except EventStoreError as error:
             outcomes[name] = error
             continue
         if rows:
-            write_events(txn.rows, events, rows)
+            new_events += events
+            new_rows += rows
             last = events[-1]
         outcomes[name] = events
+    if new_rows:
+        write_events(txn.rows, new_events, new_rows)
     return outcomes
 
 

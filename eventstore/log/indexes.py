@@ -208,21 +208,20 @@ def split_row_key(row_key: bytes) -> tuple[bytes, bytes, bytes]:
 
 def range_rows(reader: KvReader, events: Sequence[Event]) -> list[Row]:
     """Return the seq range rows for consecutive events, extending the ranges that end just before them."""
-    first = events[0].seq
+    first, namespace = events[0].seq, events[0].namespace
     starts: dict[bytes, int] = {}
-    for prefix in ranges_of(events[0].namespace):
+    for prefix in ranges_of(namespace):
         row = last_under(reader, prefix, pack(first))
-        if row and int.from_bytes(row[1]) == first - 1:
-            starts[prefix] = seq_of(row[0])
+        starts[prefix] = seq_of(row[0]) if row and int.from_bytes(row[1]) == first - 1 else first
     rows = []
-    namespace = None
     for event in events:
         if event.namespace != namespace:
             namespace = event.namespace
             continued = {prefix: starts.pop(prefix, event.seq) for prefix in ranges_of(namespace)}
             rows += [(prefix + pack(start), pack(event.seq - 1)) for prefix, start in starts.items()]
             starts = continued
-    return rows + [(prefix + pack(start), pack(events[-1].seq)) for prefix, start in starts.items()]
+    last = pack(events[-1].seq)
+    return rows + [(prefix + pack(start), last) for prefix, start in starts.items()]
 
 
 def unpack_list(seqs: bytes) -> tuple[int, ...]:
@@ -231,9 +230,9 @@ def unpack_list(seqs: bytes) -> tuple[int, ...]:
 
 def list_up_to(reader: KvReader, list_prefix: bytes, until: int) -> tuple[int, ...]:
     """Return, ascending, the last few seqs up to `until`. `list_prefix` is a key prefix plus UNDATED or DATED."""
-    bound = pack(until + 1)
-    packed = reader.get(list_prefix + _NEWEST) or b""
-    if packed[:8] >= bound:
+    if not (packed := reader.get(list_prefix + _NEWEST)):
+        return ()
+    if packed[:8] >= (bound := pack(until + 1)):
         row = last_under(reader, list_prefix, bound)
         packed = row[1] if row else b""
     seqs = unpack_list(packed)

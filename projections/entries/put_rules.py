@@ -50,6 +50,10 @@ class BatchState:
         self._deleted: set[_Name] = set()
         self._overridden: set[_Name] = set()  # the keys with no undated put since an overriding one
 
+    @property
+    def has_deletes(self) -> bool:
+        return bool(self._deleted)
+
     def add(self, draft: Draft, replacement: Replacement | None) -> None:
         """Add the batch's next write, with what it takes over from the version that it replaces."""
         body = draft.body
@@ -65,10 +69,11 @@ class BatchState:
                     else resolve.current(self._txn.key(*name), self._now, _MAX_ENDED_VERSIONS)
                 )
                 previous = self._replaced(name, body, stored)
-                fields = self._inherited(body, previous, replacement.omitted) if previous else {}
+                has_attributes = previous and len(previous.data) > 1
+                fields = self._inherited(body, previous, replacement.omitted) if previous and has_attributes else {}
                 if previous and replacement.is_item:
                     fields["item"] = body.data.get("item", {}) | {"created_at": self._created_at(name, previous)}
-                elif previous and len(previous.data) > 1:
+                elif previous and has_attributes:
                     fields |= {
                         each: previous.data[each]
                         for each in _KEPT_FIELDS

@@ -25,6 +25,7 @@ from eventstore.projections.entries.attributes import (
     FACT,
     LEARNING,
     SHORT_LIVED_STRATA,
+    STATED,
     SUMMARY,
     Attributes,
     Ttl,
@@ -65,6 +66,10 @@ class Replacement(msgspec.Struct, frozen=True):
     omitted: frozenset[str]
     may_override: bool = False
     is_item: bool = False
+
+
+_NO_ATTRIBUTES = None, None, STATED, None, None, None, None
+_INHERITS_ALL = Replacement(frozenset({*INHERITED, "ttl_us"}), may_override=True)
 
 
 class PendingWrite(msgspec.Struct, frozen=True):
@@ -327,6 +332,9 @@ def build_put(
     metadata: dict[str, Any] | None,
 ) -> PendingWrite:
     """Return the write for the arguments of `Memory.put`."""
+    if (kind, stratum, grade, weight, ttl, probe, metadata) == _NO_ATTRIBUTES:  # the usual put
+        put = writer.put(key, value, DEFAULT_ATTRIBUTES, expect=expect, valid_from=valid_from, valid_until=valid_until)
+        return PendingWrite(put.draft, put.conditions, _INHERITS_ALL)
     attributes = Attributes(
         FACT if kind is None else kind,
         LEARNING if stratum is None else stratum,

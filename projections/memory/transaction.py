@@ -109,8 +109,10 @@ def _prepare(
         state = BatchState(txn, now)
         for write in writes:
             state.add(write.draft, write.replacement)
-        _require_running_clock(state.drafts, time_us, txn.clock_us)
-        batch = [*_override_pointers(state), *state.drafts, *_summary_deletes(txn, now, state.drafts)]
+        batch = state.drafts
+        _require_running_clock(batch, time_us, txn.clock_us)
+        if state.overrides or state.has_deletes:
+            batch = [*_override_pointers(state), *batch, *_summary_deletes(txn, now, batch)]
         drafts[:] = _with_key(batch, idempotency_key)
         return True
 

@@ -36,7 +36,7 @@ from eventstore.storage.kv import LOG_ID_KEY, PRIMARY, Arguments, BulkTarget, Ca
 from eventstore.storage.lmdb import manifest, volumes
 from eventstore.storage.lmdb.cache_files import CacheFiles
 from eventstore.storage.lmdb.create import ensure_store
-from eventstore.storage.lmdb.environment import Reopen, Volume
+from eventstore.storage.lmdb.environment import LmdbError, Reopen, Volume
 from eventstore.storage.lmdb.head_file import HeadFile, unverified_head
 from eventstore.storage.lmdb.locks import WriterLock, has_writer
 from eventstore.storage.lmdb.page_check import refuse_if_truncated
@@ -223,12 +223,15 @@ class LmdbBackend:
                     current = self._current()
                     self._require_role(role)
                     recorded = self._head_file.read()
-                    with current.translate_write_errors(), current.begin_write() as transaction:
-                        writer = current.writer_for(transaction)
-                        self._head_file.check(writer, recorded)
-                        result = work(writer)
-                        head = unverified_head(writer)
-                        transaction.commit()
+                    try:
+                        with current.begin_write() as transaction:
+                            writer = current.writer_for(transaction)
+                            self._head_file.check(writer, recorded)
+                            result = work(writer)
+                            head = unverified_head(writer)
+                            transaction.commit()
+                    except LmdbError as error:
+                        raise current.error_for(error, "write to") from error
                     if recorded is None or head.seq > recorded.seq:
                         self._head_file.write(head)
                     return result

@@ -7,8 +7,7 @@ commit touch fewer pages.
 import fcntl
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from io import FileIO
 from itertools import islice
 
@@ -24,6 +23,8 @@ from eventstore.util.fs import FILE_MODE, FOLDER_MODE, storage_error, sync_folde
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
 MAX_READERS = 1024  # A process holds one slot, and only during a read.
 MIN_MAP_BYTES = 64 << 20
+
+LmdbError = lmdb.Error
 
 _MAX_HEADROOM_BYTES = 1 << 30
 _CHECK_SECONDS = 0.1  # between a writer's checks for dead readers, and a reader's checks for replaced files
@@ -94,7 +95,7 @@ class Volume:
             locks.pin_lmdb_locks(self._pin.fileno())
             self._environment.reader_check()
         except lmdb.Error as error:
-            raise self._error_for(error, "open") from error
+            raise self.error_for(error, "open") from error
 
     def read(self, work: Callable[[KvReader, *Arguments], T], arguments: tuple[*Arguments]) -> T:
         if (now := time.monotonic()) >= self._next_read_check:
@@ -115,16 +116,19 @@ class Volume:
                 transaction.abort()
                 del transaction  # Even a finished reader keeps its slot while a traceback refers to it.
         except lmdb.Error as error:
-            raise self._error_for(error, "read") from error
+            raise self.error_for(error, "read") from error
         finally:
             if self._folder is not None:
                 fcntl.flock(self._folder, fcntl.LOCK_UN)
 
     def write(self, work: Callable[[KvWriter], T]) -> T:
         """Run `work` in a write transaction, and commit unless it raises. The caller must be the only writer."""
-        with self.translate_write_errors(), self.begin_write() as transaction:
-            result = work(self.writer_for(transaction))
-            transaction.commit()  # Leaving the block would silently ignore a transaction that has been invalidated.
+        try:
+            with self.begin_write() as transaction:
+                result = work(self.writer_for(transaction))
+                transaction.commit()  # Leaving the block would silently ignore a transaction that has been invalidated.
+        except lmdb.Error as error:
+            raise self.error_for(error, "write to") from error
         return result
 
     def begin_write(self) -> "lmdb.Transaction[bytes]":
@@ -145,14 +149,6 @@ class Volume:
                 "probably replaced while in use. Close the store in every process, then open it again."
             )
         return _Transaction(transaction.cursor())
-
-    @contextmanager
-    def translate_write_errors(self) -> Iterator[None]:
-        """Turn LMDB's errors into ours, or into `Reopen`."""
-        try:
-            yield
-        except lmdb.Error as error:
-            raise self._error_for(error, "write to") from error
 
     def close(self) -> None:
         """Close the environment, if it is open. If a signal handler does so during a transaction, that is retried."""
@@ -178,7 +174,7 @@ class Volume:
             pages = self._environment.info()["last_pgno"] + 1
             return max(0, pages * self._environment.stat()["psize"] - os.path.getsize(self.data_path))
         except lmdb.Error as error:
-            raise self._error_for(error, "open") from error
+            raise self.error_for(error, "open") from error
 
     def _open_environment(self, lock: bool) -> lmdb.Environment:
         return lmdb.open(
@@ -218,7 +214,8 @@ class Volume:
             return [_inode(self.data_path), _inode(self._lock_path)]
         return [inodes.get(DATA_FILE), inodes.get(LOCK_FILE)]
 
-    def _error_for(self, error: lmdb.Error, action: str) -> Exception:
+    def error_for(self, error: lmdb.Error, action: str) -> Exception:
+        """Return our error for one of LMDB's, or `Reopen`."""
         if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
             return Reopen(self._map_size_bytes + min(self._map_size_bytes, _MAX_HEADROOM_BYTES))
         if self._closed or isinstance(error, lmdb.PanicError):

@@ -47,9 +47,7 @@ class HeadFile:
     def __init__(self, folder: str, log_id: str) -> None:
         self._path = os.fsencode(os.path.join(folder, NAME))
         self._log_id = log_id
-        self._last_written: tuple[bytes, Head] | None = (
-            None  # Reading that back needs no decoding.
-        )
+        self._last_written: tuple[bytes, Head] | None = None  # Reading that back needs no decoding.
 
     def read(self) -> Head | None:
         """Return the head, or None if the file is missing or corrupt.
