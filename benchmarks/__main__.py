@@ -15,7 +15,7 @@ import click
 
 from benchmarks import recall
 from benchmarks.plot import draw
-from benchmarks.results import Rounds, results_table, rows_of
+from benchmarks.results import Rounds, results_table, rows_of, targets_table
 from benchmarks.rounds import first_calls, one_round
 from benchmarks.workload import make_writes
 
@@ -46,6 +46,7 @@ def main(events: int, rounds: int, folder: str, raw: Path | None, plot: Path | N
             for work, unit, figures in chain(one_round(Path(root), writes), first_calls(Path(root), writes)):
                 results[f"{work} ({unit})"].append({name: round(figure, 1) for name, figure in figures.items()})
     click.echo(results_table(results))
+    click.echo(targets_table(results))
     if raw:
         packages = ("lmdb", "msgspec", "blake3", "eventsourcing", "langgraph-checkpoint-sqlite", "pymerkle")
         report = {
@@ -56,7 +57,7 @@ def main(events: int, rounds: int, folder: str, raw: Path | None, plot: Path | N
         }
         raw.write_text(json.dumps(report, indent=1) + "\n")
     if plot:
-        draw([row for row in rows_of(results) if not row.peer.startswith("after")], plot)
+        draw([row for row in rows_of(results) if not row.peer.startswith(("after", "the first"))], plot)
     if samples:
         recall.measure(samples / "conversations", model=True)
     else:

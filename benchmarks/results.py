@@ -9,16 +9,19 @@ Rounds = dict[str, list[dict[str, float]]]  # by "work (unit)": each round's fig
 
 # By work and peer: the floor, which we must reach, and the goal. They are ratios, and for the disk, bytes.
 TARGETS = {
-    ("Append, batches of 1,000", "eventsourcing"): (1.3, 2),
+    ("Append, batches of 1,000", "eventsourcing"): (1.2, 2),
     ("Append, one event a commit", "bare loop"): (0.7, 0.9),
-    ("Append, 16 threads", "eventsourcing"): (1.8, 3),
+    ("Append, one event a commit", "eventsourcing"): (0.43, 0.5),
+    ("Append, 16 threads", "eventsourcing"): (2.2, 4),
     ("Memory.put, one a commit", "SqliteStore"): (1.6, 2.2),
     ("Memory.get, now", "SqliteStore"): (2, 3),
     ("Memory.get, in the past", "SqliteStore"): (2, 3),
-    ("Replay into a dict", "eventsourcing"): (1.5, 2.2),
-    ("Verify the chain", "bare loop"): (0.7, 1.6),
+    ("Replay into a dict", "eventsourcing"): (1.7, 2.5),
+    ("Verify the chain", "bare loop"): (0.9, 1.6),
+    ("Verify, all phases", "bare loop"): (0.4, 0.8),
     ("Inclusion proofs, the first 20", "pymerkle"): (100, 1000),
-    ("Disk per event", "bare loop"): (620, 500),
+    ("Checkpoint in a new process, after one more event", "the first"): (0.2, 0.02),
+    ("Disk per event", "bare loop"): (470, 400),
     ("eventstore get, whole process", "imports alone"): (1.5, 1.2),
 }
 
@@ -65,7 +68,7 @@ def rows_of(rounds: Rounds) -> Iterator[Row]:
 
 def results_table(rounds: Rounds) -> str:
     return table(
-        ["Work", "eventstore", "Compared with", "Ratio", "Its range", "Floor, goal", "Reached"],
+        ["Work", "eventstore", "Compared with", "Ratio", "Its range"],
         (
             [
                 row.work,
@@ -73,11 +76,18 @@ def results_table(rounds: Rounds) -> str:
                 f"{row.peer}, {row.shown(row.theirs)}",
                 short(row.ratio),
                 f"{short(min(row.ratios))} to {short(max(row.ratios))}",
-                ", ".join(f"{target:g}" for target in row.targets) + (" bytes" if row.unit == "bytes" else ""),
-                row.reached,
             ]
             for row in rows_of(rounds)
         ),
+    )
+
+
+def targets_table(rounds: Rounds) -> str:
+    """Return what each row has reached. It is for those who tune the code, and is not in the manual."""
+    rows = [row for row in rows_of(rounds) if row.targets]
+    return table(
+        ["Work", "Compared with", "Floor", "Goal", "Reached"],
+        ([row.work, row.peer, *(f"{target:g}" for target in row.targets), row.reached] for row in rows),
     )
 
 
@@ -92,7 +102,7 @@ def scale_tables(stores: dict[str, dict[str, Any]]) -> tuple[str, str]:
 
 
 def short(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
+    return f"{ratio:.2g}" if ratio < 0.1 else f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

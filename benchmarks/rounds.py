@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,16 @@ PASSES = 4  # over the whole log, for replay and verify
 SLICES = 10  # Contenders take turns this often within one measurement, so that they meet the same disk load.
 
 Measurement = tuple[str, str, dict[str, float]]  # the work, the unit, and each contender's figure, ours first
+
+
+_TIMED_CHECKPOINT = """
+import sys, time
+from eventstore import EventStore, check_proof
+
+start = time.perf_counter()
+EventStore(sys.argv[1]).checkpoint()
+print(1000 * (time.perf_counter() - start))
+"""
 
 
 def race(
@@ -83,11 +94,28 @@ def proofs(log: Log, root: Path, count: int) -> Iterator[Measurement]:
     seqs = random.Random(0).choices(range(1, count + 1), k=1020)
     with closing(Pymerkle(root, [event.hash for event in log.store.read()])) as tree:
         roots = race([log, tree], lambda contender, _: contender.root(), [None])
-        yield "Merkle root, first in an opening", "ms", {name: 1000 / rate for name, rate in roots.items()}
+        yield "Merkle root, the first ever", "ms", {name: 1000 / rate for name, rate in roots.items()}
         assert log.root() == tree.root()
-        yield "Inclusion proofs, the first 20", "/s", race([log, tree], prove_all, seqs[:20], turns=1)
+        with closing(Log(Path(str(log.store.path)))) as reopened:
+            reopened.root()
+            from_saved = race([reopened], prove_all, seqs[:20], turns=1)
+        first = race([log, tree], prove_all, seqs[:20], turns=1)
+        yield "Inclusion proofs, the first 20", "/s", first
+        yield "Inclusion proofs, the first 20 from a saved tree", "/s", first | from_saved
         yield "Inclusion proofs, the next 1,000", "/s", race([log, tree], prove_all, seqs[20:])
         assert check_proof(log.prove(seqs[0]), checkpoint=log.checkpoint).seq == seqs[0]
+
+
+def checkpoints(log: Log) -> Measurement:
+    """Time two new processes from the opening of the store on: one without a saved tree, and the next one."""
+    folder = Path(str(log.store.path))
+    command = sys.executable, "-c", _TIMED_CHECKPOINT, str(folder)
+    for caches in folder.glob("volume-*/caches"):
+        shutil.rmtree(caches)
+    first = float(subprocess.check_output(command))
+    log.append([("one more", {})])
+    later = float(subprocess.check_output(command))
+    return "Checkpoint in a new process, after one more event", "ms", {log.name: later, "the first": first}
 
 
 def memory_calls(ours: Memories, peers: list[Any], writes: list[Write], few: list[Write]) -> Iterator[Measurement]:
@@ -129,6 +157,7 @@ def one_round(root: Path, writes: list[Write]) -> Iterator[Measurement]:
         yield "Append, one event a commit", "/s", race([log, bare, sourcing], append_singly, few)
         yield f"Append, {THREADS} threads", "/s", race([log, sourcing], append_from_threads, writes[: count // 10])
         assert log.store.head.seq == sourcing.recorder.max_notification_id() == count + len(few) + count // 10
+        yield checkpoints(log)
         yield from memory_calls(memories, [langgraph, wal], writes, few)
 
         get = (

@@ -1,7 +1,7 @@
 """A log's Merkle tree, which is built from its checked events when it is first needed, and saved as a cache.
 
 The events are taken in blocks of 256. The cache holds the roots of the whole blocks, and the nodes above them. The
-nodes inside a block are computed again from its events when a proof needs them, and must give the saved root.
+nodes inside a block are computed again from its events' stored hashes when needed, and must give the saved root.
 
     blob = MAC || the nodes of each height from 8 up, lowest first
     MAC  = keyed BLAKE3(key, "M" || log_id || the hash of the last event of the last block || the nodes)
@@ -146,9 +146,9 @@ class _Tree:
         if number == len(self.above_blocks):
             return last_block
         block = Levels()
-        events = scan.all_events(log, number << BLOCK_HEIGHT, number + 1 << BLOCK_HEIGHT, placeholders=True)
-        block.extend(b"".join([leaf_hash(event.hash) for event in events]))
-        if block.node(BLOCK_HEIGHT, 0) != self.above_blocks.node(0, number):
+        rows = scan.record_rows(log, number << BLOCK_HEIGHT, number + 1 << BLOCK_HEIGHT)
+        block.extend(b"".join([leaf_hash(records.unverified_hash(record)) for _, record in rows]))
+        if len(block) != 1 << BLOCK_HEIGHT or block.node(BLOCK_HEIGHT, 0) != self.above_blocks.node(0, number):
             raise _StaleTree
         self._keep(number, block)
         return block

@@ -60,7 +60,7 @@ def test_a_new_handle_reads_only_the_events_after_the_last_whole_block(path, dec
     decoded.clear()
     with EventStore(path, readonly=True) as store:
         proof = store.prove(300, checkpoint=checkpoint)
-    assert set(decoded) == {*range(257, 513), *range(1280, 1301)}
+    assert set(decoded) == {300, *range(1280, 1301)}
     assert (check_proof(proof, checkpoint=checkpoint).seq, root_in(checkpoint)) == (300, true_root(everything(path)))
     assert (len(cache_files(path)), check_health(path, checkpoint=checkpoint).ok) == (2 if signing_key else 1, True)
 
