@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test lint docs wheel-check bench scale faults fuzz
 
 demo: .venv/has-base
-	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/demo.sh
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/examples/demo.sh
 
 # The tests start hundreds of processes, and each would compile the source anew if it could not keep its bytecode.
 test: .venv/has-test

@@ -1,4 +1,4 @@
-"""Reads the events that `LangGraphSaver` writes, without LangGraph. docs/langgraph.md lists their fields.
+"""Reads the events that `LangGraphSaver` writes, without LangGraph. docs/format.md lists their fields.
 
 A checkpoint, its writes and its deletion share a key. Keys sort by checkpoint id within each graph, so the key index
 finds the latest checkpoint with one seek.

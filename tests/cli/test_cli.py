@@ -251,7 +251,7 @@ def test_stored_text_cannot_act_on_a_terminal_or_forge_a_line(path):
             ["verify"],
         ),
         *(["put", "k", "{", "--from-json"], ["put", "k", "v", "-n", "a//b"], ["import", "missing.json"]),
-        *(["import", ROOT / "docs" / "demo-chat.jsonl", "--actor", ""],),
+        *(["import", ROOT / "docs/examples/demo-chat.jsonl", "--actor", ""],),
     ],
     ids=str,
 )

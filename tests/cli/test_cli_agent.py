@@ -152,7 +152,7 @@ def test_an_export_can_be_piped_into_an_import_and_a_dry_run_creates_nothing(age
 
 
 def test_the_example_of_three_periods_runs():
-    lines = run_python("exec(open(path).read())", ROOT / "docs" / "three_periods.py").splitlines()
+    lines = run_python("exec(open(path).read())", ROOT / "docs/examples/three_periods.py").splitlines()
     assert lines[1] == "Period 2. Notes: The flight is found, not paid. To check: ['home']"
     assert (
         "[summary] (partly outdated: home has changed) Alice: I need a flight from Paris to Lisbon on 14 May." in lines

@@ -41,7 +41,7 @@ def desk(tmp_path_factory):
             Memory(store, "users/bob").put("pet", "cat")
             Traces(Memory(store)).record("query-17", "goal_parse", "Find a flight")
             assert alice.record(alice.context()).seq == 14
-        shutil.copy(ROOT / "docs" / "demo-chat.jsonl", "chat.jsonl")
+        shutil.copy(ROOT / "docs/examples/demo-chat.jsonl", "chat.jsonl")
         Path("facts.csv").write_text("key,value\npet,cat\n")
         cli("backup", "agent.mem", "copy.mem")
         cli("create-token", "agent.mem", "assistant", "-n", "users/alice")
@@ -89,8 +89,20 @@ def test_each_commands_help_has_examples_that_run(name, desk, tmp_path, monkeypa
         run_example(line)
 
 
-def test_the_help_has_each_command_under_one_task_and_for_each_task_an_example_of_its_own():
-    sections = re.findall(r"^(\S.*):\n((?:  \w.*\n)+)  \$ (.*)\n", cli("--help").stdout, re.MULTILINE)
+def test_the_help_describes_the_everyday_commands_first_and_names_all_the_others():
+    text = cli("--help").stdout
+    everyday, others = text.partition("Everyday commands:\n")[2].split("\n\n")[:2]
+    described = re.findall(r"^  ([a-z-]+)  +\S", everyday, re.MULTILINE)
+    named = re.findall(r"[a-z-]+", re.sub(r"(?m)^ *[A-Z].*:", "", others))
+    assert described[:2] == ["put", "get"]
+    assert {"search", "history", "why", "revert"} <= set(described)
+    assert described + named == list(COMMANDS)
+    assert "--help-all" in text
+    assert len(text.splitlines()) <= 45
+
+
+def test_the_full_help_has_each_command_under_one_task_and_for_each_task_an_example_of_its_own():
+    sections = re.findall(r"^(\S.*):\n((?:  \w.*\n)+)  \$ (.*)\n", cli("--help-all").stdout, re.MULTILINE)
     assert [title for title, _, _ in sections] == list(COMMAND_GROUPS)
     assert [row.split()[0] for _, rows, _ in sections for row in rows.splitlines()] == list(COMMANDS)
     for _, rows, example in sections:
@@ -98,9 +110,9 @@ def test_the_help_has_each_command_under_one_task_and_for_each_task_an_example_o
 
 
 def test_all_help_fits_into_80_columns_with_a_line_for_each_command():
-    overview = run_command("--help", env=os.environ | {"COLUMNS": "80"}).stdout
+    short, overview = (run_command(flag, env=os.environ | {"COLUMNS": "80"}).stdout for flag in ("-h", "--help-all"))
     assert not re.search(r"^ {4,}\S|\.\.\.$", overview.partition("Options:")[2], re.MULTILINE)
-    lines = [*overview.splitlines(), *(line for name in COMMANDS for line in cli(name, "-h").stdout.splitlines())]
+    lines = "".join([short, overview, *(cli(name, "-h").stdout for name in COMMANDS)]).splitlines()
     assert [line for line in lines if len(line) > 80] == []
 
 

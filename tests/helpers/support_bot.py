@@ -1,4 +1,4 @@
-"""The LangGraph app of docs/incident.md, after a crawler has forged the bank account."""
+"""The LangGraph app of docs/langgraph.md, after a crawler has forged the bank account."""
 
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph

@@ -146,7 +146,7 @@ def text_of(markup):
 
 
 def travel_agent(path):
-    subprocess.run([sys.executable, ROOT / "docs" / "travel_agent.py", path], check=True)
+    subprocess.run([sys.executable, ROOT / "docs/examples/travel_agent.py", path], check=True)
     return path
 
 

@@ -64,14 +64,14 @@ def test_no_block_escapes_the_tests():
     """Blocks in python and console are run, and those in sh are checked line by line. These are all the others."""
     others = {(page.name, language) for page in MANUAL for language, _ in blocks(page)}
     assert {pair for pair in others if pair[1] not in ("python", "console", "sh")} == {
-        ("files.md", "json"),  # imported below
+        ("format.md", "json"),  # imported below
         ("mcp.md", "json"),  # started below
         ("server.md", "shell"),  # run in tests/server, like the next
         ("server.md", "ts"),
         ("server.md", "json"),  # the settings of another program
         ("server.md", "dockerfile"),  # it needs a container engine
         ("format.md", "text"),  # an example, computed below, and formulas, which independent_verifier.py follows
-        ("windows.md", "text"),  # a formula, computed below
+        ("context.md", "text"),  # a formula, computed below
         ("architecture.md", "text"),  # a drawing
     }
 
@@ -115,7 +115,7 @@ def test_the_quick_start_names_every_extra_for_users():
 
 
 def test_the_demo_runs():
-    output = shell(f"sh '{DOCS}/demo.sh'")
+    output = shell(f"sh '{DOCS}/examples/demo.sh'")
     assert '~ home = "Paris" -> "Oslo"' in output
     assert "OK: 9 events verified" in output
 
@@ -126,7 +126,7 @@ def test_the_viewers_example_runs(path):
 
 
 def test_the_example_of_a_json_file_can_be_imported(tmp_path):
-    [(_, block)] = blocks(DOCS / "files.md", "json")
+    [(_, block)] = blocks(DOCS / "format.md", "json")
     (tmp_path / "memory.json").write_text(block)
     store = EventStore.in_memory()
     assert import_file(store, tmp_path / "memory.json").format == "json"
@@ -156,7 +156,7 @@ def test_the_example_of_a_record_is_what_a_put_hashes():
 
 
 def test_the_formula_of_the_retention_score_holds():
-    [(_, block)] = blocks(DOCS / "windows.md", "text")
+    [(_, block)] = blocks(DOCS / "context.md", "text")
     memory, g = Memory(EventStore.in_memory()), (5**0.5 - 1) / 2
     memory.put("note", "x", kind="context", weight=1.5)
     memory.touch("note")
@@ -216,9 +216,11 @@ def test_the_python_reference_explains_each_type_and_no_field_that_is_gone():
 
 
 @pytest.mark.parametrize("name", ADAPTERS)
-def test_every_adapter_has_a_page_and_names_its_extra(name, path):
+def test_every_adapter_has_an_example_and_names_its_extra(name, path):
     extra = name.replace("_", "-")
-    assert import_module(f"eventstore.tools.adapters.{name}").__name__ in (DOCS / f"{extra}.md").read_text()
+    page = DOCS / ("langgraph.md" if name == "langgraph" else "frameworks.md")
+    module = import_module(f"eventstore.tools.adapters.{name}").__name__
+    assert any(module in block for _, block in blocks(page, "python"))
     code = f"""
         sys.modules["{name.removeprefix("openai_")}"] = None
         try:
@@ -234,13 +236,29 @@ def test_the_table_of_contents_has_every_page():
     assert sorted(re.findall(r"\(docs/([\w-]+\.md)\)", contents)) == sorted(page.name for page in MANUAL[1:])
 
 
+def anchors(page):
+    """As GitHub makes them. A comment in a block of code is not a heading."""
+    text = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+
+
 @every_page
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text(errors="replace")
-        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
-        assert not anchor or anchor in anchors, f"{target}#{anchor}"
+        file = page.parent / target if target else page
+        assert file.is_file(), target
+        assert not anchor or anchors(file).count(anchor) == 1, f"{target}#{anchor}"
+
+
+def test_every_page_or_example_that_the_source_mentions_exists():
+    files = [ROOT / "Makefile", ROOT / "pyproject.toml", *(ROOT / ".ci").iterdir(), *(DOCS / "examples").iterdir()]
+    for folder in "eventstore", "projections", "tools", "benchmarks", "tests":
+        files += (ROOT / folder).rglob("*.py")
+    text = "\n".join(file.read_text() for file in files if file.is_file())
+    mentioned = set(re.findall(r"(?<![\w/])docs/([\w/-]+\.\w+)", text))
+    assert "format.md" in mentioned
+    assert {name for name in mentioned if not (DOCS / name).is_file()} == set()
 
 
 def test_every_public_name_can_be_imported_and_no_other_is_made_up():

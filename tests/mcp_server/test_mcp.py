@@ -373,7 +373,7 @@ def test_a_bad_start_is_explained_and_leaves_no_store(path, flags, code, message
 
 def test_help_does_not_wait_for_asyncio_to_load():
     profiled = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    imports = subprocess.run([COMMAND, "--help"], env=profiled, capture_output=True, text=True, check=True).stderr
+    imports = subprocess.run([COMMAND, "--help-all"], env=profiled, capture_output=True, text=True, check=True).stderr
     assert ("click" in imports, "asyncio" in imports) == (True, False)
 
 
@@ -384,7 +384,7 @@ def test_without_the_extra_help_works_and_the_command_names_what_to_install(path
         from click.testing import CliRunner
         from eventstore.tools.cli import main
 
-        print(CliRunner().invoke(main, ["--help"], catch_exceptions=False).output)
+        print(CliRunner().invoke(main, ["--help-all"], catch_exceptions=False).output)
         print(CliRunner().invoke(main, ["mcp", path], catch_exceptions=False).stderr)
         """,
         path,

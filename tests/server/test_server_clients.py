@@ -34,7 +34,7 @@ def test_a_generated_typescript_client_runs_an_agents_loop(folder, tmp_path):
         )
     (tmp_path / "node_modules").symlink_to(modules)
     (tmp_path / "package.json").write_text('{"type": "module"}')
-    source = Path(shutil.copy(ROOT / "docs" / "agent-loop.ts", tmp_path))
+    source = Path(shutil.copy(ROOT / "docs/examples/agent-loop.ts", tmp_path))
     assert block("ts") in source.read_text()
     with serving(folder) as server:
         run([f"{modules}/.bin/openapi-typescript", f"{server.url}/openapi.json", "-o", "eventstore.d.ts"], cwd=tmp_path)

@@ -269,4 +269,4 @@ def test_the_nine_edits_of_agent_memory_integrity_are_caught_as_the_docs_say(tmp
         assert [(result.error, result.guard) for result in results] == [(None, None)] * 9
         caught.append(sum(result.detected for result in results))
     assert caught == {"chain": [8, 0], "sealed": [8, 7], "witnessed": [9, 9]}[level]
-    assert f"| `{level}` | {caught[0]} | {caught[1]} |" in (ROOT / "docs" / "trust.md").read_text()
+    assert f"| `{level}` | {caught[0]} | {caught[1]} |" in (ROOT / "docs" / "integrity.md").read_text()

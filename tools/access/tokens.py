@@ -38,7 +38,7 @@ _ID_BYTES = 8
 
 
 class Token(msgspec.Struct, frozen=True):
-    """What is known of a token. Its `name` is the actor of its writes, and its `id` is no secret.
+    """What is known of a token. Its `name` is the actor of its writes, and its `id` is not secret.
 
     It reaches `namespaces` and those under them, or if that is None, all. Its `status` is "void" in a fork, and
     after the accepted loss of a later event, which may have been its revocation.

@@ -14,29 +14,22 @@ from eventstore.util.temporary import temporary_scope
 from eventstore.util.urls import is_url, redact_location
 
 # Heading in --help -> module in `commands` -> its commands. A module is imported only when needed, so that a command
-# starts fast. Under each heading, the help shows the first example of the first command.
+# starts fast. --help describes the first group and only names the others' commands. --help-all describes every group.
 COMMAND_GROUPS = {
-    "Reading and writing": {
-        "entries": "put get delete add-message",
-        "listing": "namespaces keys",
+    "Everyday commands": {
+        "entries": "put get delete",
         "search": "search",
-        "context": "context",
-    },
-    "History and provenance": {
-        "history": "history diff replay log",
-        "store": "tag",
-        "audit": "why impact",
-        "context": "shown",
+        "history": "history diff",
+        "audit": "why revert",
+        "health": "verify",
         "viewer": "view",
     },
-    "Reverting and erasing": {"audit": "revert", "erase": "erase purge"},
+    "Messages, prompts and listings": {"entries": "add-message", "context": "context", "listing": "namespaces keys"},
+    "History and provenance": {"history": "replay log", "store": "tag", "audit": "impact", "context": "shown"},
+    "Erasure": {"erase": "erase purge"},
     "Import and export": {"files": "import export"},
     "Serving over HTTP and MCP": {"serve": "serve create-token tokens revoke-token", "mcp": "mcp"},
-    "Verification, backup and repair": {
-        "health": "verify health repair",
-        "backup": "backup promote fork",
-        "store": "info",
-    },
+    "Health, backup and repair": {"health": "health repair", "backup": "backup promote fork", "store": "info"},
     "Proofs and audit reports": {"proofs": "checkpoint prove check-proof keygen seal", "viewer": "report"},
     "Inspecting and maintaining memory": {
         "windows": "short-term long-term tail conversations departures",
@@ -98,13 +91,39 @@ class _LazyGroup(click.Group):
         return name, command, _with_long_namespace(rest) if takes_namespace else rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, COMMANDS))
-        for group in COMMAND_GROUPS:
-            commands = commands_in_group(group)
-            with formatter.section(group):
-                formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(80)) for each in commands])
-                for example in examples_of(commands[0])[:1]:
-                    formatter.write(f"  $ {example}\n")
+        everyday, *others = COMMAND_GROUPS
+        _describe_group(everyday, formatter)
+        if ctx.meta.get("help_all"):
+            for group in others:
+                _describe_group(group, formatter)
+            return
+        with formatter.section("More commands"):
+            for group in others:
+                names = ", ".join(" ".join(COMMAND_GROUPS[group].values()).split())
+                _write_unbroken(f"{group}: {names}", formatter)
+
+
+def _describe_group(group: str, formatter: click.HelpFormatter) -> None:
+    """Write a line on each of a group's commands, and the first example of its first command."""
+    commands, width = commands_in_group(group), max(map(len, COMMANDS))
+    with formatter.section(group):
+        formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(80)) for each in commands])
+        formatter.write(f"  $ {examples_of(commands[0])[0]}\n")
+
+
+def _write_unbroken(text: str, formatter: click.HelpFormatter) -> None:
+    """Write wrapped text. click's own wrapping would break a command's name at its hyphen."""
+    from textwrap import fill
+
+    formatter.write(fill(text, formatter.width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))
+    formatter.write("\n")
+
+
+def _show_all_help(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given and not ctx.resilient_parsing:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
 
 
 def _with_long_namespace(args: list[str]) -> list[str]:
@@ -146,12 +165,19 @@ def examples_of(command: click.Command) -> list[str]:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="eventstore-memory", prog_name="eventstore")
+@click.option(
+    "--help-all",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_all_help,
+    help="Describe every command and exit.",
+)
 def main() -> None:
-    """Memory for AI agents that can be replayed, audited and trusted.
+    """Memory for AI agents, with history, provenance and undo.
 
-    STORE is a folder, or a URL such as postgresql://host/db?name=agents. It holds one memory per namespace, which you
-    choose with -n. A POINT in its history is a seq (an event's number), a time (2026-03-01, 2026-03-01T14:30Z) or a
-    tag.
+    STORE is a folder, which the first put creates, or a postgresql:// URL. It holds one memory per namespace, which you
+    choose with -n. A POINT in its history is a seq (an event's number), a time (2026-03-01T14:30Z), a date or a tag.
     """
 
 
