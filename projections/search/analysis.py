@@ -16,9 +16,10 @@ from eventstore.projections.search.stop_words import STOP_WORDS
 
 MAX_WORD_CHARACTERS = 48  # Longer words are hashes or encoded data, and a prefix is enough to match them.
 
-_MAX_CACHED_TOKENS, _MAX_CACHED_CHARACTERS = 200_000, 40
-_FEW_TERMS = 16  # So few seldom repeat, and then need no counting.
-_SLICE_CHARACTERS = 1 << 16
+MAX_CACHED_TOKENS = 200_000
+SLICE_CHARACTERS = 1 << 16  # A longer text is analysed in pieces.
+
+_MAX_CACHED_CHARACTERS = 40
 _SLICE_ENDS = re.compile(r".*\s", re.DOTALL), re.compile(r".*[,;\"\u3002]", re.DOTALL), re.compile(r".*\W", re.DOTALL)
 # An ASCII word, or several with one mark between each two, not in camelCase, and then a sentence's punctuation.
 _SIMPLE_WORD = "(?:[A-Z]?[a-z0-9]++|[A-Z0-9]++)"
@@ -74,20 +75,22 @@ class TermCounter(dict[str, tuple[str, ...]]):
 
         Scripts without spaces are indexed as character unigrams and bigrams.
         """
-        self._document = document
-        if len(text) <= _SLICE_CHARACTERS:
-            terms, length = self._terms(text)
-            once = dict.fromkeys(terms, 1) if len(terms) <= _FEW_TERMS else {}
-            return once if len(once) == len(terms) else Counter(terms), length
         counts, total = Counter[str](), 0
-        for terms, length in map(self._terms, slices(text)):
+        for piece in slices(text):
+            terms, length = self.terms(piece.split(), document)
             counts.update(terms)
             total += length
         return counts, total
 
-    def _terms(self, text: str) -> tuple[list[str], int]:
-        tokens, extras = text.split(), self._extras
-        if len(self) > _MAX_CACHED_TOKENS:
+    def only_term(self, token: str) -> str | None:
+        """Return the term of a token that is cached and has no other."""
+        terms = self.get(token)
+        return terms[0] if terms and len(terms) == 1 and token not in self._extras else None
+
+    def terms(self, tokens: list[str], document: int) -> tuple[list[str], int]:
+        """Return the terms of some of a document's tokens, and how many of those count towards its length."""
+        self._document, extras = document, self._extras
+        if len(self) > MAX_CACHED_TOKENS:
             self.clear()
             extras.clear()
         terms: list[str] = []
@@ -150,8 +153,8 @@ def bigrams(run: str) -> list[str]:
 def slices(text: str) -> Iterator[str]:
     """Yield a text in pieces that end between words where they can, so that no list of all its words is needed."""
     start = 0
-    while (end := start + _SLICE_CHARACTERS) < len(text):
-        middle = end - _SLICE_CHARACTERS // 2
+    while (end := start + SLICE_CHARACTERS) < len(text):
+        middle = end - SLICE_CHARACTERS // 2
         end = next((found.end() for each in _SLICE_ENDS if (found := each.match(text, middle, end))), end)
         yield text[start:end]
         start = end

@@ -16,8 +16,9 @@ from itertools import chain, starmap
 import msgspec
 import Stemmer
 
-from eventstore.projections.search.index import TF_BITS, InvertedIndex, LiveDocs, TermPostings
+from eventstore.projections.search.index import InvertedIndex, LiveDocs
 from eventstore.projections.search.parsing import Word
+from eventstore.projections.search.postings import TF_BITS, TermPostings
 
 RANKER = f"eventstore 2, Snowball {Stemmer.version()}, Unicode {unicodedata.unidata_version}"
 

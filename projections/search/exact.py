@@ -1,7 +1,6 @@
 """What a query asks beyond BM25: which documents hold its identifiers, its phrases, or all its words."""
 
 import heapq
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -12,8 +11,9 @@ from eventstore.projections.search.bm25 import ScoredDoc
 from eventstore.projections.search.entry_text import indexed_parts
 from eventstore.projections.search.filters import DocFilter
 from eventstore.projections.search.identifiers import FRAGMENT, MARK, OPEN_END, WHOLE, closeness, identifiers_in
-from eventstore.projections.search.index import TF_BITS, InvertedIndex, LiveDocs
+from eventstore.projections.search.index import InvertedIndex, LiveDocs
 from eventstore.projections.search.parsing import Phrase, Query, Word
+from eventstore.projections.search.postings import TF_BITS
 
 _KEPT_SCORES = 64  # The best hits keep the scores that reranking gave them.
 
@@ -112,9 +112,8 @@ class ExactMatches:
         if phrase.last is None:
             return lambda sequence: phrase.sequence in sequence, _common(having)
         endings = self._index.related_terms(phrase.last, self._live_docs)
-        following = re.compile(rf"(?={re.escape(phrase.sequence)}(\S+))").finditer
         candidates = _common(chain(having, [self._with_any(endings)]))
-        return lambda sequence: any(word[1] in endings for word in following(sequence)), candidates
+        return lambda sequence: not endings.isdisjoint(_terms_after(phrase.sequence, sequence)), candidates
 
     def _having(self, word: Word) -> set[int]:
         return self._with_any([*word.terms, *self._index.related_terms(word.rule, self._live_docs)])
@@ -132,6 +131,14 @@ class ExactMatches:
             own = "\n".join(map(self._analyser.sequence, indexed_parts(entry))) if entry else ""
             self._phrase_counts[document] = sum(is_in(own) for is_in in possible)
         return self._phrase_counts[document]
+
+
+def _terms_after(start: str, sequence: str) -> Iterator[str]:
+    """Yield the term after each place where a sequence has `start`. A pattern would stay in the cache of `re`."""
+    found = -1
+    while (found := sequence.find(start, found + 1)) >= 0:
+        after = found + len(start)
+        yield sequence[after : sequence.find(" ", after)]
 
 
 def _common(sets: Iterator[set[int]]) -> set[int]:

@@ -45,16 +45,19 @@ _INVISIBLE = re.compile("[\u00ad\u200c\u200d\u2060\ufe00-\ufe0f]")
 # Once words are separated, marks are all that is not \w or \s. Half-width voicing signs become marks later.
 _MAX_MARKS = 30
 _MANY_MARKS = re.compile(rf"[^\w\s]{{{_MAX_MARKS + 1},}}")
+_MAX_CACHED_CHARACTERS = 8192  # Chinese, the largest script, has about 7,000 in common use.
 _VOICING_MARKS = {"\uff9e": "\u3099", "\uff9f": "\u309a"}
 
 
 class TranslationTable(dict[int, str]):
-    """A table for `str.translate` that computes each character's replacement on first use."""
+    """A table for `str.translate` that computes each character's replacement on first use. Its size is bounded."""
 
     def __init__(self, rule: Callable[[str], str]) -> None:
         self._rule = rule
 
     def __missing__(self, code: int) -> str:
+        if len(self) >= _MAX_CACHED_CHARACTERS:
+            self.clear()
         return self.setdefault(code, self._rule(chr(code)))
 
 

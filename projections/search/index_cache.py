@@ -38,7 +38,7 @@ class Scope(msgspec.Struct, frozen=True):
 class IndexFold:
     """The inverted index as a projection. Its name includes everything that the saved terms and postings depend on."""
 
-    version = 3
+    version = 4
 
     def __init__(self, log: LogView, language: str) -> None:
         self.name = f"memory.search {language} {RANKER} {sys.byteorder}"
