@@ -15,6 +15,7 @@ from eventstore.projections.entries.text import as_text, is_media, is_nameless
 from eventstore.projections.search.field_paths import texts_at
 
 _CAMEL_CASE_BOUNDARY = re.compile("(?<=[a-z])(?=[A-Z])")
+_PLAIN_MESSAGE_FIELDS = frozenset({"role", "name", "content"})
 _PROTOCOL_FIELDS = frozenset(
     {"type", "role", "status", "id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content"}
 )
@@ -44,7 +45,7 @@ def embedded_text(entry: Entry) -> str:
 
 def content_text(entry: Entry) -> str:
     """Return the text of an entry's value or message, without its key or author."""
-    if entry.message is None and type(entry.value) is str:
+    if type(entry.value) is str and (entry.message is None or entry.message.keys() <= _PLAIN_MESSAGE_FIELDS):
         return entry.value
     return " ".join(_content_parts(entry))
 
@@ -52,7 +53,7 @@ def content_text(entry: Entry) -> str:
 def _name_of(entry: Entry) -> str:
     if entry.message is None:
         return "" if is_nameless(entry) else _with_camel_case_split(entry.key)
-    return as_text(entry.author) if entry.author else ""
+    return as_text(author) if (author := entry.author) else ""
 
 
 def _content_parts(entry: Entry) -> Iterator[str]:

@@ -11,6 +11,7 @@ message of a LangGraph thread, which has no time of its own: see `thread_documen
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import cast
 
 import msgspec
@@ -51,6 +52,7 @@ NO_DOCUMENT = -1
 _COLUMNS = ("facet_of", "valid_from", "previous_message", "next_message")  # in the order in which they are saved
 # A key gets a `LiveVersions` when it has more live versions than this, or is reverted after more events than this.
 _FEW_VERSIONS = 8
+_MAX_CACHED_AUTHORS = 64
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 
 _Name = tuple[str, str]  # a namespace and a key
@@ -70,7 +72,9 @@ class Facet(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 _Saved = dict[str, bytes]
-_SavedIndex = tuple[_Saved, _Saved, dict[str, int], list[str], list[Facet], SavedLiveness, list[bytes], ThreadDocuments]
+_SavedIndex = tuple[
+    _Saved, _Saved, dict[str, int], list[str], list[Facet], SavedLiveness, list[bytes], ThreadDocuments, list[_Name]
+]
 
 
 class InvertedIndex:
@@ -88,9 +92,11 @@ class InvertedIndex:
         self.seqs, self.facet_of, self.valid_from = self._liveness.seqs, array("i"), array("q")
         self.previous_message, self.next_message = array("i"), array("i")  # within a conversation
         self._threads = ThreadIndexer()
+        self._words_of_author = lru_cache(_MAX_CACHED_AUTHORS)(lambda name: tuple(words_of(name)))
         self._facet_numbers: dict[Facet, int] = {}
         self._live_by_key: dict[_Name, Sequence[int]] = {}  # the live documents, except messages and tracked keys
-        self._tracked: dict[_Name, LiveVersions] = {}
+        # A key with covered versions stays tracked even in a saved index, with None until its next event.
+        self._tracked: dict[_Name, LiveVersions | None] = {}
         self._last_message: dict[ConversationId, int] = {}
 
     def facet(self, document: int) -> Facet:
@@ -166,16 +172,18 @@ class InvertedIndex:
             self._liveness.dump(),
             columns,
             self._threads.dump(),
+            sorted(name for name, versions in self._tracked.items() if versions is None or versions.covered),
         )
         return msgspec.msgpack.encode(state)
 
     def load(self, data: bytes) -> None:
         """Restore the result of `dump`, and rebuild the lookup tables that it omits."""
         state = msgspec.msgpack.decode(data, type=_SavedIndex)
-        keyed_postings, message_postings, self.spellings, self.keys, self.facets, liveness, columns, threads = state
+        keyed, messages, self.spellings, self.keys, self.facets, liveness, columns, threads, tracked = state
+        self._tracked = dict.fromkeys(tracked)
         self._liveness = Liveness(liveness)
         self.seqs = self._liveness.seqs
-        self.keyed_postings, self.message_postings = cast(Postings, keyed_postings), cast(Postings, message_postings)
+        self.keyed_postings, self.message_postings = cast(Postings, keyed), cast(Postings, messages)
         self._attach_words()
         self._threads = ThreadIndexer(threads)
         for field, column in zip(_COLUMNS, columns, strict=True):
@@ -226,7 +234,7 @@ class InvertedIndex:
                 replayed += 1
             live = self._documents_of(versions.live)
             changed = live.symmetric_difference(self._take_live(name))
-            if replayed > _FEW_VERSIONS:
+            if replayed > _FEW_VERSIONS or versions.covered or name in self._tracked:
                 self._tracked[name] = versions
             elif live and not is_message_key(name[1]):
                 self._live_by_key[name] = tuple(sorted(live))
@@ -245,7 +253,7 @@ class InvertedIndex:
         writer = self._keyed_writer if entry.message is None else self._message_writer
         liveness.add(seq or entry.seq, writer.add(indexed_text(entry), document))
         self.keys.append(entry.key)
-        self.facet_of.append(self._facet_number(_facet_of(entry)))
+        self.facet_of.append(self._facet_number(entry))
         self.valid_from.append(to_us(entry.stated_from) if entry.stated_from else entry.time_us)
         if entry.expires_at:
             liveness.expires_us[document] = to_us(entry.expires_at)
@@ -254,9 +262,17 @@ class InvertedIndex:
         self._link(document, entry)
         return document
 
-    def _facet_number(self, facet: Facet) -> int:
-        number = self._facet_numbers.setdefault(facet, len(self.facets))
-        if number == len(self.facets):
+    def _facet_number(self, entry: Entry) -> int:
+        """Return the number of an entry's facet, which is added if it is new."""
+        if entry.message is None:
+            facet = Facet(entry.namespace, entry.conversation, entry.kind, entry.stratum, entry.grade)
+        else:
+            author = self._words_of_author(name) if isinstance(name := entry.author, str) else ()
+            prose = entry.value if type(entry.value) is str else prose_of(entry)
+            is_question = prose.rstrip().endswith(_QUESTION_MARKS)
+            facet = Facet(entry.namespace, entry.conversation, entry.kind, None, None, author, is_question)
+        if (number := self._facet_numbers.get(facet)) is None:
+            number = self._facet_numbers[facet] = len(self.facets)
             self.facets.append(facet)
         return number
 
@@ -275,11 +291,3 @@ class InvertedIndex:
         document = bisect_left(self.seqs, int(key.removeprefix(MESSAGE_PREFIX)))
         exists = self.keys[document : document + 1] == [key] and self.facet(document).namespace == namespace
         return (document,) if exists and self._liveness.is_live[document] else ()
-
-
-def _facet_of(entry: Entry) -> Facet:
-    if entry.message is None:
-        return Facet(entry.namespace, entry.conversation, entry.kind, entry.stratum, entry.grade)
-    author = tuple(words_of(entry.author)) if isinstance(entry.author, str) else ()
-    is_question = prose_of(entry).rstrip().endswith(_QUESTION_MARKS)
-    return Facet(entry.namespace, entry.conversation, entry.kind, None, None, author, is_question)

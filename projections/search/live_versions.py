@@ -7,6 +7,8 @@ their start, and then by their seq. So every version that is current, or will be
 Versions that begin when they are written and end at the same time are a series, in which the newest hides the others.
 This holds for those without an end, and for the copies that reverts write.
 
+After a retraction or an overriding put, a key with few live versions also loses those that others cover at all times.
+
 An event costs O(log n), and as much again for each version whose liveness it changes or that it retracts or restores.
 """
 
@@ -31,9 +33,10 @@ _Rank = tuple[int, int]  # a version's start and seq
 
 _LOWEST: _Rank = (EARLIEST_US - 1, 0)
 _NEVER_US = LATEST_US + 1
+_MAX_COMPARED_VERSIONS = 32
 
 
-class _Version(msgspec.Struct, frozen=True, gc=False):
+class _Version(msgspec.Struct, frozen=True, order=True, gc=False):
     rank: _Rank
     end_us: int
     is_undated: bool
@@ -48,7 +51,8 @@ class LiveVersions:
     """The live versions of one key. The heaps may hold stale items, which are skipped when they come to the top."""
 
     def __init__(self) -> None:
-        self.live: set[int] = set()
+        self.covered: set[int] = set()
+        self._candidates: set[int] = set()  # the live versions, and the covered
         self._versions: dict[int, _Version] = {}
         self._deletes: set[int] = set()
         self._series_of: dict[int, int] = {}  # A series is known by its end.
@@ -59,14 +63,18 @@ class LiveVersions:
         # Max-heaps, by negated seq.
         self._newest_deletes: list[int] = []
         self._newest_in_series: dict[int, list[int]] = {}
-        # Min-heaps of the live versions. `_starts` has only those without an end.
+        # Min-heaps of the candidates. `_starts` has only those without an end.
         self._by_seq: list[int] = []
         self._by_rank: list[_Rank] = []
         self._starts: list[_Rank] = []
         self._ends: list[tuple[int, int]] = []
-        # The versions that are not live, and that a retraction could make live.
+        # The versions that a retraction could make candidates.
         self._dormant = MaxTree(_LOWEST)
         self._overridable: set[int] = set()  # the undated that are overridden, or have yet to begin
+
+    @property
+    def live(self) -> set[int]:
+        return self._candidates - self.covered
 
     def apply(self, event: Event) -> set[int]:
         """Take the key's next event, and return the seqs of the versions that it makes live or dead."""
@@ -87,7 +95,24 @@ class LiveVersions:
             self._add(event)
         self._now_us = event.time_us
         self._settle()
-        return self._changed
+        before = self.covered
+        self.covered = self._find_covered() if is_retraction(event) or is_override(event) else before & self._candidates
+        return self._changed ^ self.covered ^ before
+
+    def _find_covered(self) -> set[int]:
+        """Return the candidates that can never be current, since one with a higher rank holds whenever they do."""
+        if not 1 < len(self._candidates) <= _MAX_COMPARED_VERSIONS:
+            return set()
+        versions, covered = sorted(map(self._versions.__getitem__, self._candidates)), set()
+        for position, version in enumerate(versions, 1):
+            until_us = max(version.rank[0], self._now_us)
+            for higher in versions[position:]:
+                if higher.rank[0] > until_us or until_us >= version.end_us:
+                    break
+                until_us = max(until_us, higher.end_us)
+            if until_us >= version.end_us:
+                covered.add(version.rank[1])
+        return covered
 
     def _add(self, event: Event) -> None:
         start_us = to_us(event.valid_from) if event.valid_from else event.time_us
@@ -120,13 +145,13 @@ class LiveVersions:
 
     def _make_dormant(self, seq: int) -> None:
         """Make a version dormant, so that `_settle` decides about it afresh."""
-        if seq in self.live:
+        if seq in self._candidates:
             self._kill(seq)
         elif seq in self._versions:
             self._dormant.set(seq, self._versions[seq].rank)
 
     def _settle(self) -> None:
-        """Kill what is deleted or has ended, make live what may be, and then kill what that supersedes."""
+        """Kill what is deleted or has ended, admit what may be live, and then kill what that supersedes."""
         deleted_at = self._newest(self._newest_deletes)
         while self._by_seq and self._by_seq[0] < deleted_at:
             self._kill(heapq.heappop(self._by_seq))
@@ -146,13 +171,13 @@ class LiveVersions:
         return -heap[0] if heap else 0
 
     def _begin(self) -> None:
-        """Raise the baseline to the live versions without an end that have begun."""
+        """Raise the baseline to the candidates without an end that have begun."""
         while self._starts and self._starts[0][0] <= self._now_us:
-            if (rank := heapq.heappop(self._starts))[1] in self.live:
+            if (rank := heapq.heappop(self._starts))[1] in self._candidates:
                 self._baseline = max(self._baseline, rank)
 
     def _admit(self, seq: int) -> None:
-        """Make a version live, unless it is retracted, hidden or overridden, or has ended."""
+        """Make a version a candidate, unless it is retracted, hidden or overridden, or has ended."""
         version = self._versions[seq]
         if self._retractions.is_retracted(seq) or version.end_us <= self._now_us:
             return
@@ -164,7 +189,7 @@ class LiveVersions:
                 self._overridable.add(seq)
             if is_overridden:
                 return
-        self.live.add(seq)
+        self._candidates.add(seq)
         self._changed ^= {seq}
         heapq.heappush(self._by_seq, seq)
         heapq.heappush(self._by_rank, version.rank)
@@ -174,8 +199,8 @@ class LiveVersions:
             heapq.heappush(self._ends, (version.end_us, seq))
 
     def _kill(self, seq: int) -> None:
-        if seq in self.live:
-            self.live.remove(seq)
+        if seq in self._candidates:
+            self._candidates.remove(seq)
             self._changed ^= {seq}
             version = self._versions[seq]
             if version.rank == self._baseline:

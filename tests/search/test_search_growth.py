@@ -88,19 +88,8 @@ def test_a_search_that_skips_dead_versions_ranks_as_a_new_index_does(clock, monk
 
 def test_postings_have_each_terms_count_however_the_tokens_were_cached():
     rng, found, analyser = random.Random(1), {}, Analyser("english")
-    tokens = [
-        "tea",
-        "Tea",
-        "teas.",
-        "it's",
-        "green-tea",
-        "greenTea",
-        "!",
-        "绿茶",
-        "café",
-        "x" * 50,
-        *map(str, range(300)),
-    ]
+    tokens = ["tea", "Tea", "teas.", "it's", "green-tea", "greenTea", "!", "绿茶", "café", "x" * 50]
+    tokens += map(str, range(300))
     texts = [" ".join(rng.choices(tokens, k=3) + rng.choices(tokens[:10], k=rng.randrange(6))) for _ in range(600)]
     texts += ["tea " * 300, "tea " * 20_000, ""]
     writer, expected = PostingsWriter(found, TermCounter(analyser, {})), {}
