@@ -43,10 +43,13 @@ class Analyser:
         """
         short = word[:MAX_WORD_CHARACTERS]
         if short.isascii():
-            return (short if short.isdigit() else plain(self._stem(short)) or short,)
+            return (short if short.isdigit() else self.ascii_stem(short),)
         bare = plain(short)
         first, second = plain(self._stem(bare)) or bare, plain(self._stem(short))
         return () if not first else (first, second) if second and second != first else (first,)
+
+    def ascii_stem(self, word: str) -> str:
+        return plain(self._stem(word)) or word
 
     def sequence(self, text: str) -> str:
         """Return a text's terms in their order, each between spaces. A phrase's sequence is part of its holder's."""
@@ -67,6 +70,7 @@ class TermCounter(dict[str, tuple[str, ...]]):
 
     def __init__(self, analyser: Analyser, spellings: dict[str, int]) -> None:
         self._stems, self._spellings, self._document = analyser.stems, spellings, 0
+        self._ascii_stem = analyser.ascii_stem
         self._extras: dict[str, tuple[str, ...]] = {}  # by token: its identifiers, and the parts of its camelCase names
         self._uncached: list[str] = []
 
@@ -106,7 +110,12 @@ class TermCounter(dict[str, tuple[str, ...]]):
         return terms, length
 
     def __missing__(self, token: str) -> tuple[str, ...]:
-        # Most tokens need no folding but of their case.
+        # Most tokens need no folding, or only that of their case.
+        if token.islower() and token.isalpha() and token.isascii() and len(token) <= _MAX_CACHED_CHARACTERS:
+            stem = self._ascii_stem(token)
+            if stem != token:
+                self._spellings.setdefault(token, self._document)
+            return self.setdefault(token, (stem,))
         if len(token) <= _MAX_CACHED_CHARACTERS and (simple := _SIMPLE_TOKEN.fullmatch(token)):
             word = simple[1].lower()
             if simple[2] is None:
