@@ -40,6 +40,7 @@ class _Version(msgspec.Struct, frozen=True, order=True, gc=False):
     rank: _Rank
     end_us: int
     is_undated: bool
+    has_valid_from: bool
 
 
 def is_temporary_copy(event: Event) -> bool:
@@ -101,9 +102,12 @@ class LiveVersions:
 
     def _find_covered(self) -> set[int]:
         """Return the candidates that can never be current, since one with a higher rank holds whenever they do."""
-        if not 1 < len(self._candidates) <= _MAX_COMPARED_VERSIONS:
+        if len(self._candidates) > _MAX_COMPARED_VERSIONS:
             return set()
-        versions, covered = sorted(map(self._versions.__getitem__, self._candidates)), set()
+        # A put without dates hides the earlier ones without a valid_from, even if it is overridden.
+        hidden_until = self._newest(self._newest_in_series.get(_NEVER_US, []))
+        covered = {seq for seq in self._candidates if seq < hidden_until and not self._versions[seq].has_valid_from}
+        versions = sorted(map(self._versions.__getitem__, self._candidates - covered))
         for position, version in enumerate(versions, 1):
             until_us = max(version.rank[0], self._now_us)
             for higher in versions[position:]:
@@ -117,7 +121,7 @@ class LiveVersions:
     def _add(self, event: Event) -> None:
         start_us = to_us(event.valid_from) if event.valid_from else event.time_us
         end_us = to_us(event.data["valid_until"]) if "valid_until" in event.data else _NEVER_US
-        self._versions[event.seq] = _Version((start_us, event.seq), end_us, is_undated(event))
+        self._versions[event.seq] = _Version((start_us, event.seq), end_us, is_undated(event), bool(event.valid_from))
         if (event.valid_from is None and end_us == _NEVER_US) or is_temporary_copy(event):
             self._series_of[event.seq] = end_us
         if is_override(event):

@@ -42,7 +42,7 @@ def random_batch(rng, now, last_batch, count):
     return [event_of(PUT, {"value": "tea", **data}, valid_from)]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(50))
 def test_the_live_versions_cover_the_resolvers_and_need_no_saved_state(clock, seed):
     rng, versions, index, seen = random.Random(seed), LiveVersions(), InvertedIndex("english"), []
     with EventStore.in_memory(clock=clock) as store:
@@ -56,6 +56,8 @@ def test_the_live_versions_cover_the_resolvers_and_need_no_saved_state(clock, se
             needed = {each.seq for each in log.read_key("default", "k", resolve.current_and_future_versions, point)}
             assert needed <= versions.live
             assert versions.live.isdisjoint(log.read_key("default", "k", resolve.retracted, point.seq))
+            if event.type == RETRACTION or "overrides" in (event.data or ()):
+                assert needed == versions.live
             extras = [log.event(seq) for seq in versions.live - needed]
             assert all(is_only_covered(log, each, point) for each in extras)
             seen.append((point, set(versions.live)))
@@ -77,9 +79,6 @@ def is_only_covered(log, version, point):
     others = [each for each in log.events_of("default", "k", 0, point.seq) if each.type == PUT and each != version]
     is_future = lambda put: put.valid_from and to_us(put.valid_from) > now_us  # noqa: E731
     covering = [each.seq for each in others if "valid_until" in each.data or is_future(each)]
-    if version.valid_from is None and "valid_until" in version.data:  # An overridden one may still stand before it.
-        overrides = [each.seq for each in others if "overrides" in each.data]
-        covering += [each.seq for each in others if version.seq < each.seq < max(overrides, default=0)]
     return version in log.read_key("default", "k", resolve.current_and_future_versions, point, covering)
 
 
