@@ -9,7 +9,7 @@ import pytest
 
 from eventstore import Embedder, EventStore, EventStoreError, InvalidInputError, Memory, MissingExtraError
 from eventstore.store import log_of
-from eventstore.tools.embedding import DEFAULT_MODEL, local_embedder
+from eventstore.tools.embedding import _REVISIONS, DEFAULT_MODEL, local_embedder
 from support import cli, cli_json, run_python, samples
 
 TOPICS = [{"dog", "puppy", "pet"}, {"tea", "coffee", "drink"}, {"oslo", "city"}]
@@ -199,7 +199,8 @@ def test_the_same_files_in_a_folder_are_the_same_model(model, tmp_path):
     for file in ("onnx/model_quantized.onnx", "tokenizer.json"):
         with pytest.raises(InvalidInputError, match=r"needs tokenizer\.json and one of"):
             local_embedder(tmp_path)
-        shutil.copy(try_to_load_from_cache(DEFAULT_MODEL, file), tmp_path / Path(file).name)
+        cached = try_to_load_from_cache(DEFAULT_MODEL, file, revision=_REVISIONS[DEFAULT_MODEL])
+        shutil.copy(cached, tmp_path / Path(file).name)
     assert local_embedder(tmp_path).model == model.model
     (tmp_path / "model_quantized.onnx").write_bytes(b"not a model")
     with pytest.raises(InvalidInputError, match="cannot be loaded"):
