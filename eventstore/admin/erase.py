@@ -14,6 +14,7 @@ from eventstore.errors import IntegrityError, StorageError
 from eventstore.format.events import LOST, Event
 from eventstore.format.scope import WHOLE_LOG
 from eventstore.log import lookups, scan, tombstones
+from eventstore.log.cache_upkeep import CacheUpkeep
 from eventstore.log.log import Log
 from eventstore.log.request_keys import earlier_batch, keyed
 from eventstore.log.tombstones import Attribution, apply_erasures
@@ -79,6 +80,12 @@ def erase(
         selection.extend(view, 0, seen)
 
     def work(txn: WriteTxn) -> list[Event]:
+        before, erasures = txn.last_erasure(), append_and_apply(txn)
+        if not log.shared:  # A replica carries its caches over by itself, for the erasures of any host.
+            upkeep.before_commit(before, txn.last_erasure(), selection.namespaces)
+        return erasures
+
+    def append_and_apply(txn: WriteTxn) -> list[Event]:
         earlier.extend(earlier_batch(txn.view(), request))
         if earlier:
             return earlier[1:]
@@ -90,10 +97,13 @@ def erase(
         apply_erasures(txn.rows, erasures)
         return erasures
 
-    erasures = earlier[1:] if dry_run or earlier else log.write(work)
+    with CacheUpkeep(log.backend) as upkeep:
+        erasures = earlier[1:] if dry_run or earlier else log.write(work)
     seq = erasures[-1].seq if erasures else None
     if seq:
-        log.drop_caches()
+        log.forget_erased()
+    if seq and earlier:
+        log.caches.drop_outdated(seq)
     if seq and not earlier:
         inform("Erased events: %d, recorded at seq %d.", len(selection.namespaces), seq)
     if purging and not dry_run:

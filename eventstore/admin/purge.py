@@ -44,6 +44,7 @@ def rewrite_volume(log: Log, progress: Progress | None, transform: RecordTransfo
     """Copy the log into a new volume, and switch to it. Writers wait only while the last few events are copied.
 
     `transform` changes each record on the way. For a shared log, the database's table is then replaced too.
+    Without it, the caches move to the new volume.
     """
 
     def fill(staging: BulkTarget, is_last: bool) -> None:
@@ -54,4 +55,4 @@ def rewrite_volume(log: Log, progress: Progress | None, transform: RecordTransfo
     if transform and log.shared:
         log.shared.rewrite_everywhere(fill)
     else:
-        log.backend.rewrite(fill, log.deadline)
+        log.backend.rewrite(fill, log.deadline, keep_caches=transform is None)

@@ -12,6 +12,7 @@ An append passes through these steps:
     Log.write            updates the witness
 """
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,18 @@ if TYPE_CHECKING:
 _MAX_LOCK_TIMEOUT_SECONDS = 1e9  # `threading` locks reject an infinite timeout.
 
 
+class _ThreadState(threading.local):
+    views_made = 0
+
+
+_thread = _ThreadState()
+
+
+def views_made() -> int:
+    """Return how often this thread has called `Log.view`, as every public read does."""
+    return _thread.views_made
+
+
 class Log:
     """One handle on a hash-chained event log. Handles may share a backend; each has its own secret and witness."""
 
@@ -65,7 +78,7 @@ class Log:
         self.secret = secret
         self.witness = witness
         self.closed = False
-        self.derived: dict[Hashable, Any] = {}  # Projections' in-process state, cleared with the caches.
+        self.derived: dict[Hashable, Any] = {}  # Projections' in-process state. See `forget_erased`.
         atfork.register_cache_owner(self)
         check_seconds(lock_timeout_seconds, "lock_timeout_seconds")
         self.lock_timeout_seconds = min(lock_timeout_seconds, _MAX_LOCK_TIMEOUT_SECONDS)
@@ -100,6 +113,19 @@ class Log:
     def drop_caches(self) -> None:
         self.derived.clear()
         self.caches.clear()
+
+    def forget_erased(self) -> None:
+        """Drop the in-process state after an erasure, except what has a method `forget_erased(view)` to clean itself.
+
+        Other handles do not call this, so all state must also check for erasures before it is used.
+        """
+        state = self.derived.copy()
+        for name in [name for name, value in state.items() if not hasattr(value, "forget_erased")]:
+            self.derived.pop(name, None)
+            del state[name]
+        view = LogView(self, self)
+        for value in state.values():
+            value.forget_erased(view)
 
     def deadline(self) -> float:
         """Return the `time.monotonic()` value at which a wait for a lock that starts now times out."""
@@ -136,6 +162,7 @@ class Log:
 
         `fresh` allows no lag. Use it for whatever has a lasting effect, such as a backup, a tag or a revert.
         """
+        _thread.views_made += 1
         if self.shared and not self.closed:
             self.shared.refresh(at_once=fresh)
         return LogView(self, self)

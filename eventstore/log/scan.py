@@ -45,15 +45,23 @@ def in_namespace(
     source: Readable, namespace: str, after: int, until: int, *, below: bool, reverse: bool = False
 ) -> Iterator[Event]:
     """Yield a namespace's events and, with `below`, those of the namespaces under it."""
-    ranges: Iterable[Span] = _seq_ranges(source, indexes.ranges_in(namespace), after, until, reverse)
-    if below:
-        ranges = heapq.merge(
-            ranges, _seq_ranges(source, indexes.ranges_below(namespace), after, until, reverse), reverse=reverse
-        )
+    ranges = namespace_spans(source, namespace, after, until, below=below, reverse=reverse)
     for event in _read_events(source, ranges, reverse):
         if event.namespace != namespace and not (below and is_under(event.namespace, namespace)):
             raise lookups.index_mismatch(event.seq)
         yield event
+
+
+def namespace_spans(
+    source: Readable, namespace: str, after: int, until: int, *, below: bool, reverse: bool = False
+) -> Iterable[Span]:
+    """Yield the seq ranges of a namespace and, with `below`, those of the namespaces under it."""
+    ranges = _seq_ranges(source, indexes.ranges_in(namespace), after, until, reverse)
+    if not below:
+        return ranges
+    return heapq.merge(
+        ranges, _seq_ranges(source, indexes.ranges_below(namespace), after, until, reverse), reverse=reverse
+    )
 
 
 def of_key(

@@ -16,14 +16,13 @@ from eventstore.format.events import BOOKKEEPING, BOOKKEEPING_NAMESPACE, ERASED,
 from eventstore.log import indexes, lookups
 from eventstore.log.drafts import Draft, draft_event
 from eventstore.log.indexes import IndexRemoval
-from eventstore.storage.kv import UNPURGED_KEY, KvReader, KvWriter, Readable
+from eventstore.storage.kv import LAST_ERASURE_KEY, UNPURGED_KEY, KvReader, KvWriter, Readable
+from eventstore.storage.kv import last_erasure as last_erasure
 from eventstore.util import advice
 from eventstore.util.spans import Span, covers, seqs_in
 
 ERASURE, REPAIR, REQUEST = "eventstore.erasure", "eventstore.repair", "eventstore.request"
 REQUEST_NAMESPACE = ".requests"
-
-LAST_ERASURE_KEY = b"mlast_erasure"
 
 _SPANS_PER_EVENT = 1024
 _MAX_CACHED_EVENTS = 64
@@ -95,11 +94,6 @@ def audit_draft(event_type: str, data: dict[str, Any]) -> Draft:
 
 def is_audit_event(event: Event, event_type: str) -> bool:
     return bool(event.flags & BOOKKEEPING) and event.type == event_type
-
-
-def last_erasure(reader: KvReader) -> int:
-    """Return the seq of the last erasure that was applied to this table, or 0."""
-    return int.from_bytes(reader.get(LAST_ERASURE_KEY) or b"")
 
 
 def holds_erased_bytes(reader: KvReader) -> bool:

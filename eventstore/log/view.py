@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,10 @@ import msgspec
 from eventstore.format.events import Event
 from eventstore.log import indexes, points, scan
 from eventstore.log.txn import KeyVersions, ReadTxn
-from eventstore.storage.kv import SCAN_ROWS, Arguments, Caches, KvReader, Readable, T
+from eventstore.storage.kv import SCAN_ROWS, Arguments, KvReader, Readable, T
 from eventstore.storage.kv import Blobs as Blobs
+from eventstore.storage.kv import Caches as Caches
+from eventstore.util.spans import Span
 
 if TYPE_CHECKING:
     from eventstore.log.log import Log
@@ -54,7 +56,7 @@ class LogView(msgspec.Struct, eq=False):
 
     @property
     def derived(self) -> dict[Hashable, Any]:
-        """What projections keep in this process between calls. An erasure clears it."""
+        """What projections keep in this process between calls. See `Log.forget_erased`."""
         return self.handle.derived
 
     def clock_us(self) -> int:
@@ -139,6 +141,10 @@ class LogView(msgspec.Struct, eq=False):
     ) -> Iterator[Event]:
         """Yield a namespace's events and, with `below`, those of the namespaces under it."""
         return scan.in_namespace(self.rows, namespace, after, until, below=below, reverse=reverse)
+
+    def spans_in(self, namespace: str, after: int, until: int, *, below: bool) -> Iterable[Span]:
+        """Yield the seqs of `events_in` as ascending spans. It reads only the index."""
+        return scan.namespace_spans(self.rows, namespace, after, until, below=below)
 
     def events_of(self, namespace: str, key: str, after: int, until: int, *, reverse: bool = False) -> Iterator[Event]:
         """Yield a key's events."""

@@ -107,9 +107,11 @@ class PostgresBackend:
     def settle(self, time_us: int, deadline: float) -> None:
         self.sync.settle(time_us, deadline)
 
-    def rewrite(self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float]) -> None:
+    def rewrite(
+        self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float], *, keep_caches: bool = False
+    ) -> None:
         """Rewrite the replica only. See `rewrite_everywhere` for the database."""
-        self._replica.rewrite(fill, deadline)
+        self._replica.rewrite(fill, deadline, keep_caches=keep_caches)
 
     def drop_stale_volumes(self, deadline: float) -> bool:
         self.sync.finish_purging()

@@ -1,18 +1,20 @@
 """A host's local copy of a shared log. It accepts only records that continue the chain that it already has."""
 
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from eventstore.errors import ConflictError, IntegrityError, LockTimeoutError
 from eventstore.format import records
 from eventstore.log import lookups, scan, tombstones
+from eventstore.log.cache_upkeep import CacheUpkeep
 from eventstore.log.copy import append_chunk, chunks_of
 from eventstore.log.scan import EventAndRecord
 from eventstore.log.seals import KEY_ID_BYTES, Secret
 from eventstore.postgres.log_table import LogState, NumberedRecord
-from eventstore.storage.kv import PRIMARY, REPLICA, BulkTarget, KvReader, KvWriter, T
+from eventstore.storage.kv import PRIMARY, REPLICA, BulkTarget, KvReader, KvWriter, Row, T
 from eventstore.storage.lmdb import volumes
 from eventstore.storage.lmdb.backend import LmdbBackend, open_folder
 from eventstore.storage.lmdb.create import create_filled, has_store
@@ -130,16 +132,35 @@ def awaited_seq(reader: KvReader) -> int:
 
 
 def write(replica: LmdbBackend, work: Callable[[KvWriter], T], deadline: float) -> T:
-    """Commit to the replica, and clear its caches if that applied an erasure."""
+    """Commit to the replica, and carry its caches over if that applied an erasure."""
 
-    def run_and_detect_erasure(writer: KvWriter) -> tuple[T, bool]:
-        before = tombstones.last_erasure(writer)
-        return work(writer), tombstones.last_erasure(writer) != before
+    def run_and_detect_erasure(writer: KvWriter) -> T:
+        before, capture = tombstones.last_erasure(writer), _ErasureCapture(writer)
+        result = work(capture)
+        upkeep.before_commit(before, tombstones.last_erasure(writer), capture.namespaces)
+        return result
 
-    result, has_erased = replica.write(run_and_detect_erasure, deadline, REPLICA)
-    if has_erased:
-        replica.caches.clear()
-    return result
+    with CacheUpkeep(replica) as upkeep:
+        return replica.write(run_and_detect_erasure, deadline, REPLICA)
+
+
+class _ErasureCapture:
+    """A `KvWriter` that notes the namespace of each event whose record is replaced, since a tombstone has none."""
+
+    def __init__(self, writer: KvWriter) -> None:
+        self.get, self.get_many, self.before, self.scan = writer.get, writer.get_many, writer.before, writer.scan
+        self.put_index_row, self.append, self.delete = writer.put_index_row, writer.append, writer.delete
+        self.time_source = writer.time_source
+        self.namespaces: dict[int, str] = {}
+        self._writer = writer
+
+    def put(self, rows: Collection[Row]) -> None:
+        for key, _ in rows:
+            if key.startswith(records.TABLE) and (record := self.get(key)):
+                event = records.decode_record(records.seq_of(key), record)
+                if not event.is_placeholder:
+                    self.namespaces[event.seq] = sys.intern(event.namespace)
+        self._writer.put(rows)
 
 
 def fill(staging: BulkTarget, found: Iterable[EventAndRecord], state: LogState) -> None:

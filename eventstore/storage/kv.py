@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Protocol, TypeVar, TypeVarTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 from eventstore.errors import IntegrityError, LockTimeoutError
 from eventstore.util import advice
@@ -19,11 +20,14 @@ TimeSource = Callable[[int | None], int]  # Maps the time of the log's last even
 
 PRIMARY, BACKUP, REPLICA = "primary", "backup", "replica"
 LOG_ID_KEY = b"mlog_id"
+LAST_ERASURE_KEY = b"mlast_erasure"
 UNPURGED_KEY = b"munpurged"  # This row exists while the table's file may still hold erased bytes.
 NESTED_APPEND_MESSAGE = (
     "This thread is in the middle of another append, so this one would wait for ever, and nothing was written. "
     "Do not append from a signal handler or a clock: set a flag there, and append afterwards."
 )
+HASHES_GROUP = "merkle"  # This cache holds only hashes of event hashes, which no erasure changes.
+WHOLE_LOG_SCOPE = ""
 SCAN_BYTES = 4 * 1024 * 1024
 SCAN_ROWS = 1024
 DEFAULT_LOCK_TIMEOUT_SECONDS = 30.0
@@ -99,12 +103,44 @@ class Blobs(Protocol):
     def drop(self, group: str, seq: int) -> None: ...
 
 
-class Caches(Blobs, Protocol):
-    """All of a store's cached blobs."""
+class Erased(NamedTuple):
+    """What one commit erased: the last erasure before and after it, and the namespace of each erased seq."""
 
-    def groups(self) -> list[str]: ...
+    before: int
+    after: int
+    namespaces: Mapping[int, str]
+
+    def scopes(self) -> set[str]:
+        """Return the scopes that held an erased event."""
+        names = set(self.namespaces.values())
+        prefixes = (f"{name}/"[: end + 1] for name in names for end, char in enumerate(f"{name}/") if char == "/")
+        return {WHOLE_LOG_SCOPE, *names, *prefixes}
+
+
+class Caches(Blobs, Protocol):
+    """All of a store's cached blobs. An erasure deletes those that have no scope, except the group `HASHES_GROUP`.
+
+    A scope names the events that a blob depends on: "a/b" is one namespace, "a/b/" is that and all under it, and
+    `WHOLE_LOG_SCOPE` is every event. An erasure deletes the blobs of the scopes that it touches. From a group of rows
+    (see `cache_rows`) it removes only the erased ones.
+    """
+
+    def of_scope(self, scope: str, last_erasure: int, is_current: Callable[[], bool]) -> Blobs:
+        """Return a scope's blobs as of an erasure. A save needs `is_current()`: that no other has followed."""
+
+    def groups(self, last_erasure: int) -> list[str]:
+        """Return the groups of all scopes."""
 
     def clear(self) -> None: ...
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Make readers wait for `carry_over`. Enter it before the erasure commits."""
+
+    def carry_over(self, erased: Erased) -> None:
+        """Delete what a committed erasure touches, and make the rest valid as of that erasure."""
+
+    def drop_outdated(self, last_erasure: int) -> None:
+        """Delete what an interrupted erasure has left behind."""
 
 
 class Backend(Protocol):
@@ -152,11 +188,14 @@ class Backend(Protocol):
         microsecond.
         """
 
-    def rewrite(self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float]) -> None:
+    def rewrite(
+        self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float], *, keep_caches: bool = False
+    ) -> None:
         """Replace the table with a new one that `fill` loads, leaving none of the old table's bytes behind.
 
         `fill` may be called first with False, while others can write. It is called last with True, under the writer
-        lock.
+        lock. `keep_caches` is for a table with the same events: it keeps the caches that are valid since its last
+        erasure.
         """
 
     def drop_stale_volumes(self, deadline: float) -> bool:
@@ -201,6 +240,11 @@ def run_locked(lock: "threading.RLock", deadline: float, work: Callable[[], T]) 
             lock.release()
         except RuntimeError:  # It was never acquired.
             pass
+
+
+def last_erasure(reader: KvReader) -> int:
+    """Return the seq of the last erasure that was applied to this table, or 0."""
+    return int.from_bytes(reader.get(LAST_ERASURE_KEY) or b"")
 
 
 def last_under(reader: KvReader, prefix: bytes, bound: bytes) -> Row | None:

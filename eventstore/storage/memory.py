@@ -15,9 +15,11 @@ from eventstore.storage.kv import (
     KvWriter,
     Row,
     T,
+    last_erasure,
     run_locked,
 )
 from eventstore.storage.lmdb.manifest import new_log_id
+from eventstore.storage.memory_caches import MemoryCaches
 from eventstore.util import atfork
 from eventstore.util.times import system_clock, wait_past
 
@@ -31,9 +33,9 @@ class MemoryBackend:
 
     def __init__(self) -> None:
         self.log_id = new_log_id()
-        self.caches = _MemoryCaches()
         self._table = self._empty_table()
         self._lock = threading.RLock()
+        self.caches = MemoryCaches(self._lock)
         atfork.register(self)
 
     def read(self, work: Callable[[KvReader, *Arguments], T], /, *arguments: *Arguments) -> T:
@@ -53,12 +55,17 @@ class MemoryBackend:
         wait_past(time_us)
         run_locked(self._lock, deadline, lambda: None)
 
-    def rewrite(self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float]) -> None:
+    def rewrite(
+        self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float], *, keep_caches: bool = False
+    ) -> None:
         def replace() -> None:
             table = self._empty_table()
             fill(table, True)
             self._table = table
-            self.caches.clear()
+            if keep_caches:
+                self.caches.drop_outdated(table.read(last_erasure))
+            else:
+                self.caches.clear()
 
         run_locked(self._lock, deadline(), replace)
 
@@ -164,26 +171,3 @@ class _MemoryTable:
     def _row(self, position: int) -> Row:
         key = self._keys[position]
         return key, self._values[key]
-
-
-class _MemoryCaches:
-    def __init__(self) -> None:
-        self._groups: dict[str, dict[int, bytes]] = {}
-
-    def seqs(self, group: str) -> list[int]:
-        return sorted(self._groups.get(group, {}).copy())
-
-    def load(self, group: str, seq: int) -> bytes | None:
-        return self._groups.get(group, {}).get(seq)
-
-    def save(self, group: str, seq: int, blob: bytes) -> None:
-        self._groups.setdefault(group, {})[seq] = blob
-
-    def drop(self, group: str, seq: int) -> None:
-        self._groups.get(group, {}).pop(seq, None)
-
-    def groups(self) -> list[str]:
-        return list(self._groups)
-
-    def clear(self) -> None:
-        self._groups.clear()

@@ -46,6 +46,7 @@ class Backlog:
 
     name = "memory.backlog"
     version = 2
+    _reads_below = True  # for `Cache`: a learning event may cover messages in namespaces below
 
     def __init__(self, log: LogView, namespace: str) -> None:
         self._log, self._namespace = log, namespace

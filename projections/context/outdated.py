@@ -46,6 +46,7 @@ class Citations:
     """
 
     version = 1
+    _reads_below = True  # for `Cache`: a cited message may be in a namespace below
 
     def __init__(self, log: LogView, *, recent: bool) -> None:
         self.name = "memory.recent_citations" if recent else "memory.citations"

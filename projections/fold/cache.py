@@ -1,13 +1,13 @@
 """The saved states of a projection, by seq. Deleting them is always safe.
 
 A cache point is `checksum || count || msgpack(state)`, where `count` is a u64 for the caller's use. The checksum is a
-BLAKE3 hash of the rest, and of what the state was built from: the projection's name and version, the namespace, the
-hash of the last event applied, and the last erasure. One comparison therefore detects both a damaged blob and one from
-another history.
+BLAKE3 hash of the rest, and of what the state was built from: the projection's name and version, the namespace, and
+the hash of the last event applied. One comparison therefore detects both a damaged blob and one from another history.
+Blobs are stored by scope and by the log's last erasure, so none is found that an erasure has not carried over.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from eventstore.format.events import BOOKKEEPING_NAMESPACE, Event
 from eventstore.format.validate import MAX_NESTING
 from eventstore.log.txn import ReadTxn
 from eventstore.log.view import Blobs, LogView
+from eventstore.storage.kv import WHOLE_LOG_SCOPE
 from eventstore.util.reporting import warn
 
 _CHECKSUM_BYTES, _COUNT_BYTES = 32, 8
@@ -39,11 +40,23 @@ class _NotRoundTrippable(Exception):
     """The state holds something that would be different after saving and loading."""
 
 
+class ScopeBlobs:
+    """The saved blobs of one scope, as of the log's last erasure. Make it before reading what is to be saved."""
+
+    def __init__(self, log: LogView, scope: str) -> None:
+        last_erasure = log.last_erasure()
+        self.is_current: Callable[[], bool] = lambda: log.last_erasure() == last_erasure
+        self.blobs = log.caches.of_scope(scope, last_erasure, self.is_current)
+
+
 class Cache:
     """The cache points of one projection over one namespace.
 
-    `part` separates several caches of the same projection. `blobs` replaces the store's cache storage, and is written
-    to even if the store is read-only.
+    `part` separates several caches of the same projection. `overlay` wraps the store's blobs in others, which are
+    written to even if the store is read-only.
+
+    The state may depend only on the events of `namespace`, which includes those under it if it ends with a slash. A
+    projection that also looks up events under it must have `_reads_below`. `reads_all` allows any event.
     """
 
     def __init__(
@@ -53,19 +66,24 @@ class Cache:
         namespace: str | None,
         *,
         part: str = "",
-        blobs: Blobs | None = None,
+        overlay: Callable[[Blobs], Blobs] | None = None,
+        reads_all: bool = False,
     ) -> None:
         self.state_bytes = 0  # of the last state that was loaded or saved
         self._log = log
         self._projection = projection
-        self._blobs = blobs or log.caches
         self._group = cache_group(projection.name, namespace, part)
-        self._last_erasure = log.last_erasure()
-        self._origin = [projection.name, str(projection.version), namespace, self._last_erasure]
-        self._can_save = blobs is not None or not log.handle.readonly
+        self._stored = ScopeBlobs(log, WHOLE_LOG_SCOPE if reads_all else _scope_of(projection, namespace))
+        self._blobs = overlay(self._stored.blobs) if overlay else self._stored.blobs
+        self._origin = [projection.name, str(projection.version), namespace]
+        self._can_save = overlay is not None or not log.handle.readonly
 
     def seqs(self) -> list[int]:
         return self._blobs.seqs(self._group)
+
+    def is_current(self) -> bool:
+        """Return whether there has been no erasure since this object was made. After one, it is of no use."""
+        return self._stored.is_current()
 
     def nearest(self, until: int) -> tuple[int, Any] | None:
         """Return the seq and state of the latest valid point up to `until`."""
@@ -99,9 +117,7 @@ class Cache:
             return False
         self._blobs.save(self._group, event.seq, self._checksum(event.hash, content) + content)
         self.state_bytes = len(content) - _COUNT_BYTES
-        if is_stale := self._log.last_erasure() != self._last_erasure:  # Its cleanup may have run before our save.
-            self.drop([event.seq])
-        return not is_stale
+        return self.is_current()
 
     def replace(self, event: Event, state: Any, outdated: Iterable[int]) -> None:
         """Save a state and, if that succeeds, delete the `outdated` points."""
@@ -144,6 +160,12 @@ def cache_epoch(log: LogView) -> tuple[int, int]:
     A forked child starts afresh because a thread of its parent may have held a cache's lock.
     """
     return os.getpid(), log.read(ReadTxn.last_seq, BOOKKEEPING_NAMESPACE, None)
+
+
+def _scope_of(projection: CacheIdentity, namespace: str | None) -> str:
+    if namespace is None:
+        return WHOLE_LOG_SCOPE
+    return f"{namespace.removesuffix('/')}/" if getattr(projection, "_reads_below", False) else namespace
 
 
 def _check_round_trip(value: Any, seen: set[int], levels_left: int) -> None:

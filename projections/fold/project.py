@@ -53,7 +53,7 @@ def project(
     if namespace is not None:
         check_namespace(namespace)
     view = log.view()
-    return fold(view, projection, namespace, view.seq(at), below=True)
+    return fold(view, projection, namespace, view.seq(at), below=True, may_read_store=True)
 
 
 def fold(
@@ -64,16 +64,21 @@ def fold(
     *,
     below: bool,
     max_events: int | None = None,
+    may_read_store: bool = False,
 ) -> State:
     """Return a projection's state at the seq `until`, using and updating its cache.
 
     Without `below`, it covers exactly one namespace, as the built-in projections do. With `max_events` it may stop
-    before `until`, which is useful only for advancing the cache.
+    before `until`, which is useful only for advancing the cache. `may_read_store` is for a user's projection.
     """
-    cache = StateCache(log, projection, f"{namespace}/" if namespace and below else namespace)
+    scope = f"{namespace}/" if namespace and below else namespace
+    while True:
+        cache = StateCache(log, projection, scope, may_read_store=may_read_store)
+        if (saved := cache.nearest(until)) or cache.is_current():  # Otherwise an erasure has just moved the points.
+            break
     initial = projection.initial()
     state: Any
-    after, since_permanent, state = cache.nearest(until) or (0, 0, initial)
+    after, since_permanent, state = saved or (0, 0, initial)
     events = log.events(after, until) if namespace is None else log.events_in(namespace, after, until, below=below)
     upgrades: Upgrades | None = getattr(projection, "upgrades", None)
     unsaved = 0

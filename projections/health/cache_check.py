@@ -23,7 +23,8 @@ from eventstore.verify.report import Phase
 
 def check_caches(log: LogView, phase: Phase) -> None:
     """Report each cache that differs from a replay. One that fails its checksum is never used, so it is not a fault."""
-    unchecked, last_erasure = set(log.caches.groups()), log.last_erasure()
+    last_erasure = log.last_erasure()
+    unchecked = set(log.caches.groups(last_erasure))
     faults = []
     for projection, scope in _builtin_projections(log) if unchecked else ():
         parts = {
@@ -35,7 +36,7 @@ def check_caches(log: LogView, phase: Phase) -> None:
             unchecked -= parts.keys()
             faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope, parts.values())]
     if log.last_erasure() != last_erasure:
-        phase.skip("An erasure dropped the caches during the check.")
+        phase.skip("An erasure changed the caches during the check.")
         return
     for seq, namespace in faults:
         phase.fail(seq, f"A cache of namespace {namespace!r} at event {seq} differs from a fresh replay.")

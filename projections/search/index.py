@@ -152,6 +152,11 @@ class InvertedIndex:
         """Say whether a document is a message of a LangGraph thread. Only those can share a seq."""
         return document in self._threads.messages
 
+    def label(self, document: int) -> str:
+        """Return what tells a document from any other that its event could give. Only a thread's message needs one."""
+        message = self._threads.messages.get(document)
+        return f"{message.key} {message.digest}" if message else ""
+
     def entries(self, log: LogView, documents: Iterable[int]) -> dict[int, Entry]:
         """Return the documents' entries as they were written, without those that have been erased since."""
         found, payloads = {}, Payloads(log, "")

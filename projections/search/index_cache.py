@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from eventstore.format.events import Event
+from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
-from eventstore.projections.fold.cache import Cache, cache_epoch
+from eventstore.projections.fold.cache import Cache
+from eventstore.projections.fold.erasure_watch import ErasureWatch
 from eventstore.projections.search.bm25 import RANKER
 from eventstore.projections.search.index import InvertedIndex
 from eventstore.util.atfork import cache_lock
@@ -62,24 +64,27 @@ class IndexFold:
 
 def cached_index(log: LogView, scope: Scope, language: str) -> "CachedIndex":
     """Return this handle's index of a scope, creating it if needed, and mark it as the most recently used."""
-    epoch, cached = cache_epoch(log), log.derived
-    found = cached.get((scope, language))
-    if not isinstance(found, CachedIndex) or found.epoch != epoch:
-        _evict(log, epoch)
-        found = cached.setdefault((scope, language), CachedIndex(scope, language, epoch))
-    cached.pop((scope, language), None)
-    cached[scope, language] = found
-    return found if found.epoch == epoch else cached_index(log, scope, language)
+    name, cached = (scope, language), log.derived
+    found: CachedIndex | None = cached.get(name)
+    while found is None or not found.watch.is_intact(log):
+        if found:
+            found.forget_erased(log)
+        _evict(log)
+        found = cached.setdefault(name, CachedIndex(log, scope, language))
+    cached.pop(name, None)
+    cached[name] = found
+    return found
 
 
 class CachedIndex:
-    """One scope's index and its vectors by model. It is valid until the next erasure or repair.
+    """One scope's index and its vectors by model. It is valid until a repair, or an erasure in that scope.
 
     The index is append-only, so what a search read inside `caught_up_to` stays true after the lock is released.
     """
 
-    def __init__(self, scope: Scope, language: str, epoch: tuple[int, int]) -> None:
-        self.scope, self.epoch = scope, epoch
+    def __init__(self, log: LogView, scope: Scope, language: str) -> None:
+        self.scope = scope
+        self.watch = ErasureWatch(log, scope.namespace, below=scope.below)
         self.vectors: dict[str, Vectors] = {}
         self._language = language
         self._index: InvertedIndex | None = None
@@ -96,21 +101,40 @@ class CachedIndex:
         with self._lock:
             index, self._index = self._index, None  # An index that is interrupted mid-event must not be reused.
             if index is None:
-                fold = IndexFold(log, self._language)
-                saved = Cache(log, fold, self.scope.name).nearest(log.seq())
-                (self._until, index), self._unsaved = saved or (0, fold.initial()), 0
+                (self._until, index), self._unsaved = self._load(log), 0
             if until > self._until:
                 self._catch_up(log, index, until, progress)
             self._index = index
             yield index
 
-    def cache(self, log: LogView, projection: "IndexFold | Vectors") -> Cache | None:
-        """Return the cache to save to, or None if there has been an erasure since this index was built."""
-        cache = Cache(log, projection, self.scope.name)
-        return cache if cache_epoch(log) == self.epoch else None
+    def _successor(self, log: LogView) -> "CachedIndex":
+        """Return an empty index to replace this one after an erasure. It has the vectors of the entries that stay."""
+        new = CachedIndex(log, self.scope, self._language)
+        new.watch.cover(log, log.seq())
+        if (erased := self.watch.erased(log)) is not None:
+            new.vectors = {name: each.without(erased.__contains__) for name, each in self.vectors.copy().items()}
+        return new
+
+    def forget_erased(self, log: LogView) -> None:
+        """If an erasure has touched this index, remove it from the handle, and keep only the vectors that stay."""
+        if not self.watch.is_intact(log):
+            name, last_seq = (self.scope, self._language), log.read(ReadTxn.last_seq, self.scope.namespace, None)
+            log.derived.pop(name, None)
+            if self.vectors and last_seq:
+                log.derived[name] = self._successor(log)
+
+    def _load(self, log: LogView) -> tuple[int, InvertedIndex]:
+        """Return the latest saved index and its seq, or an empty one."""
+        fold, head = IndexFold(log, self._language), log.seq()
+        self.watch.cover(log, head)
+        while True:
+            cache = Cache(log, fold, self.scope.name)
+            if (saved := cache.nearest(head)) or cache.is_current():  # Otherwise an erasure has just moved it.
+                return saved or (0, fold.initial())
 
     def _catch_up(self, log: LogView, index: InvertedIndex, until: int, progress: Progress | None) -> None:
         event, after = None, self._until
+        self.watch.cover(log, until)
         for event in log.events_in(self.scope.namespace, after, until, below=self.scope.below):
             index.apply(log, event)
             self._unsaved += 1
@@ -121,19 +145,18 @@ class CachedIndex:
             progress(until - after, until - after)
         if event and self._unsaved >= max(_SAVE_RATIO, len(index.seqs) // _SAVE_RATIO):
             self._unsaved = 0
-            if cache := self.cache(log, IndexFold(log, self._language)):
+            cache = Cache(log, IndexFold(log, self._language), self.scope.name)
+            if self.watch.is_intact(log):
                 cache.replace(event, index, [seq for seq in cache.seqs() if seq < event.seq])
 
 
-def _evict(log: LogView, epoch: tuple[int, int]) -> None:
+def _evict(log: LogView) -> None:
     """Drop stale indexes, and the least recently used ones that exceed the limits."""
     documents = 0
     indexes = [(name, other) for name, other in log.derived.copy().items() if isinstance(other, CachedIndex)]
     for position, (name, other) in enumerate(reversed(indexes), 1):
         documents += other.size
-        if (
-            other.epoch != epoch
-            or position >= _MAX_CACHED_INDEXES
-            or (documents > _MAX_CACHED_DOCUMENTS and position > 1)
-        ):
+        if position >= _MAX_CACHED_INDEXES or (documents > _MAX_CACHED_DOCUMENTS and position > 1):
             log.derived.pop(name, None)
+        else:
+            other.forget_erased(log)

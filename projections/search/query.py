@@ -132,8 +132,8 @@ class Searcher(msgspec.Struct, frozen=True):
         vectors = cached.vectors.get(embedder.model) or cached.vectors.setdefault(
             embedder.model, Vectors(embedder.model)
         )
-        vectors.fill(log, index, live_docs, embedder, lambda: cached.cache(log, vectors), self.progress)
-        return vectors.similarities(query, live_docs, doc_filter, embedder)
+        matrix = vectors.fill(log, cached, index, live_docs, embedder, self.progress)
+        return matrix.similarities(query, doc_filter, embedder)
 
 
 def _valid_point(reader: EntryReader, valid_at: datetime) -> Point:

@@ -54,7 +54,7 @@ def test_a_miss_names_the_namespace_and_creates_no_store(filled, tmp_path):
 
 def test_a_search_saves_its_index_and_appends_only_when_it_records(filled):
     cli("search", filled, "bergen", "-n", "users/bob")
-    assert len(list(filled.glob("*/caches/*/44"))) == 1
+    assert len(list(filled.glob("*/caches/*/*/*/44"))) == 1
     [hit] = cli_json("search", filled, "bergen", "-n", "users/bob", "--limit", "1", "--record", "--actor", "me")
     [receipt] = cli_json("log", filled, "--after", "44")
     assert (receipt["causes"], receipt["actor"]) == ([hit["seq"]], "me")

@@ -12,7 +12,7 @@ import pytest
 from eventstore import EventStore, IntegrityError, Memory, check_health, repair, revert
 from eventstore.projections.fold.cache import Cache
 from eventstore.projections.search.index import InvertedIndex
-from eventstore.projections.search.index_cache import IndexFold
+from eventstore.projections.search.index_cache import CachedIndex, IndexFold
 from eventstore.store import log_of
 from support import PATIENCE_SECONDS, destroy, drop_caches, failed, files_holding, run_python
 
@@ -93,8 +93,8 @@ def test_writes_index_nothing_and_a_new_handle_continues_from_the_saved_index(pa
         fill(memory, text="cake")
         assert search_and_count_indexed(memory, "tea")[1] == 150
         memory.put("k7", "tea")
-    assert len(list(path.glob("*/caches/*/200"))) == 1
-    assert list(path.glob("*/caches/*/50")) == []
+    assert len(list(path.glob("*/caches/*/*/*/200"))) == 1
+    assert list(path.glob("*/caches/*/*/*/50")) == []
     with EventStore(path, readonly=True) as store:
         assert search_and_count_indexed(Memory(store).at(50), "tea 7") == (past, 0)
         hits, indexed = search_and_count_indexed(Memory(store), "tea")
@@ -106,7 +106,7 @@ def test_a_damaged_cache_is_rebuilt(path, damage):
     with EventStore(path) as store:
         fill(Memory(store))
         hits = ranking(Memory(store).search("tea 7"))
-    [file] = path.glob("*/caches/*/100")
+    [file] = path.glob("*/caches/*/*/*/100")
     file.write_bytes(damage(file.read_bytes()))
     with EventStore(path) as store:
         assert ranking(Memory(store).search("tea 7")) == hits
@@ -136,7 +136,7 @@ def test_erased_text_leaves_the_search_and_every_cache(path, purge):
         assert all(view.search("zebra", below=True) for view in views)
         assert files_holding(next(path.glob("*/caches")), "zebra") != []
         store.erase("users/bob", purge=purge)
-        assert log_of(store).derived == {}
+        assert not any(isinstance(each, CachedIndex) for each in log_of(store).derived.values())
         assert [len(view.search("zebra tea", None, below=True)) for view in views] == [100] * 3
         assert files_holding(path if purge else next(path.glob("*/caches")), "zebra") == []
 
@@ -156,7 +156,7 @@ def test_an_index_that_is_built_during_an_erasure_is_not_kept(path, monkeypatch,
 
         monkeypatch.setattr(InvertedIndex, moment, erasing)
         assert memory.search("zebra") == []
-        assert [file for file in path.glob("*/caches/*/*") if b"zebra" in file.read_bytes()] == []
+        assert [file for file in path.glob("*/caches/*/*/*/*") if b"zebra" in file.read_bytes()] == []
 
 
 def test_a_search_follows_a_repair(path):

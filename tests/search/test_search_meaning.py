@@ -79,7 +79,7 @@ def test_a_text_is_embedded_once_for_each_model_and_only_if_it_is_needed(path, t
             memory.add_message(f"puppy {number}", author="Ann")
             memory.search("pet")
     assert [text for text in topics.texts if text != "pet"] == [f"puppy {number}" for number in range(40)]
-    assert len(list(path.glob("*/caches/*/*"))) < 20
+    assert len(list(path.glob("*/caches/*/*/*/*"))) < 20
     with EventStore(path) as store:
         topics.texts.clear()
         assert Memory(store, embedder=Embedder("topics", topics)).at(10).search("pet")
@@ -119,7 +119,7 @@ def test_an_erased_entrys_vector_leaves_every_file(path, purge):
     embedder = Embedder("fixed", lambda texts: [[3, -4] if "zebra" in text else [1, 0] for text in texts])
 
     def holders():
-        return [file for file in path.glob("*/caches/*/*") if telltale in file.read_bytes()]
+        return [file for file in path.glob("*/caches/*/*/*/*") if telltale in file.read_bytes()]
 
     with EventStore(path) as store:
         memory = Memory(store, embedder=embedder)
@@ -237,3 +237,20 @@ def test_telemetry_is_switched_off_before_onnxruntime_is_imported(path):
         local_embedder()
     """
     assert run_python(code, path) == "1\n"
+
+
+@pytest.mark.in_ram
+@pytest.mark.parametrize("readonly", [False, True])
+def test_vectors_are_held_for_live_entries_and_those_of_the_past_are_not_embedded_again(path, topics, readonly):
+    with EventStore(path) as writer, EventStore(path, readonly=readonly) as store:
+        memory, pasts = Memory(store, embedder=Embedder("topics", topics, lambda _: [1, 1, 1])), []
+        for version in range(8):
+            with Memory(writer).batch() as batch:
+                for number in range(200):
+                    batch.put(str(number), f"{'puppy ' * (number % 5)} {'tea ' * version}")
+            pasts.append((memory.at(None), memory.search("pet", None)))
+        [cached] = (each for each in log_of(store).derived.values() if hasattr(each, "vectors"))
+        assert len(cached.vectors["topics"]._rows) < 4 * 200
+        topics.texts.clear()
+        assert [past.search("pet", None) for past, _ in pasts] == [hits for _, hits in pasts]
+        assert topics.texts == []

@@ -19,7 +19,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from eventstore.errors import (
@@ -32,7 +32,7 @@ from eventstore.errors import (
     StorageError,
 )
 from eventstore.format import records
-from eventstore.storage.kv import LOG_ID_KEY, PRIMARY, Arguments, BulkTarget, Caches, KvReader, KvWriter, T
+from eventstore.storage.kv import LOG_ID_KEY, PRIMARY, Arguments, BulkTarget, KvReader, KvWriter, T, last_erasure
 from eventstore.storage.lmdb import manifest, volumes
 from eventstore.storage.lmdb.cache_files import CacheFiles
 from eventstore.storage.lmdb.create import ensure_store
@@ -94,8 +94,8 @@ class LmdbBackend:
         return self.read(lambda _: self._manifest.role)
 
     @property
-    def caches(self) -> Caches:
-        return CacheFiles(self.volume.path)
+    def caches(self) -> CacheFiles:
+        return CacheFiles(lambda: self.volume.path)
 
     @property
     def volume(self) -> Volume:
@@ -141,7 +141,9 @@ class LmdbBackend:
 
             self._clock_trusted_until_us = check_system_clock(self.folder)
 
-    def rewrite(self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float]) -> None:
+    def rewrite(
+        self, fill: Callable[[BulkTarget, bool], None], deadline: Callable[[], float], *, keep_caches: bool = False
+    ) -> None:
         with volumes.rewrite_lock(self.folder, deadline()):
             self._drop_stale_volumes()
             log_id = self.log_id
@@ -150,7 +152,9 @@ class LmdbBackend:
                 def finish() -> None:
                     fill(staging, True)
                     staging.read(self._head_file.check, self._head_file.read())
-                    volumes.switch(self.folder, staging, log_id, self.role)
+                    path, role = os.path.join(self.folder, staging.name), self.role
+                    with self.caches.moved_to(path, staging.read(last_erasure)) if keep_caches else nullcontext():
+                        volumes.switch(self.folder, staging, log_id, role)
 
                 fill(staging, False)
                 self._writer_lock.run(self.folder, finish, deadline())

@@ -66,8 +66,8 @@ class ItemIndex:
         for position in range(MAX_VECTORS_PER_ITEM):
             name = f"{self._model} {self.fields} {position}"
             vectors = cached.vectors.setdefault(name, Vectors(name, partial(self._text_at, position)))
-            vectors.fill(log, index, live_docs, embedder, partial(cached.cache, log, vectors), None)
-            if (cosines := vectors.cosines(query, live_docs, embedder)) is None:
+            matrix = vectors.fill(log, cached, index, live_docs, embedder, None)
+            if (cosines := matrix.cosines(query, embedder)) is None:
                 break
             best = np.fmax(best, cosines)
         scores, current = np.nan_to_num(best), reader.resolver(None)

@@ -213,7 +213,8 @@ class _LiveMessages:
         for _, group in groupby(opaque, lambda event: first_of[event.seq]):
             step = list(group)
             following = None if step[-1].ends_batch else self._log.event(step[-1].seq + 1)
-            if self._continues_step(step[0]) or (following and self._continues_step(following)):
+            goes_on = following and following.namespace == step[0].namespace and self._continues_step(following)
+            if self._continues_step(step[0]) or goes_on:
                 yield [[], [event.seq for event in step]]
 
     def _continues_step(self, event: Event) -> bool:
