@@ -20,10 +20,11 @@ from eventstore.storage.kv import Erased
 from eventstore.storage.lmdb import cache_files
 from eventstore.store import log_of
 from random_agents import act
-from support import data_file, drop_caches, run_python, values, wait_until
+from support import data_file, drop_caches, note, run_python, values, wait_until
 
 pytestmark = pytest.mark.in_ram
 
+ENTRY_TYPES = ("memory.put", "memory.message")
 ERASURES = {
     "namespace": lambda store: store.erase("users/bob"),
     "key": lambda store: store.erase("users/bob", key="zebra"),
@@ -124,8 +125,8 @@ def test_a_replica_carries_its_caches_over_the_erasures_of_another_host(host, tm
     first.erase("users/bob", key="k1")
     first.erase("users/bob", key="zebra")
     second = host("b") if is_offline else second
-    wait_until(lambda: second.head and [each.name for each in (tmp_path / "b").glob("*-*")] > ["volume-1", "z"])
-    second.purge()
+    wait_until(lambda: second.head and not (tmp_path / "b" / "volume-1").exists())  # It purges by itself.
+    log_of(second).backend.sync.finish_purging()
     assert leaks(tmp_path / "b") == []
     assert_alice_pays_nothing(second, model, replayed)
     assert (read_all(second, model), model.texts) == (fresh_answers(first), [])
@@ -389,8 +390,9 @@ def test_caches_that_were_carried_over_equal_a_fresh_replay(store, clock, model,
     for _ in range(4):
         for _ in range(25):
             act(rng, store, memory := rng.choice(memories), clock)
-            if rng.random() < 0.2 and (events := [each for each in store.read() if each.type.endswith(("put", "ge"))]):
-                memory.put(f"k{rng.randrange(9)}", "topic", **{rng.choice(["causes", "sources"]): [rng.choice(events)]})
+            if rng.random() < 0.2 and (events := [each for each in store.read() if each.type in ENTRY_TYPES]):
+                memory.put(key := f"k{rng.randrange(9)}", "topic", causes=[rng.choice(events)])
+                store.append([note(namespace=memory.namespace, key=key, sources=[rng.choice(events)])])
         answers()
         victim = rng.choice(memories)
         key = rng.choice([None, *(entry.key for entry in victim.short_term())])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from eventstore import Embedder, Memory, project
+from support import note
 
 WORD = b"zebra"
 VECTOR = (2400).to_bytes(2, "little") + (-3200).to_bytes(2, "little", signed=True)  # of a text with that word
@@ -39,7 +40,7 @@ class Values:
 def add_users(store):
     """Bob's oldest entry has the word, as key and as value, and a copy of it is in another namespace."""
     secret = Memory(store, "users/bob").put("zebra", "a zebra")
-    Memory(store, "team").put("copy", "the zebra again", sources=[secret])
+    store.append([note("the zebra again", namespace="team", sources=[secret])])
     for name in ("users/alice", "users/bob", "team"):
         with Memory(store, name).batch() as batch:
             for number in range(ENTRIES):

@@ -248,7 +248,7 @@ def test_vectors_are_held_for_live_entries_and_those_of_the_past_are_not_embedde
             with Memory(writer).batch() as batch:
                 for number in range(200):
                     batch.put(str(number), f"{'puppy ' * (number % 5)} {'tea ' * version}")
-            pasts.append((memory.at(None), memory.search("pet", None)))
+            pasts.append((past := memory.at(None), past.search("pet", None)))
         [cached] = (each for each in log_of(store).derived.values() if hasattr(each, "vectors"))
         assert len(cached.vectors["topics"]._rows) < 4 * 200
         topics.texts.clear()
