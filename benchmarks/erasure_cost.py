@@ -4,6 +4,7 @@ Each figure is the median of several erasures, in processor time, beside that of
 """
 
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -39,10 +40,10 @@ def opened(path: str) -> EventStore:
 
 
 def cost_of(path: str, user: str, call: str) -> _Cost:
-    memory = memory_of(opened(path), user)
+    memory = Memory(opened(path), f"users/{user}") if call == "keyword search" else memory_of(opened(path), user)
     _embedded.clear()
     start = time.process_time()
-    memory.search(QUERY) if call == "search" else memory.context(query=QUERY)
+    memory.context(query=QUERY) if call == "context" else memory.search(QUERY)
     return time.process_time() - start, len(_embedded)
 
 
@@ -76,12 +77,12 @@ def print_ratios(path: str, messages: int, rounds: int) -> None:
             "other process": partial(cost_in, other, path),
             "new process": partial(cost_in_new_process, path),
         }
-        for call in "search", "context":
+        for call in "keyword search", "search", "context":
             costs = defaultdict(list)
-            places["other process"]("alice", call)
             for _ in range(rounds):
                 add_user(store, "bob", 100)
                 for place, cost in places.items():
+                    cost("alice", call)
                     costs[place, "before"].append(cost("alice", call))
                 store.erase("users/bob")
                 for place, cost in places.items():
@@ -119,6 +120,7 @@ def print_erasure_times(path: str, users: int, rounds: int) -> None:
 @click.option("--users", default=2000, show_default=True, help="Users with caches, for the erasure's own time.")
 @click.option("--rounds", default=5, show_default=True, type=click.IntRange(1), help="Erasures to take the median of.")
 def main(messages: int, users: int, rounds: int) -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, which would count as processor time.
     for measure, size in (print_ratios, messages), (print_erasure_times, users):
         with tempfile.TemporaryDirectory(dir=".", suffix=".mem") as path, opened(path):
             measure(path, size, rounds)

@@ -11,9 +11,9 @@ import msgspec
 from eventstore.format.events import Event
 from eventstore.log import indexes, points, scan
 from eventstore.log.txn import KeyVersions, ReadTxn
-from eventstore.storage.kv import SCAN_ROWS, Arguments, KvReader, Readable, T
+from eventstore.storage.kv import SCAN_ROWS, Arguments, Caches, KvReader, Readable, T
+from eventstore.storage.kv import WHOLE_LOG_SCOPE as WHOLE_LOG_SCOPE
 from eventstore.storage.kv import Blobs as Blobs
-from eventstore.storage.kv import Caches as Caches
 from eventstore.util.spans import Span
 
 if TYPE_CHECKING:
@@ -125,6 +125,10 @@ class LogView(msgspec.Struct, eq=False):
         """Return this view, given the events that an append has just returned."""
         return AppendedView(self.handle, self.rows, batch)
 
+    def recording(self) -> "RecordingView":
+        """Return this view, with a record of the events that it looks up."""
+        return RecordingView(self.handle, self.rows, set())
+
     def event(self, seq: int) -> Event:
         """Return an event, or its placeholder if it was erased or lost."""
         return self.read(ReadTxn.event, seq)
@@ -175,6 +179,24 @@ class AppendedView(LogView):
         if below or reverse or after < first - 1 or until > last or self.last_erasure() >= first:
             return super().events_in(namespace, after, until, below=below, reverse=reverse)
         return (event for event in self.batch if after < event.seq <= until and event.namespace == namespace)
+
+
+class RecordingView(LogView):
+    """A view that notes the events that are looked up by seq or by key."""
+
+    seqs: set[int]
+
+    def event(self, seq: int) -> Event:
+        self.seqs.add(seq)
+        return super().event(seq)
+
+    def read_key(
+        self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
+    ) -> T:
+        found = super().read_key(namespace, key, work, *arguments)
+        if isinstance(found, Event):
+            self.seqs.add(found.seq)
+        return found
 
 
 class TxnView(LogView):

@@ -26,7 +26,9 @@ NESTED_APPEND_MESSAGE = (
     "This thread is in the middle of another append, so this one would wait for ever, and nothing was written. "
     "Do not append from a signal handler or a clock: set a flag there, and append afterwards."
 )
-HASHES_GROUP = "merkle"  # This cache holds only hashes of event hashes, which no erasure changes.
+HASHES_PREFIX = (
+    "merkle"  # Cache groups whose names begin so hold only hashes of event hashes, which no erasure changes.
+)
 WHOLE_LOG_SCOPE = ""
 SCAN_BYTES = 4 * 1024 * 1024
 SCAN_ROWS = 1024
@@ -118,7 +120,7 @@ class Erased(NamedTuple):
 
 
 class Caches(Blobs, Protocol):
-    """All of a store's cached blobs. An erasure deletes those that have no scope, except the group `HASHES_GROUP`.
+    """All of a store's cached blobs. An erasure deletes those that have no scope, except those of `HASHES_PREFIX`.
 
     A scope names the events that a blob depends on: "a/b" is one namespace, "a/b/" is that and all under it, and
     `WHOLE_LOG_SCOPE` is every event. An erasure deletes the blobs of the scopes that it touches. From a group of rows

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from io import BytesIO
 
-from eventstore.storage import cache_rows
-from eventstore.storage.kv import HASHES_GROUP, Blobs, Erased
+from eventstore.format import cache_rows
+from eventstore.storage.kv import HASHES_PREFIX, Blobs, Erased
 
 _Groups = dict[str, dict[int, bytes]]
 _Scopes = dict[str | None, _Groups]
@@ -77,7 +77,7 @@ class MemoryCaches(_MemoryBlobs):
 
     def drop_outdated(self, last_erasure: int) -> None:
         with self._lock:
-            for group in self._unscoped.keys() - {HASHES_GROUP}:
+            for group in [group for group in self._unscoped if not group.startswith(HASHES_PREFIX)]:
                 del self._unscoped[group]
             if last_erasure > self._last_erasure:
                 self._scoped, self._last_erasure = {}, last_erasure

@@ -17,9 +17,9 @@ from blake3 import blake3
 from eventstore.errors import IntegrityError
 from eventstore.format.events import BOOKKEEPING_NAMESPACE, Event
 from eventstore.format.validate import MAX_NESTING
+from eventstore.log import tombstones
 from eventstore.log.txn import ReadTxn
-from eventstore.log.view import Blobs, LogView
-from eventstore.storage.kv import WHOLE_LOG_SCOPE
+from eventstore.log.view import WHOLE_LOG_SCOPE, Blobs, LogView
 from eventstore.util.reporting import warn
 
 _CHECKSUM_BYTES, _COUNT_BYTES = 32, 8
@@ -46,13 +46,16 @@ class ScopeBlobs:
     def __init__(self, log: LogView, scope: str) -> None:
         last_erasure = log.last_erasure()
         self.is_current: Callable[[], bool] = lambda: log.last_erasure() == last_erasure
-        self.blobs = log.caches.of_scope(scope, last_erasure, self.is_current)
+        # A save asks the handle, since a view inside a transaction would not see a later erasure.
+        self.blobs = log.caches.of_scope(
+            scope, last_erasure, lambda: log.handle.read(tombstones.last_erasure) == last_erasure
+        )
 
 
 class Cache:
     """The cache points of one projection over one namespace.
 
-    `part` separates several caches of the same projection. `overlay` wraps the store's blobs in others, which are
+    `part` separates several caches of the same projection. `overlay` wraps a scope's blobs in others, which are
     written to even if the store is read-only.
 
     The state may depend only on the events of `namespace`, which includes those under it if it ends with a slash. A
@@ -66,15 +69,16 @@ class Cache:
         namespace: str | None,
         *,
         part: str = "",
-        overlay: Callable[[Blobs], Blobs] | None = None,
+        overlay: Callable[[Blobs, str], Blobs] | None = None,
         reads_all: bool = False,
     ) -> None:
         self.state_bytes = 0  # of the last state that was loaded or saved
         self._log = log
         self._projection = projection
         self._group = cache_group(projection.name, namespace, part)
-        self._stored = ScopeBlobs(log, WHOLE_LOG_SCOPE if reads_all else _scope_of(projection, namespace))
-        self._blobs = overlay(self._stored.blobs) if overlay else self._stored.blobs
+        scope = WHOLE_LOG_SCOPE if reads_all else _scope_of(projection, namespace)
+        self._stored = ScopeBlobs(log, scope)
+        self._blobs = overlay(self._stored.blobs, scope) if overlay else self._stored.blobs
         self._origin = [projection.name, str(projection.version), namespace]
         self._can_save = overlay is not None or not log.handle.readonly
 

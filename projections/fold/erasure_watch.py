@@ -7,7 +7,7 @@ those that each erasure lists. That needs only the log, and so works in any proc
 import os
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from eventstore.errors import IntegrityError
 from eventstore.format.events import BOOKKEEPING_NAMESPACE
@@ -27,6 +27,9 @@ class SeqSet:
 
     def __contains__(self, seq: int) -> bool:
         return self._overlaps(seq, seq)
+
+    def __iter__(self) -> Iterator[Span]:
+        return zip(self._firsts, self._lasts, strict=True)
 
     def extend(self, spans: Iterable[Span]) -> None:
         """Add spans, none of which begins before an earlier one."""
@@ -58,29 +61,29 @@ class ErasureWatch:
         self._seqs, self._until = SeqSet(), 0
         self._process_id = os.getpid()
         self._intact_at, self._is_broken = _last_audit_event(log), False
-        self._lock = cache_lock()
+        self._lock = cache_lock()  # It is never held during a read, since a caller may be inside one.
 
     def cover(self, log: LogView, until: int) -> None:
         """Watch the scope's events up to a seq."""
-        with self._lock:
-            if until > self._until:
-                self._seqs.extend(log.spans_in(self._namespace, self._until, until, below=self._below))
-                self._until = until
+        if until > self._until:
+            spans = SeqSet(log.spans_in(self._namespace, self._until, until, below=self._below))
+            with self._lock:
+                self._seqs.extend(span for span in spans if span[1] > self._until)
+                self._until = max(self._until, until)
 
     def is_intact(self, log: LogView) -> bool:
         """Return whether no watched event has been erased, and there has been no repair and no `os.fork`."""
         if self._process_id != os.getpid():  # A thread of the parent may have held a lock.
             return False
-        with self._lock:
-            last = log.read(ReadTxn.last_seq, BOOKKEEPING_NAMESPACE, None)
-            if not self._is_broken and self._intact_at[0] != last:
-                now = _last_audit_event(log)
-                erased = _erased_between(log, self._intact_at, now)
+        start = self._intact_at
+        if not self._is_broken and start[0] != log.read(ReadTxn.last_seq, BOOKKEEPING_NAMESPACE, None):
+            erased = _erased_between(log, start, now := _last_audit_event(log))
+            with self._lock:
                 if erased is None or erased.intersects(self._seqs):
                     self._is_broken = True
-                else:
+                elif not self._is_broken:
                     self._intact_at = now
-            return not self._is_broken
+        return not self._is_broken
 
     def erased(self, log: LogView) -> SeqSet | None:
         """Return all that was erased since the state was last intact, or None if more than erasures have happened."""

@@ -9,9 +9,9 @@ from typing import Any
 
 from eventstore.format.events import Event
 from eventstore.log.log import views_made
-from eventstore.log.view import Blobs, LogView
-from eventstore.projections.fold.cache import Cache, CacheIdentity, cache_epoch
-from eventstore.util.atfork import cache_lock
+from eventstore.log.view import LogView
+from eventstore.projections.fold.cache import Cache, CacheIdentity
+from eventstore.projections.fold.overlay import overlay_of
 
 MAX_RECENT_POINTS = 4
 PERMANENT_PART = "milestones"  # Part of the saved caches' names, so the value must not change.
@@ -19,7 +19,6 @@ PERMANENT_PART = "milestones"  # Part of the saved caches' names, so the value m
 _MIN_EVENTS_BETWEEN_PERMANENT = 2000
 _PERMANENT_BYTES_PER_EVENT = 32
 _STATE_BYTES_PER_EVENT = 256  # Saving this many bytes of state costs about as much as applying one event.
-_MAX_BYTES_IN_PROCESS = 64 << 20
 
 
 class StateCache:
@@ -32,7 +31,7 @@ class StateCache:
     def __init__(
         self, log: LogView, projection: CacheIdentity, namespace: str | None, *, may_read_store: bool = False
     ) -> None:
-        overlay = _overlay_of(log).over if log.handle.readonly else None
+        overlay = overlay_of(log) if log.handle.readonly else None
         cache = partial(Cache, log, projection, namespace, overlay=overlay)
         self._recent, self._permanent = cache(), cache(part=PERMANENT_PART)
         parts = ("any", f"any {PERMANENT_PART}") if may_read_store and namespace else ()
@@ -77,61 +76,3 @@ class StateCache:
     def _set_intervals(self, state_bytes: int) -> None:
         self.min_events_to_save = max(1, state_bytes // self._bytes_per_event)
         self.events_between_permanent = max(_MIN_EVENTS_BETWEEN_PERMANENT, state_bytes // _PERMANENT_BYTES_PER_EVENT)
-
-
-class _BlobOverlay:
-    """In-memory cache storage for a read-only handle. The oldest blobs are evicted."""
-
-    def __init__(self, epoch: tuple[int, int]) -> None:
-        self.epoch = epoch
-        self._groups: dict[str, dict[int, bytes]] = {}  # least recently saved first
-        self._bytes = 0
-        self._lock = cache_lock()
-
-    def over(self, stored: Blobs) -> Blobs:
-        return _Layers(self, stored)
-
-    def seqs(self, group: str) -> list[int]:
-        return sorted(self._groups.get(group, {}).copy())
-
-    def load(self, group: str, seq: int) -> bytes | None:
-        return self._groups.get(group, {}).get(seq)
-
-    def save(self, group: str, seq: int, blob: bytes) -> None:
-        with self._lock:
-            self.drop(group, seq)
-            self._groups[group] = self._groups.pop(group, {})
-            self._groups[group][seq] = blob
-            self._bytes += len(blob)
-            while self._bytes > _MAX_BYTES_IN_PROCESS:
-                oldest = next(iter(self._groups))
-                self.drop(oldest, next(iter(self._groups[oldest])))
-
-    def drop(self, group: str, seq: int) -> None:
-        with self._lock:
-            blobs = self._groups.get(group, {})
-            self._bytes -= len(blobs.pop(seq, b""))
-            if not blobs:
-                self._groups.pop(group, None)
-
-
-class _Layers:
-    """Blobs that are read from both an overlay and the store, and written only to the overlay."""
-
-    def __init__(self, overlay: Blobs, stored: Blobs) -> None:
-        self._overlay, self._stored = overlay, stored
-        self.save, self.drop = overlay.save, overlay.drop
-
-    def seqs(self, group: str) -> list[int]:
-        return sorted({*self._stored.seqs(group), *self._overlay.seqs(group)})
-
-    def load(self, group: str, seq: int) -> bytes | None:
-        return self._overlay.load(group, seq) or self._stored.load(group, seq)
-
-
-def _overlay_of(log: LogView) -> _BlobOverlay:
-    overlay: _BlobOverlay | None = log.derived.get(_BlobOverlay)
-    epoch = cache_epoch(log)
-    if overlay is None or overlay.epoch != epoch:
-        overlay = log.derived[_BlobOverlay] = _BlobOverlay(epoch)
-    return overlay

@@ -10,12 +10,11 @@ from contextlib import suppress
 from blake3 import blake3
 
 from eventstore.errors import IntegrityError
+from eventstore.format import cache_rows
+from eventstore.format.cache_rows import Rows
 from eventstore.log.view import Blobs, LogView
 from eventstore.projections.fold.cache import ScopeBlobs, cache_group
 from eventstore.projections.search.index_cache import CachedIndex
-from eventstore.storage import cache_rows
-from eventstore.storage.cache_rows import RowName as RowName
-from eventstore.storage.cache_rows import Rows as Rows
 
 TEXTS_PER_CALL = 64
 

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eventstore.errors import InvalidInputError
-from eventstore.format.events import Event
-from eventstore.log.txn import KeyVersions
+from eventstore.format.cache_rows import RowName, Rows
 from eventstore.log.view import LogView
 from eventstore.projections.entries.schema import Entry
 from eventstore.projections.search.bm25 import Scores
@@ -25,8 +24,7 @@ from eventstore.projections.search.filters import DocFilter
 from eventstore.projections.search.index import InvertedIndex, LiveDocs
 from eventstore.projections.search.index_cache import CachedIndex
 from eventstore.projections.search.types import Embedder
-from eventstore.projections.search.vector_cache import TEXTS_PER_CALL, RowName, Rows, VectorCache
-from eventstore.storage.kv import Arguments, T
+from eventstore.projections.search.vector_cache import TEXTS_PER_CALL, VectorCache
 from eventstore.util.atfork import cache_lock
 from eventstore.util.reporting import Progress
 
@@ -44,10 +42,10 @@ _Mask = NDArray[np.bool_]
 
 
 class Matrix(msgspec.Struct, frozen=True):
-    """The vectors for one search: `rows`, the document of each, and a mask of the live documents. It never changes."""
+    """The vectors for one search, the document of each, and a mask of the live documents. It never changes."""
 
     model: str
-    rows: _Rows
+    vectors: _Rows
     documents: NDArray[np.intp]
     is_live: _Mask
 
@@ -56,9 +54,9 @@ class Matrix(msgspec.Struct, frozen=True):
 
         The scaling is needed because models spread their similarities very differently.
         """
-        if not (self.rows.size and self.is_live.size):
+        if not (self.vectors.size and self.is_live.size):
             return {}
-        similarity = self._by_document(self.rows @ self._query_vector(query, embedder))
+        similarity = self._by_document(self.vectors @ self._query_vector(query, embedder))
         candidates = np.flatnonzero(similarity > 0)
         in_order = map(int, candidates[np.argsort(similarity[candidates], kind="stable")[::-1]])
         nearest = {each: float(similarity[each]) for each in islice(filter(doc_filter, in_order), MAX_NEIGHBOURS + 1)}
@@ -70,10 +68,10 @@ class Matrix(msgspec.Struct, frozen=True):
 
     def cosines(self, query: str, embedder: Embedder) -> _Rows | None:
         """Return each document's cosine similarity to a query, NaN if it has no vector. None means that none has."""
-        if not (self.rows.size and self.is_live.size):
+        if not (self.vectors.size and self.is_live.size):
             return None
-        cosines: _Rows = np.clip(self.rows @ self._query_vector(query, embedder) / _NORM**2, -1, 1)
-        cosines[[each for each in np.flatnonzero(cosines == 0) if not self.rows[each].any()]] = np.nan
+        cosines: _Rows = np.clip(self.vectors @ self._query_vector(query, embedder) / _NORM**2, -1, 1)
+        cosines[[each for each in np.flatnonzero(cosines == 0) if not self.vectors[each].any()]] = np.nan
         return self._by_document(cosines)
 
     def _by_document(self, by_row: _Rows) -> _Rows:
@@ -86,7 +84,7 @@ class Matrix(msgspec.Struct, frozen=True):
     def _query_vector(self, query: str, embedder: Embedder) -> _Rows:
         text = query[:MAX_EMBEDDED_CHARACTERS]
         output = [embedder.embed_query(text)] if embedder.embed_query else embedder.embed([text])
-        vector: _Rows = _quantise(self.model, output, 1, self.rows.shape[1])[0]
+        vector: _Rows = _quantise(self.model, output, 1, self.vectors.shape[1])[0]
         return vector
 
 
@@ -165,7 +163,9 @@ class Vectors:
             self._is_known[documents[~is_kept]] = False
             with self._rows_lock:
                 if put_aside:
-                    self._put_aside(zip(compress(self._names, ~is_kept), _packed(self._rows[:count][~is_kept]), strict=True))
+                    self._put_aside(
+                        zip(compress(self._names, ~is_kept), _packed(self._rows[:count][~is_kept]), strict=True)
+                    )
                 self._rows, self._documents = self._rows[:count][is_kept], documents[is_kept]
                 self._names = list(compress(self._names, is_kept))
 
@@ -203,7 +203,7 @@ class Vectors:
         """Embed the documents, and return their rows. Embedding services reject empty texts, so those get none."""
         texts, names = {}, []
         for document in documents:
-            view, seq = _RecordingView(log.handle, log.rows, set()), index.seqs[document]
+            view, seq = log.recording(), index.seqs[document]  # A thread's message may be stored in several events.
             entry = index.entries(view, [document]).get(document)
             if entry and (text := self._text_of(entry)).strip():
                 texts[document] = text[:MAX_EMBEDDED_CHARACTERS]
@@ -227,24 +227,6 @@ class Vectors:
             self._rows[start:end], self._documents[start:end] = rows, documents
             self._names += names
         self._is_known[list(documents)] = True
-
-
-class _RecordingView(LogView):
-    """A view that notes the events that are looked up. A thread's message may be stored in several."""
-
-    seqs: set[int]
-
-    def event(self, seq: int) -> Event:
-        self.seqs.add(seq)
-        return super().event(seq)
-
-    def read_key(
-        self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
-    ) -> T:
-        found = super().read_key(namespace, key, work, *arguments)
-        if isinstance(found, Event):
-            self.seqs.add(found.seq)
-        return found
 
 
 def _quantise(model: str, output: Any, count: int, width: int) -> _Rows:

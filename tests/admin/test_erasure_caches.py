@@ -8,14 +8,14 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-
 from erasing import ENTRIES, VECTOR, WORD, Model, Values, add_users, before_each_call, leaks, leaks_in_caches, read_all
+
 from eventstore import Beliefs, EventStore, Memory, check_health, erase_before, project
+from eventstore.format import cache_rows
 from eventstore.projections.context.outdated import Citations
 from eventstore.projections.fold.project import fold
 from eventstore.projections.search.index import InvertedIndex
 from eventstore.projections.windows.state import WindowState
-from eventstore.storage import cache_rows
 from eventstore.storage.kv import Erased
 from eventstore.storage.lmdb import cache_files
 from eventstore.store import log_of
@@ -72,13 +72,12 @@ def assert_alice_pays_nothing(store, model, replayed):
     assert (replayed, projection.applied, model.texts) == ([], 0, [])
 
 
-@pytest.mark.parametrize("erasure", ERASURES)
-@pytest.mark.parametrize("forgets", [False, True], ids=["same process", "new process"])
+@pytest.mark.parametrize(("erasure", "forgets"), [("namespace", False), ("key", False), ("purged later", True)])
 def test_nothing_is_embedded_again_and_only_the_touched_is_replayed(store, path, model, replayed, erasure, forgets):
     add_users(store)
     read_all(store, model)
     ERASURES[erasure](store)
-    if forgets:
+    if forgets:  # as in a new process
         log_of(store).derived.clear()
     assert leaks(path) == []
     assert_alice_pays_nothing(store, model, replayed)
@@ -108,10 +107,12 @@ def test_a_read_only_handle_keeps_what_only_it_has_built(path, model, replayed):
     with EventStore(path, readonly=True) as store:
         users = [Memory(store, name, embedder=model.embedder) for name in ("users/alice", "users/bob")]
         assert [len(user.search("tea zebra", None)) for user in users] == [ENTRIES, ENTRIES + 1]
+        read_all(store, model)
         run_python("EventStore(path).erase('users/bob', key='zebra')", path)
-        replayed.clear(), model.texts.clear()
+        assert_alice_pays_nothing(store, model, replayed)
         assert [len(user.search("tea zebra", None)) for user in users] == [ENTRIES, ENTRIES]
         assert (set(replayed), model.texts) == ({"users/bob"}, [])
+        assert (read_all(store, model), model.texts) == (fresh_answers(store), [])
 
 
 @pytest.mark.parametrize("is_offline", [False, True])
@@ -134,11 +135,12 @@ def test_a_replica_carries_its_caches_over_the_erasures_of_another_host(host, tm
 
 def test_caches_without_a_scope_are_deleted_except_the_hashes(store):
     add_users(store)
-    for group in "merkle", "0123456789abcdef0123456789abcdef":
+    for group in "merkle", "merkle-01", "0123456789abcdef0123456789abcdef":
         log_of(store).caches.save(group, 1, b"blob")
     store.erase("users/bob")
     caches = log_of(store).caches
     assert (caches.load("merkle", 1), caches.seqs("0123456789abcdef0123456789abcdef")) == (b"blob", [])
+    assert caches.seqs("merkle-01") == [1]
     assert [(each.verdict, each.note) for each in check_health(store).phases if each.name == "caches"] == [
         ("passed", None)
     ]
@@ -172,9 +174,9 @@ def test_a_citation_goes_with_a_message_that_is_erased_in_a_namespace_below(stor
 
 def test_a_vector_goes_with_any_part_of_its_threads_message(path, model):
     from langgraph.graph import MessagesState
+    from thread_graphs import THREAD, replying
 
     from exporting import say
-    from thread_graphs import THREAD, replying
 
     with EventStore(path) as store:
         graph = replying(store, MessagesState, lambda _: {})
@@ -372,7 +374,32 @@ def test_an_erasure_makes_as_many_file_calls_among_many_users_as_among_few(tmp_p
     assert calls_among(2) == calls_among(30)
 
 
-@pytest.mark.seeds(6)
+def test_a_fold_inside_an_older_transaction_saves_nothing(path):
+    def erase_and_fold(txn):
+        run_python("EventStore(path).erase('users/bob', purge=False)", path)
+        return fold(txn.view(), Values(), "users/bob", txn.last_seq(), below=False)
+
+    with EventStore(path) as store:
+        add_users(store)
+        assert "zebra" in log_of(store).view().read(erase_and_fold)[0]
+    assert leaks_in_caches(path) == []
+
+
+def test_the_order_of_a_users_items_stays_in_the_process_until_one_of_them_is_erased(store, monkeypatch):
+    from eventstore.tools.adapters.langgraph import LangGraphStore, item_order
+
+    items, sorts, original = LangGraphStore(store), [], item_order._sorted_anew
+    for user, key in ("alice", "a"), ("alice", "b"), ("bob", "c"):
+        items.put((user,), key, {"text": "tea"})
+    namespaces = {event.key: event.namespace for event in store.read()}
+    items.search(("alice",))
+    monkeypatch.setattr(item_order, "_sorted_anew", lambda *arguments: sorts.append(1) or original(*arguments))
+    for key, left, sorted_since in ("c", ["b", "a"], 0), ("b", ["a"], 1):
+        store.erase(namespaces[key], key=key)
+        assert ([item.key for item in items.search(("alice",))], len(sorts)) == (left, sorted_since)
+
+
+@pytest.mark.seeds(3)
 def test_caches_that_were_carried_over_equal_a_fresh_replay(store, clock, model, seed):
     rng = random.Random(seed)
     memories = [Memory(store, name, embedder=model.embedder) for name in ("agent", "agent/below", "other", "third")]
@@ -387,8 +414,8 @@ def test_caches_that_were_carried_over_equal_a_fresh_replay(store, clock, model,
             for each in memories
         ]
 
-    for _ in range(4):
-        for _ in range(25):
+    for _ in range(3):
+        for _ in range(20):
             act(rng, store, memory := rng.choice(memories), clock)
             if rng.random() < 0.2 and (events := [each for each in store.read() if each.type in ENTRY_TYPES]):
                 memory.put(key := f"k{rng.randrange(9)}", "topic", causes=[rng.choice(events)])

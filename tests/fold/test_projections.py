@@ -6,7 +6,7 @@ from unittest.mock import ANY
 import pytest
 
 from eventstore import EventStore, InvalidInputError, project
-from eventstore.projections.fold import state_cache
+from eventstore.projections.fold import overlay
 from eventstore.projections.fold.state_cache import MAX_RECENT_POINTS
 from support import note, raw_rows
 
@@ -244,7 +244,7 @@ def test_a_read_only_store_keeps_its_points_in_the_process_until_an_erasure(path
 
 
 def test_a_read_only_store_forgets_its_oldest_points_when_they_grow_too_many(path, monkeypatch):
-    monkeypatch.setattr(state_cache, "_MAX_BYTES_IN_PROCESS", 120)
+    monkeypatch.setattr(overlay, "_MAX_BYTES_IN_PROCESS", 120)
     with EventStore(path) as store:
         for namespace in "abc":
             add(store, 2, namespace)

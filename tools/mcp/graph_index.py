@@ -16,7 +16,7 @@ from eventstore import Entry, Event, Point
 from eventstore.log.view import LogView
 from eventstore.projections.entries.reader import EntryReader, can_expire
 from eventstore.projections.entries.schema import entry_of, is_memory_event, is_retraction
-from eventstore.projections.fold.cache import cache_epoch
+from eventstore.projections.fold.erasure_watch import ErasureWatch
 from eventstore.projections.fold.project import fold
 from eventstore.tools.formats.mcp_graph import (
     ENTITY_PREFIX,
@@ -81,7 +81,8 @@ class GraphIndex:
     """
 
     def __init__(self, reader: EntryReader) -> None:
-        self._reader, self._epoch = reader, cache_epoch(reader.log)
+        self._reader, self._watch = reader, ErasureWatch(reader.log, reader.namespace, below=False)
+        self._watch.cover(reader.log, reader.point.seq)
         self._seqs = fold(reader.log, GraphSeqs(reader.log), reader.namespace, reader.point.seq, below=False)
         self._values: dict[str, Stored | None] = {}
         self._entities: _Order = []
@@ -94,15 +95,20 @@ class GraphIndex:
 
     @classmethod
     def of(cls, reader: EntryReader) -> "GraphIndex":
-        """Return the index at a reader's point. The open store keeps it until an erasure, and updates it."""
+        """Return the index at a reader's point. The open store keeps it until an erasure touches it, and updates it."""
         name = GraphSeqs.name, reader.namespace
         index: GraphIndex | None = reader.log.derived.pop(name, None)  # One that fails to catch up is not kept.
-        if index and index._epoch == cache_epoch(reader.log) and index._reader.point.seq <= reader.point.seq:
+        if index and index._watch.is_intact(reader.log) and index._reader.point.seq <= reader.point.seq:
+            index._watch.cover(reader.log, reader.point.seq)
             index._catch_up(reader)
         else:
             index = cls(reader)
         reader.log.derived[name] = index
         return index
+
+    def forget_erased(self, log: LogView) -> None:
+        if not self._watch.is_intact(log):
+            log.derived.pop((GraphSeqs.name, self._reader.namespace), None)
 
     def entities(self, start: int = 0) -> Iterator[Stored]:
         return self._read(_from(self._entities, start))

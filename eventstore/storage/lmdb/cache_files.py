@@ -1,7 +1,7 @@
 """Caches as files inside a volume, and carrying them over an erasure or into a new volume.
 
     caches/since-E/SCOPE/GROUP/SEQ   a blob of one scope, which holds nothing that was erased up to the erasure E
-    caches/GROUP/SEQ                 a blob with no scope. An erasure deletes all of those but `HASHES_GROUP`
+    caches/GROUP/SEQ                 a blob with no scope. An erasure deletes it, unless it is of `HASHES_PREFIX`
 
 Only the folder of the log's last erasure is read, or moved to a new volume. An erasure moves the scopes that it touches
 out of that folder, syncs it, and only then renames it. So if it is killed, or the power fails, or an older release
@@ -23,8 +23,8 @@ from typing import BinaryIO
 from blake3 import blake3
 
 from eventstore.errors import LockTimeoutError
-from eventstore.storage import cache_rows
-from eventstore.storage.kv import HASHES_GROUP, Blobs, Erased, deadline_after
+from eventstore.format import cache_rows
+from eventstore.storage.kv import HASHES_PREFIX, Blobs, Erased, deadline_after
 from eventstore.storage.lmdb import locks
 from eventstore.util.fs import FILE_MODE, FOLDER_MODE, inherit_access, remove_tree, sync_folder
 
@@ -148,7 +148,8 @@ class CacheFiles(_BlobFiles):
     def drop_outdated(self, last_erasure: int) -> None:
         for name in (names := _names_in(self._root)):
             since = name.removeprefix(_SINCE)
-            if name != HASHES_GROUP and not (since != name and since.isdecimal() and int(since) >= last_erasure):
+            is_valid = since != name and since.isdecimal() and int(since) >= last_erasure
+            if not (is_valid or name.startswith(HASHES_PREFIX)):
                 remove_tree(f"{self._root}/{name}", ignore_errors=True)
         if names:
             with suppress(OSError):
@@ -158,8 +159,8 @@ class CacheFiles(_BlobFiles):
     def moved_to(self, volume: str, last_erasure: int) -> Iterator[None]:
         """Move the caches into a new volume. Switch to it inside the block: readers wait until that ends."""
         with self.locked():
-            for name in (f"{_SINCE}{last_erasure}", HASHES_GROUP) if self._is_locked else ():
-                if os.path.isdir(f"{self._root}/{name}"):
+            for name in _names_in(self._root) if self._is_locked else ():
+                if name == f"{_SINCE}{last_erasure}" or name.startswith(HASHES_PREFIX):
                     with suppress(OSError):
                         _make_folders(volume, _ROOT)
                         os.rename(f"{self._root}/{name}", f"{volume}/{_ROOT}/{name}")

@@ -20,6 +20,7 @@ from eventstore.projections.entries.attributes import WORKING_TASK
 from eventstore.projections.entries.resolve import current_and_future_versions, lasts_past
 from eventstore.projections.entries.schema import DELETE, PUT, entry_of, is_memory_event, is_override, is_retraction
 from eventstore.projections.fold.cache import cache_epoch
+from eventstore.projections.fold.erasure_watch import ErasureWatch
 from eventstore.projections.fold.project import fold
 from eventstore.tools.adapters.langgraph.item_names import STORE
 from eventstore.util.times import LATEST_US, to_us
@@ -59,38 +60,58 @@ class _Listing(msgspec.Struct, frozen=True):
     """The versions of a scope at the seq `until`. It is never changed, so threads share it without a lock.
 
     `by_key` and `ordered` are as they were at the last sort. `changed` has the keys that were written since, by as
-    many events as `events_left` has gone down.
+    many events as `events_left` has gone down. A listing of the whole log has no `watch`, so any erasure ends it.
     """
 
     epoch: tuple[int, int]
+    watch: ErasureWatch | None
     until: int
     by_key: _Versions
     ordered: list[Version]
     changed: _Versions
     events_left: int
 
+    def is_intact(self, log: LogView) -> bool:
+        return self.watch.is_intact(log) if self.watch else self.epoch == cache_epoch(log)
+
+
+class _Listings(dict[str | None, _Listing]):
+    """A handle's listings by scope, least recently used first."""
+
+    def forget_erased(self, log: LogView) -> None:
+        for scope, listing in self.copy().items():
+            if not listing.is_intact(log):
+                self.pop(scope, None)
+
 
 def _listing_at(log: LogView, scope: str | None, until: int) -> _Listing:
-    cached: dict[str | None, _Listing] = log.derived.setdefault(_Listing, {})
-    epoch, known = cache_epoch(log), cached.get(scope)
-    if known and known.epoch == epoch and known.until > until:  # Another thread has read a later point meanwhile.
+    cached: _Listings = log.derived.setdefault(_Listing, _Listings())
+    known = cached.get(scope)
+    known = known if known and known.is_intact(log) else None
+    if known and known.until > until:  # Another thread has read a later point meanwhile.
         return _taken_back(log, scope, known, until)
-    listing = _caught_up(log, scope, known, until) if known and known.epoch == epoch else None
+    if known and known.watch:
+        known.watch.cover(log, until)
+    listing = _caught_up(log, scope, known, until) if known else None
     if listing is None:
-        listing = _sorted_anew(log, scope, epoch, until)
-        _evict(cached, epoch)
+        listing = _sorted_anew(log, scope, known.watch if known else None, until)
+        cached.forget_erased(log)
+        _evict(cached)
     cached.pop(scope, None)
     cached[scope] = listing
     return listing
 
 
-def _sorted_anew(log: LogView, scope: str | None, epoch: tuple[int, int], until: int) -> _Listing:
+def _sorted_anew(log: LogView, scope: str | None, watch: ErasureWatch | None, until: int) -> _Listing:
+    epoch = cache_epoch(log)
+    if scope is not None and watch is None:
+        (watch := ErasureWatch(log, scope, below=True)).cover(log, until)
     by_key = fold(log, _VersionIndex(log), scope, until, below=True)
     past_us = log.event(until).time_us if until else 0  # Unlike the clock, the log's time never goes back.
     ordered = sorted(
         (each for versions in by_key.values() for each in versions if each.expires_us > past_us), reverse=True
     )
-    return _Listing(epoch, until, by_key, ordered, {}, _MIN_EVENTS_BETWEEN_SORTS + 8 * isqrt(len(by_key)))
+    return _Listing(epoch, watch, until, by_key, ordered, {}, _MIN_EVENTS_BETWEEN_SORTS + 8 * isqrt(len(by_key)))
 
 
 def _caught_up(log: LogView, scope: str | None, listing: _Listing, until: int) -> _Listing | None:
@@ -119,12 +140,12 @@ def _events(log: LogView, scope: str | None, after: int, until: int) -> Iterator
     return log.events(after, until) if scope is None else log.events_in(scope, after, until, below=True)
 
 
-def _evict(cached: dict[str | None, _Listing], epoch: tuple[int, int]) -> None:
-    """Drop stale listings, and the least recently used ones that exceed the limits."""
+def _evict(cached: _Listings) -> None:
+    """Drop the least recently used listings that exceed the limits."""
     keys = 0
     for position, (scope, listing) in enumerate(reversed(cached.copy().items()), 1):
         keys += len(listing.by_key)
-        if listing.epoch != epoch or position >= _MAX_CACHED_SCOPES or keys > _MAX_CACHED_KEYS:
+        if position >= _MAX_CACHED_SCOPES or keys > _MAX_CACHED_KEYS:
             cached.pop(scope, None)
 
 
