@@ -27,7 +27,7 @@ NESTED_APPEND_MESSAGE = (
     "Do not append from a signal handler or a clock: set a flag there, and append afterwards."
 )
 HASHES_PREFIX = (
-    "merkle"  # Cache groups whose names begin so hold only hashes of event hashes, which no erasure changes.
+    "merkle"  # begins the names of caches that hold only hashes of event hashes, which never change
 )
 WHOLE_LOG_SCOPE = ""
 SCAN_BYTES = 4 * 1024 * 1024
