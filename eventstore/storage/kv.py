@@ -26,9 +26,7 @@ NESTED_APPEND_MESSAGE = (
     "This thread is in the middle of another append, so this one would wait for ever, and nothing was written. "
     "Do not append from a signal handler or a clock: set a flag there, and append afterwards."
 )
-HASHES_PREFIX = (
-    "merkle"  # begins the names of caches that hold only hashes of event hashes, which never change
-)
+HASHES_PREFIX = "merkle"  # begins the names of caches that hold only hashes of event hashes, which never change
 WHOLE_LOG_SCOPE = ""
 SCAN_BYTES = 4 * 1024 * 1024
 SCAN_ROWS = 1024
