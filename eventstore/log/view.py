@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,9 @@ from eventstore.format.events import Event
 from eventstore.log import indexes, points, scan
 from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.storage.kv import SCAN_ROWS, Arguments, Caches, KvReader, Readable, T
+from eventstore.storage.kv import WHOLE_LOG_SCOPE as WHOLE_LOG_SCOPE
 from eventstore.storage.kv import Blobs as Blobs
+from eventstore.util.spans import Span
 
 if TYPE_CHECKING:
     from eventstore.log.log import Log
@@ -54,7 +56,7 @@ class LogView(msgspec.Struct, eq=False):
 
     @property
     def derived(self) -> dict[Hashable, Any]:
-        """What projections keep in this process between calls. An erasure clears it."""
+        """What projections keep in this process between calls. See `Log.forget_erased`."""
         return self.handle.derived
 
     def clock_us(self) -> int:
@@ -123,6 +125,10 @@ class LogView(msgspec.Struct, eq=False):
         """Return this view, given the events that an append has just returned."""
         return AppendedView(self.handle, self.rows, batch)
 
+    def recording(self) -> "RecordingView":
+        """Return this view, with a record of the events that it looks up."""
+        return RecordingView(self.handle, self.rows, set())
+
     def event(self, seq: int) -> Event:
         """Return an event, or its placeholder if it was erased or lost."""
         return self.read(ReadTxn.event, seq)
@@ -139,6 +145,10 @@ class LogView(msgspec.Struct, eq=False):
     ) -> Iterator[Event]:
         """Yield a namespace's events and, with `below`, those of the namespaces under it."""
         return scan.in_namespace(self.rows, namespace, after, until, below=below, reverse=reverse)
+
+    def spans_in(self, namespace: str, after: int, until: int, *, below: bool) -> Iterable[Span]:
+        """Yield the seqs of `events_in` as ascending spans. It reads only the index."""
+        return scan.namespace_spans(self.rows, namespace, after, until, below=below)
 
     def events_of(self, namespace: str, key: str, after: int, until: int, *, reverse: bool = False) -> Iterator[Event]:
         """Yield a key's events."""
@@ -169,6 +179,24 @@ class AppendedView(LogView):
         if below or reverse or after < first - 1 or until > last or self.last_erasure() >= first:
             return super().events_in(namespace, after, until, below=below, reverse=reverse)
         return (event for event in self.batch if after < event.seq <= until and event.namespace == namespace)
+
+
+class RecordingView(LogView):
+    """A view that notes the events that are looked up by seq or by key."""
+
+    seqs: set[int]
+
+    def event(self, seq: int) -> Event:
+        self.seqs.add(seq)
+        return super().event(seq)
+
+    def read_key(
+        self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
+    ) -> T:
+        found = super().read_key(namespace, key, work, *arguments)
+        if isinstance(found, Event):
+            self.seqs.add(found.seq)
+        return found
 
 
 class TxnView(LogView):
