@@ -25,10 +25,11 @@ from eventstore.format import records
 from eventstore.format.merkle import EMPTY_ROOT, HASH_BYTES, Levels, Subtree, leaf_hash, left_size, node_hash
 from eventstore.log import lookups, scan
 from eventstore.log.log import Log
+from eventstore.storage.kv import HASHES_PREFIX
 from eventstore.util import advice
 from eventstore.util.reporting import Progress
 
-CACHE_GROUP_PREFIX = "merkle-"
+CACHE_GROUP_PREFIX = f"{HASHES_PREFIX}-"
 BLOCK_HEIGHT = 8
 MAX_BLOCKS_IN_MEMORY = 2048  # A block takes 16 kB.
 

@@ -192,3 +192,12 @@ def test_a_bad_signing_key_is_refused_before_the_log_is_read(path, decoded):
         with pytest.raises(InvalidInputError, match="not a signing key"):
             store.checkpoint(signing_key=PUBLIC_KEY)
     assert set(decoded) == {300}
+
+
+def test_the_saved_tree_outlives_an_erasure_and_its_purge(path, decoded):
+    with EventStore(fill(path, 600)) as store:
+        store.checkpoint(signing_key=SIGNING_KEY)
+        store.erase("default", "k1")
+    decoded.clear()
+    checkpoint = checkpoint_of(path, signing_key=SIGNING_KEY)
+    assert (min(decoded), root_in(checkpoint)) == (512, true_root(everything(path)))
