@@ -97,13 +97,15 @@ class ItemImporter(TableImporter):
         fields = {"created_at": time_in(created_at, "created_at"), "ttl_minutes": ttl_minutes}
         origin = {"format": SQLITE, "fields": {name: field for name, field in fields.items() if field}}
         location, embed = self._namespace_map.of(labels), self._embedded_paths(prefix, key, updated_at)
-        names = whole_names(location, text_in(key, "key"))
+        item = whole_names(location, text_in(key, "key")) or {}
+        if fields["created_at"]:  # This makes it version 2. Release 0.1.0 would misread its age and its TTL.
+            item |= {"created_at": fields["created_at"]}
         return _Item(
             check_namespace(location.namespace),
             entry_key(key),
             object_in(value, "value"),
             time_in(updated_at, "updated_at"),
-            Attributes(expires_at=time_in(expires_at, "expires_at"), origin=origin, embed=embed, item=names),
+            Attributes(expires_at=time_in(expires_at, "expires_at"), origin=origin, embed=embed, item=item or None),
             rowid,
         )
 
