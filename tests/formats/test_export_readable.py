@@ -77,7 +77,7 @@ def test_markdown_lists_facts_conversations_and_other_records(store, memory, tmp
         "> Hi.",
         "> It's me.",
         "## Not in this file",
-        "- Left out 1 version: replaced, deleted, or no longer valid.",
+        "- Left out 1 version: replaced, deleted, or not valid at this time.",
     ]
 
 

@@ -128,7 +128,7 @@ def test_an_export_says_what_it_leaves_out(rich, file, clock):
     clock.move(days=1)
     assert export_file(rich, file).losses == [
         "Left out 1 entry that had expired.",
-        "Left out 1 version: replaced, deleted, or no longer valid.",
+        "Left out 1 version: replaced, deleted, or not valid at this time.",
         "Left out the uses, decay and promotions.",
         "Left out the snapshots, which the continuity format holds.",
     ]

@@ -23,7 +23,7 @@ WHOLE_STORE = ""  # the root above all namespaces
 
 _LOSSES = {  # the sentence, and the noun that it counts
     "expired": ("Left out {} that had expired.", "entry", "entries"),
-    "versions": ("Left out {}: replaced, deleted, or no longer valid.", "version", None),
+    "versions": ("Left out {}: replaced, deleted, or not valid at this time.", "version", None),
     "uses": ("Left out the uses, decay and promotions.", "", None),
     "learning": ("Left out which messages were learned from. An export with history holds that.", "", None),
     "snapshots": ("Left out the snapshots, which the continuity format holds.", "", None),
