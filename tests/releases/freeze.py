@@ -1,6 +1,6 @@
 """Freezes what this release stores, in a new folder that has its version as its name.
 
-    PYTHONPATH=tests .venv/bin/python -m releases.freeze
+    PYTHONPATH=tests:tests/helpers .venv/bin/python -m releases.freeze
 
 | File | Content |
 |---|---|

@@ -36,10 +36,13 @@ def _event(event):
 
 
 def _memory_after(store, event):
+    if event.type in ("langgraph.checkpoint", "langgraph.deletion"):
+        return {"messages": [[each.seq, each.key] for each in Memory(store, event.namespace).at(event.seq).messages()]}
     if not event.type.startswith("memory."):
         return {}
     view = Memory(store, event.namespace).at(event.seq)
-    return {
+    is_prompt = event.type == "memory.receipt" and event.version == 2
+    return ({"shown": view.shown(event).text} if is_prompt else {}) | {
         "entries": [entry.seq for entry in view.entries()],
         "short_term": [entry.seq for entry in view.short_term()],
         "long_term": [entry.seq for entry in view.long_term()],

@@ -1,6 +1,7 @@
 """Writes, into the working directory, all that a user can keep of a release.
 
-Only the public API writes here, apart from the damage that calls for a repair.
+`stores_0_2_0.py` adds what 0.1.0 could not write. Only the public API writes here, apart from the damage that calls
+for a repair.
 """
 
 import asyncio
@@ -8,7 +9,6 @@ import json
 import math
 import random
 import shutil
-import sys
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,9 +43,10 @@ from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_file
 from mcp_client import connected
 from random_agents import act
-from releases.programs import FIDO, STORY, Dog, School, Totals, chat_graph, thread, topics
+from releases import stores_0_2_0
+from releases.programs import FIDO, STORY, Dog, School, Totals, chat_graph, mcp_command, thread, topics
 from releases.recording import SECRET
-from support import START, Clock, destroy
+from support import Clock, destroy
 
 VALUES = {
     "nothing": None,
@@ -75,6 +76,7 @@ def write_all(url):
     lossy()
     prices()
     shared(url)
+    stores_0_2_0.write_all()
 
 
 def agent():
@@ -245,8 +247,7 @@ def frameworks():
 
 
 def _mcp(path):
-    stopped_clock = f"import time; time.time_ns = lambda: {int(START.timestamp()) * 10**9}"
-    command = [sys.executable, "-c", f"{stopped_clock}; from eventstore.tools.cli import main; main()", "mcp", path]
+    command = mcp_command(path)
     with connected([*command, "-n", "mcp/memory"]) as client:
         client.call("remember", key="home", value="Lives in Oslo", reason="she said so")
         client.call("remember", key="pet", value="A cat")
@@ -379,3 +380,4 @@ def shared(url):
         store.erase("default", "illness")
     with EventStore(url, replica="../other-host.mem", clock=Clock()) as store:
         Memory(store).put("home", "Oslo")
+        Memory(store, "tagged").put("home", "Rome", metadata={"source": "chat"})

@@ -1,6 +1,6 @@
-"""What a program can call: Python's names, the commands, the viewer's routes and the MCP tools.
+"""What a program can call: Python's names, the commands, the viewer's and the server's routes, and the MCP tools.
 
-    PYTHONPATH=tests .venv/bin/python -m releases.surface
+    PYTHONPATH=tests:tests/helpers .venv/bin/python -m releases.surface
 
 That rewrites the list of this version, which is right only until it is released.
 """
@@ -18,6 +18,7 @@ import click
 import msgspec
 
 from eventstore.tools.cli import main
+from eventstore.tools.server.api import ROUTES
 from eventstore.tools.viewer.web.params import PageParams
 from eventstore.tools.viewer.web.routes import _PAGES
 from mcp_client import serving
@@ -35,7 +36,7 @@ _SCALARS = (type(None), bool, int, float, str)
 
 
 def current():
-    found = dict([*_python(), *_commands(), *_viewer(), *_mcp_tools()])
+    found = dict([*_python(), *_commands(), *_viewer(), *_server(), *_mcp_tools()])
     return {name: found[name] for name in sorted(found.keys() - _FOR_THE_VERIFIER)}
 
 
@@ -164,9 +165,20 @@ def _viewer():
     yield "viewer parameters", list(PageParams.__struct_encode_fields__)
 
 
+def _server():
+    for route in ROUTES:
+        fields = msgspec.structs.fields(route.arguments)
+        shape = {
+            "accepts": [field.encode_name for field in fields],
+            "required": [field.encode_name for field in fields if field.required],
+            "gives": list(getattr(route.result, "__struct_encode_fields__", ())),
+        }
+        yield f"server {route.method} {route.path}", shape
+
+
 def _mcp_tools():
     with tempfile.TemporaryDirectory() as folder:
-        for flags in ([], ["--graph"]):
+        for flags in ([], ["--graph"], ["--agent"]):
             with serving(folder, *flags) as client:
                 for name, tool in client.tools.items():
                     shape = {"takes": _schema(tool.input_schema), "gives": _schema(tool.output_schema, "always")}

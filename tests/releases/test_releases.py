@@ -8,14 +8,16 @@ import doctest
 import json
 import re
 import shutil
-import tarfile
 from contextlib import ExitStack
 from functools import cache
 
-import psycopg
 import pytest
 
 from eventstore import EventStore, Memory, check_health
+from eventstore.projections.context.cuts import Cut
+from eventstore.projections.context.shown import RecordedPiece
+from eventstore.projections.entries.schema import _VERSION_2_FIELDS, RECEIPT
+from eventstore.projections.threads.saver_events import CHECKPOINT, IMPORTED
 from releases import stores, surface
 from releases.freeze import freeze
 from releases.recording import opened, record, secret_of
@@ -64,14 +66,6 @@ each_store = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def files(release, tmp_path):
-    with tarfile.open(RELEASES[release] / "files.tar.gz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Early versions of Python 3.11 lack it.
-        archive.extractall(tmp_path / "files")
-    return tmp_path / "files"
-
-
 @each_release
 @pytest.mark.parametrize("caches", ["shipped", "deleted"])
 def test_the_frozen_stores_give_the_expected_answers_and_go_on(release, files, caches, monkeypatch):
@@ -112,11 +106,7 @@ def test_a_frozen_store_verifies_takes_writes_and_is_purged_and_backed_up_with_n
 
 
 @each_release
-def test_a_dump_of_a_shared_log_serves_a_new_host_and_one_with_an_old_replica(release, files, postgres, log_name):
-    postgres.sql(f'CREATE DATABASE "{log_name}"')
-    database = f"{postgres.conninfo.rpartition('/')[0]}/{log_name}"
-    with psycopg.connect(database) as connection:
-        connection.execute((RELEASES[release] / "postgres.sql").read_text())
+def test_a_dump_of_a_shared_log_serves_a_new_host_and_one_with_an_old_replica(release, files, database):
     with (
         EventStore(database, name="frozen", replica=files / "new-host.mem", create=False) as new,
         EventStore(database, name="frozen", replica=files / "replica.mem", create=False) as old,
@@ -154,6 +144,21 @@ def test_every_event_type_that_the_source_knows_is_in_a_frozen_store_or_will_be_
     assert {name for name in frozen - known if not name.startswith("topic:")} <= {"invoice", "note", "order.paid"}
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_every_field_that_needs_version_2_is_in_a_frozen_event(files):
+    """0.2.0 reads all of version 2. So a field that it lacks, and must not ignore, needs version 3."""
+    frozen, pieces = set(), []
+    for path in files.glob("*.mem"):
+        with opened(path, readonly=True) as store:
+            events = [event for event in store.read() if event.version == 2 and type(event.data) is dict]
+        frozen |= {(event.type, field) for event in events for field in event.data}
+        pieces += [piece for event in events for piece in event.data.get("pieces", ()) if type(piece) is dict]
+    needed = {(event_type, field) for event_type, fields in _VERSION_2_FIELDS.items() for field in fields}
+    assert {*needed, (CHECKPOINT, IMPORTED), (RECEIPT, "labelled")} - frozen == set()
+    assert {field for piece in pieces for field in piece} == set(RecordedPiece.__struct_fields__)
+    assert {field for piece in pieces for field in piece.get("cut", ())} == set(Cut.__struct_fields__)
+
+
 def test_this_version_is_frozen_and_cannot_be_frozen_again():
     assert surface.THIS_RELEASE.name in RELEASES
     with pytest.raises(SystemExit, match="never changes"):
@@ -188,10 +193,12 @@ def test_a_call_may_gain_optional_parameters_and_change_in_no_other_way(later, p
 @each_release
 def test_the_viewer_shows_a_frozen_store_on_every_route_that_it_had(release, files):
     place = {"n": "users/alice", "key": "home", "seq": 1, "q": "Oslo", "from": 1}
+    others = {"conversation": {"key": "message/000000000008"}, "shown": {"seq": 13}}  # a message, and a receipt
     with viewing(files / "agent.mem") as viewer:
         for route in promised(release)["viewer routes"]:
             method, page = route.split(" /")
-            assert viewer.open(viewer.address(page, **place), method=method).status in (200, 204), route
+            address = viewer.address(page, **place | others.get(page, {}))
+            assert viewer.open(address, method=method).status in (200, 204), route
         assert "Oslo" in viewer.get("entry", **place).text
 
 
