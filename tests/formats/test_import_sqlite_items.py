@@ -56,6 +56,7 @@ def test_items_arrive_with_their_namespaces_keys_and_times(store, file, old):
     assert (result.added, contents(items)) == (5, contents(old))
     assert items.get(KIM, "home").updated_at == datetime(2021, 6, 7, 8, 9, 10, tzinfo=UTC)
     assert items.get(KIM, "home").created_at == datetime(2020, 1, 2, 3, 4, 5, tzinfo=UTC)
+    assert {event.version for event in store.read(type="memory.put")} == {2}  # 0.1.0 would misread those times.
     assert (import_file(store, file, "app").added, import_file(store, file, "app").already_present) == (0, 5)
 
 
