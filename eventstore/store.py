@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from eventstore.errors import ConflictError, InvalidInputError
 from eventstore.format import records
 from eventstore.format.events import Causes, Event, HasSeq, Head, NewEvent
-from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, check_namespace, is_under
+from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, check_namespace
 from eventstore.location import check_outside, check_path, open_backend, parse_address, witness_of
 from eventstore.log import lookups, points, scan
 from eventstore.log.drafts import Expectations, check_expectations, draft_event, draft_events
@@ -225,12 +225,8 @@ class EventStore:
     def namespaces(self, namespace: str | None = None, *, at: At | None = None) -> list[str]:
         """Return the sorted namespaces that had events at a point: all, or those under a prefix."""
         prefix = None if namespace is None else check_namespace(namespace)
-        found = scan.namespaces(self._log, self._log.view().seq(at))
-        return sorted(
-            name
-            for name in found
-            if (is_under(name, prefix) if prefix else not name.startswith(RESERVED_NAMESPACE_PREFIX))
-        )
+        found = scan.namespaces(self._log, self._log.view().seq(at), prefix)
+        return sorted(name for name in found if prefix or not name.startswith(RESERVED_NAMESPACE_PREFIX))
 
     def info(self, *, progress: Progress | None = None) -> "Info":
         """Describe the store, with events and bytes by namespace and by type. It reads the whole log."""

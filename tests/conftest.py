@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 
 from eventstore import EventStore, Memory, StorageError
+from eventstore.log.txn import KeyVersions
 from eventstore.postgres.address import Address
 from eventstore.postgres.commit import RemoteCommit
 from eventstore.postgres.listener import listener_for
+from eventstore.projections.entries import dead_ranges, live_keys
 from eventstore.util.urls import Url
 from servers import PASSWORD, Relay, find_pgbouncer, find_programs, running_pooler, running_server
 from support import Clock, faults_in_process, missing
@@ -53,6 +55,17 @@ def tmp_path(request, tmp_path):
 @pytest.fixture
 def clock():
     return Clock()
+
+
+@pytest.fixture
+def eager_ranges(monkeypatch):
+    """Save and use every dead range, however short, so that small histories take the paths of long ones."""
+    monkeypatch.setattr(dead_ranges, "STEPS_BEFORE_CACHE", 1)
+    monkeypatch.setattr(dead_ranges, "MIN_RANGE_STEPS", 1)
+    monkeypatch.setattr(dead_ranges, "MIN_STEPS_TO_SAVE", 1)
+    monkeypatch.setattr(dead_ranges, "MIN_EVENTS_TO_CATCH_UP", 1000)
+    monkeypatch.setattr(live_keys, "_MAX_SPANS_WALKED_APART", 1)
+    monkeypatch.setattr(KeyVersions, "is_long", lambda _: True)
 
 
 @pytest.fixture

@@ -285,6 +285,12 @@ def last_in_ranges(reader: KvReader, prefix: bytes, until: int) -> int:
     return min(until, int.from_bytes(row[1])) if row else 0
 
 
+def range_start(reader: KvReader, prefix: bytes, seq: int) -> int:
+    """Return the first seq of the seq range under `prefix` that includes `seq`, or 0 if none does."""
+    row = last_under(reader, prefix, pack(seq + 1))
+    return seq_of(row[0]) if row and int.from_bytes(row[1]) >= seq else 0
+
+
 def range_covers(reader: KvReader, prefix: bytes, first: int, last: int) -> bool:
     """Return whether one seq range under `prefix` includes all seqs from `first` to `last`."""
     row = last_under(reader, prefix, pack(last + 1))
@@ -304,10 +310,17 @@ def last_if_undated(reader: KvReader, prefix: bytes, until: int) -> int | None:
     )
 
 
-def dated(reader: KvReader, prefix: bytes, until_us: int) -> Iterator[tuple[int, int]]:
-    """Yield (valid_from, seq) of the key's events that are valid from `until_us` or earlier, latest first."""
+def has_full_list(reader: KvReader, prefix: bytes) -> bool:
+    """Return whether either of a key's version lists takes more than one row."""
+    return any(last_under(reader, prefix + each, _NEWEST) for each in (UNDATED, DATED))
+
+
+def dated(reader: KvReader, prefix: bytes, until_us: int, until: int) -> Iterator[tuple[int, int]]:
+    """Yield (valid_from, seq) of the key's dated events, up to (`until_us`, `until`), latest first."""
+    if until_us < EARLIEST_US:
+        return
     low = prefix + BY_VALID_FROM
-    for key, _ in walk(reader.scan, low, low + pack(until_us + 1 - EARLIEST_US), reverse=True):
+    for key, _ in walk(reader.scan, low, low + _pack_two(until_us - EARLIEST_US, until + 1), reverse=True):
         yield int.from_bytes(key[-16:-8]) + EARLIEST_US, seq_of(key)
 
 

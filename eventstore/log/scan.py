@@ -7,7 +7,7 @@ All ranges here are `after < seq <= until`.
 
 import heapq
 from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import count, islice
+from itertools import count, cycle, islice
 from typing import Any
 
 from blake3 import blake3
@@ -28,6 +28,7 @@ _Chunk = tuple[Iterable[int], Iterable[tuple[Any, bytes]]]  # the expected seqs,
 
 
 _ROWS_PER_FETCH = 256  # More would leave the processor's cache before they are decoded.
+_NAMES_PER_TURN = 16
 
 
 class SealError(IntegrityError):
@@ -82,12 +83,29 @@ def ever_lost(source: Readable, until: int) -> Iterator[int]:
     return (seq for event in audit_events(source, REPAIR, 0, until) for seq in seqs_in(event.data["lost"]))
 
 
-def namespaces(source: Readable, until: int) -> Iterator[str]:
-    """Yield, in no order, the namespaces that have an event up to `until`. It costs a seek for each."""
+def namespaces(source: Readable, until: int, prefix: str | None = None) -> Iterator[str]:
+    """Yield, in no order, the namespaces that have an event up to `until`: all, or a prefix and those under it.
+
+    All of them cost a seek each. Those under a prefix cost that, or a seek for each of their seq ranges if these are
+    fewer: the index lists no names, so both ways are followed in turn until one ends.
+    """
+    if prefix is None:
+        return (name for names in _all_namespaces(source, until, _ROWS_PER_FETCH) for name in names)
+    ways = _namespaces_by_ranges(source, until, prefix), _all_namespaces(source, until, _NAMES_PER_TURN)
+    found: set[str] = set()
+    for way in cycle(ways):
+        if (names := next(way, None)) is None:
+            break
+        found.update(name for name in names if is_under(name, prefix))
+    return iter(found)
+
+
+def _all_namespaces(source: Readable, until: int, seeks: int) -> Iterator[list[str]]:
+    """Yield the names that each so many seeks find."""
 
     def next_names(reader: KvReader, prefix: bytes | None) -> tuple[list[str], bytes | None]:
         found: list[str] = []
-        for _ in range(_ROWS_PER_FETCH):
+        for _ in range(seeks):
             if (run := indexes.next_range(reader, prefix)) is None:
                 return found, None
             prefix, first = run
@@ -100,10 +118,32 @@ def namespaces(source: Readable, until: int) -> Iterator[str]:
         return found, prefix
 
     names, prefix = source.read(next_names, None)
-    yield from names
+    yield names
     while prefix:
         names, prefix = source.read(next_names, prefix)
-        yield from names
+        yield names
+
+
+def _namespaces_by_ranges(source: Readable, until: int, prefix: str) -> Iterator[list[str]]:
+    """Yield the names in and under a prefix, some repeatedly, by reading the last event of each of their ranges."""
+    below = indexes.ranges_below(prefix)
+
+    def next_names(reader: KvReader, last: int) -> tuple[list[str], int]:
+        found: list[str] = []
+        while len(found) < _NAMES_PER_TURN and (last := indexes.last_in_ranges(reader, below, last)):
+            name = lookups.event_at(reader, last).namespace
+            if not is_under(name, prefix) or not (first := indexes.range_start(reader, indexes.ranges_in(name), last)):
+                raise lookups.index_mismatch(last)
+            found.append(name)
+            last = first - 1
+        return found, last
+
+    names, last = source.read(next_names, until)
+    own = [prefix] if source.read(indexes.last_in_ranges, indexes.ranges_in(prefix), until) else []
+    yield own + names
+    while last:
+        names, last = source.read(next_names, last)
+        yield names
 
 
 def stored_records(source: Readable, after: int, until: int) -> Iterator[EventAndRecord]:

@@ -27,6 +27,11 @@ SORTED_KEY_BYTES = indexes.SORTED_KEY_BYTES
 _END = b"\xff"  # sorts after all UTF-8
 
 
+def key_position(namespace: str, key: str) -> bytes:
+    """Return a key's place in the index's order, as `KeyVersions.position` has it."""
+    return indexes.key_prefix(namespace, key)
+
+
 # These classes are Structs because a `get` creates one of each, and a Struct's constructor is several times faster.
 class ReadTxn(msgspec.Struct, eq=False):
     """A read transaction: one consistent state of the log. Keep it short, since it delays a fork or a remap."""
@@ -99,17 +104,21 @@ class ReadTxn(msgspec.Struct, eq=False):
         stop: str | None = None,
         reverse: bool = False,
         after: "KeyVersions | None" = None,
+        bound: bytes | None = None,
     ) -> Iterator["KeyVersions"]:
         """Yield a namespace's keys in the index's order, with one seek for each.
 
         They are those that begin with `prefix`, from those that begin with `start` up to those that begin with `stop`,
-        both included. `after` is the last key of an earlier call, which may be from another transaction.
+        both included. `after` is the last key of an earlier call, which may be from another transaction. `bound`
+        leaves out the positions below it, or with `reverse`, all the others.
 
         The index orders keys by their first 64 bytes only, and puts a key after those that begin with it. Longer
         bounds are cut to that length too, so the caller must then check the keys of the events.
         """
         low = indexes.sorted_part(indexes.key_prefix(namespace, prefix if start is None else start))
         high = indexes.sorted_part(indexes.key_prefix(namespace, prefix if stop is None else stop)) + _END + _END
+        if bound is not None:
+            low, high = (low, min(high, bound)) if reverse else (max(low, bound), high)
         found = after._prefix if after else None
         while found := indexes.next_key_prefix(self.rows, low, high, found, reverse):
             yield KeyVersions(self, found)
@@ -134,6 +143,20 @@ class KeyVersions(msgspec.Struct, eq=False):
         """The key, or as much of a long key as the index keeps in order. Getting it reads nothing."""
         return indexes.sorted_key(self._prefix)
 
+    @property
+    def position(self) -> bytes:
+        """Bytes that sort as the index sorts the keys of a namespace. No key's begin with another's."""
+        return self._prefix
+
+    def whole_key(self) -> str:
+        """Return the key. The index has only the start of a long one, so that is read from an event."""
+        name = self.sorted_key
+        return name if len(name.encode()) < SORTED_KEY_BYTES else str(self.event(self.first_seq()).key)
+
+    def is_long(self) -> bool:
+        """Say whether the key has over 32 undated events, or over 32 dated ones."""
+        return indexes.has_full_list(self.txn.rows, self._prefix)
+
     def event(self, seq: int) -> Event:
         """Return one of the key's events. If it has another key, the index is damaged, and this raises."""
         event = lookups.event_at(self.txn.rows, seq)
@@ -154,13 +177,17 @@ class KeyVersions(msgspec.Struct, eq=False):
         """Return the last undated seq up to `until`, or 0."""
         return indexes.last_listed(self.txn.rows, self._prefix + indexes.UNDATED, until)
 
+    def last_dated(self, until: int) -> int:
+        """Return the last dated seq up to `until`, or 0."""
+        return indexes.last_listed(self.txn.rows, self._prefix + indexes.DATED, until)
+
     def undated(self, after: int = 0, until: int = MAX_SEQ, *, reverse: bool = False) -> Iterator[int]:
         """Yield the undated seqs with `after < seq <= until`."""
         return indexes.listed_seqs(OpenTxn(self.txn.rows), self._prefix + indexes.UNDATED, after, until, reverse)
 
-    def by_valid_from(self, until_us: int = LATEST_US) -> Iterator[tuple[int, int]]:
-        """Yield `(valid_from, seq)` of the dated events that are valid from `until_us` or earlier, latest first."""
-        return indexes.dated(self.txn.rows, self._prefix, until_us)
+    def by_valid_from(self, until_us: int = LATEST_US, until: int = MAX_SEQ) -> Iterator[tuple[int, int]]:
+        """Yield `(valid_from, seq)` of the dated events, up to `(until_us, until)`, latest first."""
+        return indexes.dated(self.txn.rows, self._prefix, until_us, until)
 
     def max_valid_from(self, until: int) -> int:
         """Return a time after which none of the events up to the seq `until` begins to be valid."""

@@ -100,13 +100,13 @@ class LogView(msgspec.Struct, eq=False):
         start: str | None = None,
         stop: str | None = None,
         reverse: bool = False,
+        bound: bytes | None = None,
     ) -> Iterator[T]:
         """Yield `work(versions)` for each of `ReadTxn.keys`, lazily, a few keys in each transaction."""
 
         def chunk(txn: ReadTxn, after: KeyVersions | None, limit: int) -> tuple[list[T], KeyVersions | None]:
-            keys = list(
-                islice(txn.keys(namespace, prefix, start=start, stop=stop, reverse=reverse, after=after), limit)
-            )
+            found = txn.keys(namespace, prefix, start=start, stop=stop, reverse=reverse, after=after, bound=bound)
+            keys = list(islice(found, limit))
             return list(map(work, keys)), keys[-1] if len(keys) == limit else None
 
         last, limit = None, 4
@@ -148,9 +148,9 @@ class LogView(msgspec.Struct, eq=False):
         """Yield the log's own events of one type: its erasures, or its repairs."""
         return scan.audit_events(self.rows, event_type, after, until)
 
-    def namespaces(self, until: int) -> Iterator[str]:
-        """Yield, in no order, the namespaces that have an event up to a seq. It costs a seek for each."""
-        return scan.namespaces(self.rows, until)
+    def namespaces(self, until: int, prefix: str | None = None) -> Iterator[str]:
+        """Yield, in no order, the namespaces that have an event up to a seq: all, or a prefix and those under it."""
+        return scan.namespaces(self.rows, until, prefix)
 
     def _settle(self, time_us: int) -> None:
         if self.handle.has_system_clock:

@@ -29,10 +29,11 @@ from eventstore.projections.entries import resolve, system_events
 from eventstore.projections.entries.attributes import SUMMARY, WORKING_TASK
 from eventstore.projections.entries.preconditions import require_among
 from eventstore.projections.entries.reader import EntryReader
-from eventstore.projections.entries.schema import MESSAGE, MESSAGE_PREFIX, Change, Entry, entry_of
+from eventstore.projections.entries.schema import MESSAGE, MESSAGE_PREFIX, RETRACTION, Change, Entry, entry_of
 from eventstore.projections.entries.settings import DEFAULTS, Settings, settings_of
 from eventstore.projections.entries.summary_lookup import entries_quoting
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, make_writer
+from eventstore.projections.memory.transaction import advance_caches
 from eventstore.projections.memory.view import check_limit
 from eventstore.store import EventStore, log_of
 from eventstore.util.reporting import Progress
@@ -170,18 +171,23 @@ def _attempt(log: Log, plan: "_Plan", request: Draft | None, progress: Progress 
             break
         plan.update(view, point)
 
-    def finish(txn: WriteTxn) -> Reversion:
+    def finish(txn: WriteTxn) -> list[Event]:
         if txn.last_erasure() != last_erasure:
             raise StaleReadError("Erasures keep overtaking the revert, so nothing was written. Try again.")
         if request and any(earlier_batch(txn.view(), request)):
             raise StaleReadError("The same revert was made meanwhile. Try again for its result.")
         if (now := txn.now()).seq > plan.until:
             plan.update(txn.view(), now)
-        if drafts := [*filter(None, [request]), *(write.draft for write in plan.writes)]:
-            txn.append(drafts)
-        return plan.reversion
+        drafts = [*filter(None, [request]), *(write.draft for write in plan.writes)]
+        return txn.append(drafts) if drafts else []
 
-    return log.write(finish)
+    by_namespace: dict[str, list[Event]] = {}
+    for event in log.write(finish):
+        by_namespace.setdefault(event.namespace, []).append(event)
+    for events in by_namespace.values():
+        if any(event.type == RETRACTION for event in events):
+            advance_caches(log, events)
+    return plan.reversion
 
 
 class _Plan:
@@ -291,9 +297,10 @@ class _Plan:
 def _undo_key(reader: EntryReader, writer: EntryWriter, key: str, seqs: set[int], completions: set[int]) -> _KeyPlan:
     """Plan the retraction of some events of a key, and the copy of the version that this makes current."""
     plan, point, read_key = _KeyPlan(), reader.point, reader.log.read_key
-    gone_now = read_key(reader.namespace, key, resolve.retracted, point.seq)
-    others_gone = read_key(reader.namespace, key, resolve.retracted, point.seq, seqs) - seqs
-    seqs = seqs if gone_now - seqs != others_gone or not seqs <= gone_now else set()
+    gone_now = read_key(reader.namespace, key, resolve.retracted_among, point.seq, seqs)
+    if seqs and gone_now == seqs:
+        gone = read_key(reader.namespace, key, resolve.retracted, point.seq)
+        seqs = set() if gone == read_key(reader.namespace, key, resolve.retracted, point.seq, seqs) else seqs
     before, event = reader.get(key), read_key(reader.namespace, key, resolve.current_without, point, seqs)
     after = entry_of(event) if event else None
     if after and _has_expired(reader, after, completions):

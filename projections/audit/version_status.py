@@ -46,7 +46,7 @@ def _status(reader: EntryReader, version: Entry, latest: Entry | None) -> Versio
     current = None if latest is None or latest.expired else latest
     if latest and latest.seq == version.seq:
         return VersionStatus("unchanged" if current else "expired", current)
-    if version.seq in reader.log.read_key(version.namespace, key, resolve.retracted, reader.point.seq):
+    if reader.log.read_key(version.namespace, key, resolve.retracted_among, reader.point.seq, [version.seq]):
         return VersionStatus("reverted", current)
     if version.message is None and version.valid_from > reader.point.time:
         return VersionStatus("deleted" if _is_deleted(reader, version) else "scheduled", current)

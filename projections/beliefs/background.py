@@ -32,7 +32,7 @@ class Background:
     def _before(self, first: Entry) -> Iterator[Entry]:
         now = EntryReader(self._reader.log, first.namespace, self._reader.point)
         earlier = now.at(Point(first.seq - 1, first.time_us)).newest_messages(first.conversation)
-        for message in filter(None, islice(earlier, _MAX_SCANNED)):
+        for message in islice(earlier, _MAX_SCANNED):
             if message.conversation == first.conversation and spoken([message]) and now.get(message.key):
                 yield message
 

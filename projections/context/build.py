@@ -124,7 +124,7 @@ def _recent_exchanges(
     exchange that begins before the oldest of them is taken whole.
     """
     summarised = {seq for entry in entries if entry.kind == SUMMARY for seq in entry.sources}
-    live = filter(None, reader.newest_messages(conversation))
+    live = reader.newest_messages(conversation)
     newest_first = list(islice(live, state.meta.settings.short_term_capacity))
     recent, past_summary = set(), False
     for position, entry in enumerate(newest_first):

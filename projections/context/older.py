@@ -4,9 +4,8 @@ from collections.abc import Callable, Container, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from eventstore.format.validate import RESERVED_KEY_PREFIX
 from eventstore.log.drafts import numbered_key
-from eventstore.log.txn import SORTED_KEY_BYTES, KeyVersions
+from eventstore.log.txn import SORTED_KEY_BYTES
 from eventstore.projections.entries.attributes import is_long_term
 from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import MESSAGE_PREFIX, Entry
@@ -39,32 +38,25 @@ class DeferredSeqs:
 def older_facts(reader: EntryReader, state: WindowState) -> Iterator[Entry]:
     """Yield the long-term entries that were evicted, lazily, and without reading any message.
 
-    They come newest first within each portion of keys. No index lists all keys by age.
+    They come newest first within each portion of entries. No index lists all keys by age.
     """
     if not state.max_keys_outside:
         return
-    read, known = reader.log.map_keys, _reading_unknown(reader, state.items)
+    live = reader.live_keys()
     keyed = chain(
-        read(known, reader.namespace, stop=numbered_key(MESSAGE_PREFIX, 0)),
-        read(known, reader.namespace, start=numbered_key(MESSAGE_PREFIX, reader.point.seq + 1)),
+        live.entries(stop=numbered_key(MESSAGE_PREFIX, 0)),
+        live.entries(start=numbered_key(MESSAGE_PREFIX, reader.point.seq + 1)),
     )
     while portion := list(islice(keyed, MAX_KEYS_READ_AT_ONCE)):
-        facts = (entry for entry in portion if entry and is_long_term(entry.kind, entry.stratum))
+        facts = (entry for entry in portion if entry.key not in state.items and is_long_term(entry.kind, entry.stratum))
         yield from sorted(facts, key=lambda entry: entry.seq, reverse=True)
 
 
 def other_entries(reader: EntryReader, known_keys: Container[str]) -> Iterator[Entry]:
-    """Yield the live entries whose keys are not among the known ones. It takes a seek for every key."""
-    return filter(None, reader.log.map_keys(_reading_unknown(reader, known_keys), reader.namespace))
+    """Yield the live entries whose keys are not among the known ones. It takes a seek for every live key."""
 
+    def is_unknown(key: str) -> bool:  # This is only the start of a long key, to the last whole character.
+        return key not in known_keys or len(key.encode()) > SORTED_KEY_BYTES - 4
 
-def _reading_unknown(reader: EntryReader, known_keys: Container[str]) -> Callable[[KeyVersions], Entry | None]:
-    resolve = reader.resolver(None)
-
-    def read(versions: KeyVersions) -> Entry | None:
-        key = versions.sorted_key  # This is only the start of a long key, to the last whole character.
-        is_known = key in known_keys and len(key.encode()) <= SORTED_KEY_BYTES - 4
-        entry = None if is_known or key.startswith(RESERVED_KEY_PREFIX) else resolve(versions)
-        return entry if entry and entry.key not in known_keys else None
-
-    return read
+    found = reader.live_keys().walk(is_wanted=is_unknown)
+    return (each for each in found if isinstance(each, Entry) and each.key not in known_keys)

@@ -15,7 +15,7 @@ from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.entries.attributes import SUMMARY
 from eventstore.projections.entries.reader import EntryReader
-from eventstore.projections.entries.resolve import retracted
+from eventstore.projections.entries.resolve import retracted_among
 from eventstore.projections.entries.schema import MESSAGE, PUT, Entry, entry_of, has_same_value, is_memory_event
 from eventstore.projections.fold.project import fold
 from eventstore.projections.windows.state import window_state_of
@@ -165,5 +165,5 @@ def _change_since(reader: EntryReader, versions: list[Entry]) -> Outdated | None
 def _has_held(reader: EntryReader, fact: Entry) -> bool:
     is_over = fact.valid_until is not None and fact.valid_until <= fact.time
     is_backfill = is_over and "undated" not in reader.log.event(fact.seq).data  # An undated one held when it was said.
-    is_retracted = fact.seq in reader.log.read_key(fact.namespace, fact.key, retracted, reader.point.seq)
+    is_retracted = reader.log.read_key(fact.namespace, fact.key, retracted_among, reader.point.seq, [fact.seq])
     return not (is_backfill or is_retracted) and fact.valid_from <= reader.point.time

@@ -9,7 +9,6 @@ import msgspec
 
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.format.events import Event
-from eventstore.format.validate import is_under
 from eventstore.log.points import Point
 from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
@@ -136,7 +135,7 @@ def _namespaces(reader: EntryReader) -> list[str]:
 def _names_under(log: LogView, namespace: str, until: int) -> set[str]:
     """Return the namespaces under one. The index names each by its first event, so past damage all events are read."""
     with suppress(IntegrityError):
-        return {name for name in log.namespaces(until) if is_under(name, namespace)}
+        return set(log.namespaces(until, namespace))
     found, after = set[str](), 0
     while True:
         try:

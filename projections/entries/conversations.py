@@ -1,9 +1,10 @@
 """Conversations: which messages belong to each, and how many messages, turns and tokens each has."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ from eventstore.projections.entries.text import text_of
 from eventstore.projections.entries.tokens import TokenCounter
 from eventstore.projections.entries.tool_calls import is_turn
 from eventstore.projections.fold.project import fold
+from eventstore.util.spans import Span
 
 _SPAN = struct.Struct(">QQ")
 
@@ -68,11 +70,22 @@ class ConversationIndex:
         return msgspec.msgpack.decode(data, type=_Spans)
 
 
-def spans_of(log: LogView, namespace: str, conversation: str, until: int) -> Iterator[tuple[int, int]]:
-    """Yield, newest first, the first and last seq of each run of messages that are all of this conversation."""
-    packed = fold(log, ConversationIndex(), namespace, until, below=False).packed.get(conversation, b"")
-    for end in range(len(packed), 0, -_SPAN.size):
-        yield _SPAN.unpack_from(packed, end - _SPAN.size)
+class _PackedSpans(Sequence[Span]):
+    """Spans that are unpacked only when they are asked for."""
+
+    def __init__(self, packed: bytes | bytearray) -> None:
+        self._packed, self._starts = packed, range(0, len(packed), _SPAN.size)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, number: Any) -> Any:
+        return _SPAN.unpack_from(self._packed, self._starts[number])
+
+
+def spans_of(log: LogView, namespace: str, conversation: str, until: int) -> Sequence[Span]:
+    """Return, oldest first, the first and last seq of each run of messages that are all of this conversation."""
+    return _PackedSpans(fold(log, ConversationIndex(), namespace, until, below=False).packed.get(conversation, b""))
 
 
 def ranges_of(log: LogView, namespace: str, conversation: str | None, until: int) -> list[tuple[int, int]]:
@@ -81,7 +94,7 @@ def ranges_of(log: LogView, namespace: str, conversation: str | None, until: int
     None stands for the messages that were given no conversation.
     """
     if conversation is not None:
-        return list(spans_of(log, namespace, conversation, until))[::-1]
+        return list(spans_of(log, namespace, conversation, until))
     packed = fold(log, ConversationIndex(), namespace, until, below=False).packed
     named = [(0, 0), *sorted(span for each in packed.values() for span in _SPAN.iter_unpack(each)), (until + 1, 0)]
     return [(end + 1, start - 1) for (_, end), (start, _) in pairwise(named) if end + 1 < start]

@@ -8,12 +8,14 @@ The index is almost in that order. It differs in two ways, and a listing correct
 """
 
 from collections.abc import Collection, Iterator
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 
 from eventstore.format.validate import RESERVED_KEY_PREFIX
 from eventstore.log.txn import SORTED_KEY_BYTES, KeyVersions
 from eventstore.log.view import MAX_KEYS_PER_TXN
 from eventstore.projections.entries.attributes import ALL_KINDS, Choices, check_choices
+from eventstore.projections.entries.live_keys import Found
 from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import Entry, is_message_key
 from eventstore.projections.entries.where import compile_where
@@ -34,8 +36,18 @@ def sorted_entries(
     matches = None if where is None else compile_where(where)
     kinds = check_choices(kind, "kind", ALL_KINDS)
     resolver = reader.resolver(valid_at, include_expired)
-    wanted = ([key for key in keys if _may_be_of(key, kinds)] for keys in _sorted_chunks(reader, after))
-    found = (entry for keys in wanted for entry in reader.resolve_many(keys, resolver) if entry)
+    is_wanted = partial(_may_be_of, kinds=kinds)
+    if valid_at is None:
+        keys = reader.live_keys(include_expired=include_expired).walk(after, is_wanted=is_wanted if kinds else None)
+    else:
+        keys = reader.log.map_keys(KeyVersions.whole_key, reader.namespace, start=after)
+
+    def entries_of(chunk: dict[str, Found]) -> Iterator[Entry | None]:
+        wanted = {key: found for key, found in chunk.items() if is_wanted(key)}
+        unread = reader.resolve_many([found for found in wanted.values() if isinstance(found, str)], resolver)
+        return (next(unread) if isinstance(found, str) else found for found in wanted.values())
+
+    found = (entry for chunk in _sorted_chunks(keys, after) for entry in entries_of(chunk) if entry)
     return filter(matches, (entry for entry in found if kinds is None or entry.kind in kinds))
 
 
@@ -46,21 +58,22 @@ def _may_be_of(key: str, kinds: Collection[str] | None) -> bool:
     return kinds is None or any((kind == "message") == is_message_key(key) for kind in kinds)
 
 
-def _sorted_chunks(reader: EntryReader, after: str) -> Iterator[list[str]]:
-    """Yield, in order, every key after `after`, along with some names that are not keys."""
-    for chunk in _index_chunks(reader, after):
-        prefixes = (chunk[-1][:end] for end in range(1, min(len(chunk[-1]), SORTED_KEY_BYTES + 1)))
-        if keys := sorted(key for key in {*chunk, *prefixes} if key > after):
-            yield keys
-            after = keys[-1]
+def _sorted_chunks(keys: Iterator[Found], after: str) -> Iterator[dict[str, Found]]:
+    """Yield, in order and by name, every key after `after`, along with some names that are not keys."""
+    for chunk in _index_chunks(keys):
+        last = _name_of(chunk[-1])
+        prefixes = (last[:end] for end in range(1, min(len(last), SORTED_KEY_BYTES + 1)))
+        by_name = {_name_of(found): found for found in chain(prefixes, chunk)}
+        if names := sorted(name for name in by_name if name > after):
+            yield {name: by_name[name] for name in names}
+            after = names[-1]
 
 
-def _index_chunks(reader: EntryReader, start: str) -> Iterator[list[str]]:
+def _index_chunks(keys: Iterator[Found]) -> Iterator[list[Found]]:
     """Yield the keys in the index's order, in growing chunks that never part keys with the same first 64 bytes."""
-    keys = reader.log.map_keys(_whole_key, reader.namespace, start=start)
-    chunk: list[str] = []
+    chunk: list[Found] = []
     size = _FIRST_CHUNK_KEYS
-    for _, group in groupby(keys, lambda key: key.encode()[:SORTED_KEY_BYTES]):
+    for _, group in groupby(keys, lambda found: _name_of(found).encode()[:SORTED_KEY_BYTES]):
         chunk += group
         if len(chunk) >= size:
             yield chunk
@@ -69,7 +82,5 @@ def _index_chunks(reader: EntryReader, start: str) -> Iterator[list[str]]:
         yield chunk
 
 
-def _whole_key(key: KeyVersions) -> str:
-    """Return a key's name. The index has only the start of a long one, so that is read from an event."""
-    name = key.sorted_key
-    return name if len(name.encode()) < SORTED_KEY_BYTES else str(key.event(key.first_seq()).key)
+def _name_of(found: Found) -> str:
+    return found if isinstance(found, str) else found.key

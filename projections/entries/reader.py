@@ -8,15 +8,14 @@ import msgspec
 from eventstore.errors import NotFoundError
 from eventstore.format.events import Event
 from eventstore.format.validate import RESERVED_KEY_PREFIX
-from eventstore.log.drafts import numbered_key
 from eventstore.log.points import Point
 from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.log.view import MAX_KEYS_PER_TXN, LogView, give_way
 from eventstore.projections.entries import resolve, system_events
-from eventstore.projections.entries.attributes import WORKING_TASK
-from eventstore.projections.entries.conversations import spans_of
+from eventstore.projections.entries.expiry import apply_expiry as apply_expiry
+from eventstore.projections.entries.expiry import can_expire as can_expire
+from eventstore.projections.entries.live_keys import LiveKeys
 from eventstore.projections.entries.schema import (
-    MESSAGE_PREFIX,
     Entry,
     entry_of,
     is_change,
@@ -26,7 +25,7 @@ from eventstore.projections.entries.schema import (
 )
 from eventstore.projections.entries.settings import Settings, settings_at
 from eventstore.util.reporting import warn
-from eventstore.util.times import When, end_us, to_us
+from eventstore.util.times import When, end_us
 
 if TYPE_CHECKING:
     from eventstore.projections.entries.thread_messages import ThreadReader
@@ -109,13 +108,18 @@ class EntryReader(msgspec.Struct, frozen=True):
                 warn("The probe %r failed.", entry.probe, exc_info=True)
             yield entry
 
+    def live_keys(self, *, include_expired: bool = False) -> LiveKeys:
+        return LiveKeys(self.log, self.namespace, self.point, include_expired=include_expired)
+
     def keyed_entries(self) -> Iterator[Entry]:
         """Yield the entries that are not messages. Skipping a message takes one seek."""
-        resolver = self.resolver(None)
-        return filter(None, self._map(lambda key: None if is_message_key(key.sorted_key) else resolver(key)))
+        found = self.live_keys().walk(is_wanted=lambda key: not is_message_key(key))
+        return (each for each in found if isinstance(each, Entry))
 
     def entries(self, valid_at: When | None = None, *, include_expired: bool = False) -> Iterator[Entry]:
         """Yield the entries in the index's order, without calling probes. It takes a few seeks for each key."""
+        if valid_at is None:
+            return self.live_keys(include_expired=include_expired).entries()
         return filter(None, self._map(self.resolver(valid_at, include_expired)))
 
     def paired_with(self, other: "EntryReader") -> Iterator[tuple[Entry | None, Entry | None]]:
@@ -128,15 +132,9 @@ class EntryReader(msgspec.Struct, frozen=True):
         found = (entry for entry in self.keyed_entries() if entry.stratum == stratum)
         return sorted(found, key=lambda entry: entry.seq)
 
-    def newest_messages(self, conversation: str | None) -> Iterator[Entry | None]:
-        """Yield the messages, newest first, with None in the place of each that was deleted."""
-        until = self.point.seq
-        spans = [(1, until)] if conversation is None else spans_of(self.log, self.namespace, conversation, until)
-        resolver = self.resolver(None)
-        for first, last in spans:
-            start, stop = numbered_key(MESSAGE_PREFIX, first), numbered_key(MESSAGE_PREFIX, last)
-            found = self.log.map_keys(resolver, self.namespace, start=start, stop=stop, reverse=True)
-            yield from (entry for entry in found if entry is None or entry.message is not None)
+    def newest_messages(self, conversation: str | None) -> Iterator[Entry]:
+        """Yield the messages, newest first."""
+        yield from self.live_keys().messages(conversation, reverse=True)
 
     def history(self, key: str | None, after: int = 0, *, reverse: bool = False) -> Iterator[Entry]:
         """Yield the writes to a key, or to all keys, with those that were reverted marked as such.
@@ -205,28 +203,3 @@ def _changes(newest_first: Iterable[Event]) -> Iterator[Entry]:
             yield msgspec.structs.replace(entry_of(event), reverted=True) if event.seq in gone else entry_of(event)
         if is_retraction(event) and event.seq not in gone:
             gone.update(event.data["retracts"])
-
-
-def can_expire(entry: Entry) -> bool:
-    """Say whether an entry has a TTL, or ends when its task is completed."""
-    return entry.expires_at is not None or entry.stratum == WORKING_TASK
-
-
-def apply_expiry(txn: ReadTxn, event: Event | None, point: Point, include_expired: bool) -> Entry | None:
-    """Return the entry for a key's current version, or None if it has expired by the point.
-
-    An expired version still hides the earlier ones. With `include_expired`, it is returned, marked as expired.
-    """
-    if event is None:
-        return None
-    entry = entry_of(event)
-    if not can_expire(entry):
-        return entry
-    ends = [] if entry.expires_at is None or to_us(entry.expires_at) > point.time_us else [entry.expires_at]
-    if entry.stratum == WORKING_TASK and (
-        completion := system_events.first_after(txn, entry.namespace, system_events.COMPLETION, entry.seq, point.seq)
-    ):
-        ends.append(completion.time)
-    if not ends:
-        return entry
-    return msgspec.structs.replace(entry, expires_at=min(ends), expired=True) if include_expired else None

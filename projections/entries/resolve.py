@@ -8,12 +8,14 @@ The latest `valid_from` wins, and then the highest seq. Three kinds of event cha
 - An overriding put wins over the versions that were written before it with no date of their own.
 
 A version without a `valid_from` is valid from its own time, so for those, log order is the order of valid time. The
-others have an index by `valid_from`. Either way a seek finds the winner. A retraction is valid from the beginning of
-time, so a key's retractions lie together at the start of that index, and so do the pointers to its overriding puts.
+others have an index by `valid_from`. Either way a seek finds the winner, or the dead versions in front of it, which
+`VersionWalks` skips.
 """
 
 import math
 from collections.abc import Collection, Iterator
+from functools import partial
+from heapq import heappop, heappush
 from itertools import islice, takewhile
 from typing import Any
 
@@ -21,6 +23,7 @@ from eventstore.format.events import Event
 from eventstore.format.records import MAX_SEQ
 from eventstore.log.points import Point
 from eventstore.log.txn import KeyVersions, ReadTxn
+from eventstore.projections.entries.dead_ranges import Dead
 from eventstore.projections.entries.schema import (
     DELETE,
     MESSAGE,
@@ -28,17 +31,21 @@ from eventstore.projections.entries.schema import (
     PUT,
     is_memory_event,
     is_override,
-    is_override_pointer,
     is_retraction,
     is_undated,
 )
-from eventstore.util.times import EARLIEST_US, to_us
+from eventstore.projections.entries.version_walks import NEVER_LIVE, Rank, VersionWalks, steps_for
+from eventstore.util.times import EARLIEST_US, LATEST_US, to_us
+
+# The walks over a key's versions. Those that have ended are dead in the first two, of which one is for future times, so
+# that it does not displace the ranges of the present. In the last, all but the deletes are dead.
+_VALID, _AHEAD, _WRITTEN, _DELETES = "valid", "ahead", "written", "deletes"
 
 
 def current(key: KeyVersions, point: Point | None, max_ended: float = math.inf) -> Event | None:
     """Return the version that is current at the point's own time. No point means now.
 
-    Versions that have ended by their `valid_until` cost a step each. After `max_ended` of them, it returns the next.
+    After `max_ended` versions that have ended by their `valid_until`, it returns the next.
     """
     seq = key.last_if_undated(point.seq if point else MAX_SEQ)
     if seq == 0:
@@ -74,10 +81,9 @@ def cut_for(txn: ReadTxn, point: Point, valid_us: int) -> int:
 
 def has_future_version(key: KeyVersions, point: Point) -> bool:
     """Say whether a version was written that will only become valid later."""
-    versions = _Resolver(key, point, ())
-    future = takewhile(lambda version: version[0] > point.time_us, key.by_valid_from())
-    newest = max((seq for _, seq in future if versions.event(seq)), default=0)
-    return newest > 0 and not versions.last_delete(newest, point.seq)
+    if next(key.by_valid_from(), (EARLIEST_US, 0))[0] <= point.time_us:
+        return False
+    return any(_Resolver(key, point, ()).dated_after(point.time_us, LATEST_US))
 
 
 def current_and_future_versions(key: KeyVersions, point: Point, without: Collection[int] = ()) -> list[Event]:
@@ -85,16 +91,16 @@ def current_and_future_versions(key: KeyVersions, point: Point, without: Collect
 
     The events in `without` count as retracted too.
     """
-    versions, found = _Resolver(key, point, without), {}
+    versions, found = _Resolver(key, point, without, saves_ahead=False), {}
     future = takewhile(lambda version: version[0] > point.time_us, key.by_valid_from())
-    times = [point.time_us, *(valid_from for valid_from, _ in future)]
-    seen = set(times)
-    while times:
-        if event := versions.resolve(times.pop(), point.seq):
+    seen = {point.time_us, *(valid_from for valid_from, _ in future)}
+    times = sorted(seen)
+    while times:  # In ascending order, each step skips all that the steps before found to have ended.
+        if event := versions.resolve(heappop(times), point.seq):
             found[event.seq] = event
             if "valid_until" in event.data and (until_us := to_us(event.data["valid_until"])) not in seen:
                 seen.add(until_us)
-                times.append(until_us)
+                heappush(times, until_us)
     return [found[seq] for seq in sorted(found)]
 
 
@@ -107,15 +113,18 @@ def later_versions(key: KeyVersions, point: Point, after_us: int) -> Iterator[tu
     later = takewhile(lambda each: each.type != DELETE and each.time_us > after_us, versions.undated(0, point.seq))
     for event in islice(filter(is_undated, later), 1):
         yield event, versions.is_overridden(event)
-    for _, seq in takewhile(lambda version: version[0] > after_us, key.by_valid_from(now_us)):
-        dated = versions.event(seq)
-        if dated and lasts_past(dated.data, now_us) and not versions.last_delete(seq, point.seq):
-            yield dated, versions.is_overridden(dated)
+    for dated in versions.dated_after(after_us, now_us):
+        yield dated, versions.is_overridden(dated)
 
 
 def retracted(key: KeyVersions, until: int, also: Collection[int] = ()) -> set[int]:
     """Return the seqs that are retracted. A retraction that is among them has no effect."""
-    return _retracted_and_overrides(key, until, also)[0]
+    return VersionWalks(key, until, also).all_retracted()
+
+
+def retracted_among(key: KeyVersions, until: int, seqs: Collection[int]) -> set[int]:
+    """Return those of some seqs that are retracted, without reading the retractions that came before them."""
+    return set(filter(VersionWalks(key, until).is_retracted, seqs))
 
 
 def lasts_past(put_data: dict[str, Any], valid_us: int) -> bool:
@@ -124,80 +133,91 @@ def lasts_past(put_data: dict[str, Any], valid_us: int) -> bool:
     return valid_until is None or valid_us < to_us(valid_until)
 
 
-def _retracted_and_overrides(key: KeyVersions, until: int, also: Collection[int]) -> tuple[set[int], list[int]]:
-    gone, overrides = set(also), []
-    for _, seq in key.by_valid_from(EARLIEST_US):
-        if seq <= until and seq not in gone:
-            event = key.event(seq)
-            if is_retraction(event):
-                gone.update(event.data["retracts"])
-            elif is_override_pointer(event):
-                overrides.append(seq + event.data["override"])
-    return gone, overrides
-
-
 class _Resolver:
     """Reads one key's versions as of a point, leaving out those that are retracted."""
 
-    def __init__(self, key: KeyVersions, point: Point, without: Collection[int]) -> None:
+    def __init__(self, key: KeyVersions, point: Point, without: Collection[int], *, saves_ahead: bool = True) -> None:
         self._key, self._point = key, point
-        self._gone, self._overrides = _retracted_and_overrides(key, point.seq, without)
+        self._walks = VersionWalks(key, point.seq, without, unsaved=() if saves_ahead else (_AHEAD,))
 
     def resolve(self, valid_us: int, cut: int, max_ended: float = math.inf) -> Event | None:
-        best, deleted_at = None, 0
-        for undated in self.undated(0, cut):
+        walk = _WRITTEN if max_ended < math.inf else _AHEAD if valid_us > self._point.time_us else _VALID
+        ended_by = EARLIEST_US - 1 if walk == _WRITTEN else valid_us
+        best = delete = None
+        for undated in self._walks.undated(walk, partial(self._read, ended_by), 0, cut, valid_us):
             if undated.type == DELETE:
-                deleted_at = undated.seq
+                delete = undated
                 break
             if lasts_past(undated.data, valid_us) or (max_ended := max_ended - 1) < 0:
                 best = undated
                 break
+
+        def read(seq: int) -> Event | Dead:
+            return Dead(delete.time_us) if delete and seq < delete.seq else self._read(ended_by, seq)
+
         latest_us = self._key.max_valid_from(self._point.seq)
-        rank = (best.time_us, best.seq) if best and not self.is_overridden(best) else None
-        for valid_from, seq in self._key.by_valid_from(min(valid_us, latest_us)):
-            if rank and (valid_from, seq) < rank:
-                break
-            event = self.event(seq) if deleted_at < seq <= self._point.seq else None
-            if event is None or self.is_overridden(event):
+        low: Rank = (best.time_us, best.seq) if best and not self.is_overridden(best) else (EARLIEST_US, 0)
+        for event in self._walks.dated(walk, read, low, min(valid_us, latest_us), valid_us):
+            if self.is_overridden(event):
                 continue
             if not lasts_past(event.data, valid_us) and (max_ended := max_ended - 1) >= 0:
                 continue
-            if best and (delete := self.last_delete(seq, best.seq)):
-                deleted_at = delete
+            if best and (later := self.last_delete(event.seq, best.seq)):
+                delete = later
                 continue
             return event
         return best
 
     def undated(self, after: int, until: int) -> Iterator[Event]:
         """Yield, newest first, the key's deletes and its versions without a stated valid_from."""
-        while (seq := self._key.last_undated(until)) > after:
-            if event := self.event(seq):
-                yield event
-            until = seq - 1
+        return self._walks.undated(_WRITTEN, partial(self._read, EARLIEST_US - 1), after, until, EARLIEST_US)
 
-    def last_delete(self, after: int, until: int) -> int:
-        return next((event.seq for event in self.undated(after, until) if event.type == DELETE), 0)
+    def dated_after(self, after_us: int, until_us: int) -> Iterator[Event]:
+        """Yield, latest first, the dated versions that begin between two times, and are neither deleted nor over."""
+        now_us, delete = self._point.time_us, None
 
-    def event(self, seq: int) -> Event | None:
-        event = None if seq in self._gone else self._key.event(seq)
-        return event if event and is_memory_event(event) else None
+        def read(seq: int) -> Event | Dead:
+            nonlocal delete
+            if isinstance(found := self._read(now_us, seq), Dead):
+                return found
+            delete = delete or self.last_delete(seq, self._point.seq)
+            return Dead(delete.time_us) if delete and seq < delete.seq else found
+
+        return self._walks.dated(_VALID, read, (after_us + 1, 0), until_us, now_us)
+
+    def last_delete(self, after: int, until: int) -> Event | None:
+        def read(seq: int) -> Event | Dead:
+            event = self._key.event(seq)
+            is_delete = event.type == DELETE and not self._walks.is_retracted(seq) and is_memory_event(event)
+            return event if is_delete else NEVER_LIVE
+
+        return next(self._walks.undated(_DELETES, read, after, until, EARLIEST_US), None)
 
     def is_overridden(self, version: Event) -> bool:
         """Say whether the version has no date of its own, and a later put that is dated before it overrides it."""
-        if not self._overrides or not is_undated(version):
+        if not is_undated(version):
             return False
-        start_us = to_us(version.valid_from) if version.valid_from else version.time_us
-        for first in (seq for seq in self._overrides if version.seq < seq <= self._point.seq):
+        for first in self._walks.overrides_after(version):
+            start_us = to_us(version.valid_from) if version.valid_from else version.time_us
             put = self._key.txn.event(first)
-            if put.valid_from and first not in self._gone:
+            if put.valid_from and not self._walks.is_retracted(first):
                 if to_us(put.valid_from) < start_us:
                     return True
-            elif any(
-                map(is_override, self._dated_before(start_us, first))
-            ):  # Later ones share a reverted one's pointer.
-                return True
+            elif any(map(is_override, self._dated_before(start_us, first))):
+                return True  # Later ones share a reverted one's pointer.
         return False
 
     def _dated_before(self, start_us: int, after: int) -> Iterator[Event]:
-        seqs = (seq for _, seq in self._key.by_valid_from(start_us - 1) if after < seq <= self._point.seq)
-        return filter(None, map(self.event, seqs))
+        found = (self._read(EARLIEST_US - 1, seq) for _, seq in self._key.by_valid_from(start_us - 1) if after < seq)
+        return (event for event in found if isinstance(event, Event))
+
+    def _read(self, ended_by: int, seq: int) -> Event | Dead:
+        """Return a version or a delete, unless it is retracted, was written after the point, or ends by a time."""
+        if seq > self._point.seq or self._walks.is_retracted(seq):
+            return NEVER_LIVE
+        event = self._key.event(seq)
+        if not is_memory_event(event):
+            return Dead(steps=steps_for(event)) if is_retraction(event) else NEVER_LIVE
+        if event.type == PUT and not lasts_past(event.data, ended_by):
+            return Dead(to_us(event.data["valid_until"]))
+        return event

@@ -8,12 +8,10 @@ from msgspec.structs import replace
 
 from eventstore.errors import IntegrityError
 from eventstore.format.validate import check_name
-from eventstore.log.drafts import numbered_key
 from eventstore.log.points import Point
 from eventstore.projections.entries import resolve
-from eventstore.projections.entries.conversations import spans_of
 from eventstore.projections.entries.reader import EntryReader
-from eventstore.projections.entries.schema import MESSAGE_PREFIX, Entry, is_thread_message_key
+from eventstore.projections.entries.schema import Entry, is_thread_message_key
 from eventstore.projections.memory.view import MemoryView, reader_of
 from eventstore.util import advice
 
@@ -35,7 +33,7 @@ def messages_after(view: MemoryView, conversation: str | None, key: str | None, 
     reader = reader_of(view)
     if reader.thread():
         return _thread_messages(view, conversation, key, reverse)
-    return _own_messages(reader, conversation, key, reverse)
+    return reader.live_keys().messages(conversation, reverse=reverse, beyond=key)
 
 
 def _own_history(reader: EntryReader, key: str | None, until: int) -> Iterator[Entry]:
@@ -45,18 +43,6 @@ def _own_history(reader: EntryReader, key: str | None, until: int) -> Iterator[E
 
     for entry in reader.at(Point(min(until, reader.point.seq), reader.point.time_us)).history(key, reverse=True):
         yield replace(entry, reverted=entry.seq in retracted(entry.key))
-
-
-def _own_messages(reader: EntryReader, conversation: str | None, key: str | None, reverse: bool) -> Iterator[Entry]:
-    until, resolver = reader.point.seq, reader.resolver(None)
-    spans = [(1, until)] if conversation is None else list(spans_of(reader.log, reader.namespace, conversation, until))
-    for first, last in spans if reverse else reversed(spans):
-        start, stop = numbered_key(MESSAGE_PREFIX, first), numbered_key(MESSAGE_PREFIX, last)
-        if key is not None:
-            start, stop = (start, min(stop, key)) if reverse else (max(start, key), stop)
-        if start <= stop:
-            found = reader.log.map_keys(resolver, reader.namespace, start=start, stop=stop, reverse=reverse)
-            yield from (entry for entry in found if entry and entry.message is not None and entry.key != key)
 
 
 def _thread_messages(view: MemoryView, conversation: str | None, key: str | None, reverse: bool) -> Iterator[Entry]:

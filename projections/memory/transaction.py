@@ -22,6 +22,7 @@ from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.context.outdated import Citations
 from eventstore.projections.entries.conversations import ConversationIndex
+from eventstore.projections.entries.live_keys import LiveKeys
 from eventstore.projections.entries.preconditions import require_writer
 from eventstore.projections.entries.put_rules import BatchState, as_first_decided, override_pointer
 from eventstore.projections.entries.reader import EntryReader
@@ -35,6 +36,7 @@ from eventstore.projections.entries.schema import (
 )
 from eventstore.projections.entries.settings import GOLDEN
 from eventstore.projections.entries.summary_lookup import entries_quoting
+from eventstore.projections.entries.upkeep import sampled_endings, save_dead_ranges
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite
 from eventstore.projections.fold.project import fold
 from eventstore.projections.windows.state import WindowFold
@@ -122,7 +124,7 @@ def _finish(log: Log, writes: Sequence[PendingWrite], idempotency_key: str | Non
         outcome = _first_attempt(log, writes, idempotency_key) or outcome
     if isinstance(outcome, EventStoreError):
         raise outcome
-    _advance_caches(log, outcome)
+    advance_caches(log, outcome)
     return _without_additions(outcome)
 
 
@@ -257,7 +259,15 @@ def _appended_under(log: LogView, namespace: str, idempotency_key: str | None) -
     return events
 
 
-def _advance_caches(log: Log, events: list[Event]) -> None:
+def advance_caches(log: Log, events: list[Event]) -> None:
+    """Update the caches that spare the next reader a walk over these events, which have just been appended."""
+    if endings := sampled_endings(events):
+        with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
+            save_dead_ranges(log.view(), endings)
+    _advance_folds(log, events)
+
+
+def _advance_folds(log: Log, events: list[Event]) -> None:
     """About every 256th event, update the caches that a context needs, so that a new process has little to fold.
 
     Writers share no count. Multiples of the golden ratio pick one seq in so many, evenly also among every second
@@ -274,5 +284,6 @@ def _advance_caches(log: Log, events: list[Event]) -> None:
         conversations = {event.data.get("conversation") for event in events if event.type == MESSAGE}
         if state.meta.has_conversations and len(conversations) <= _MAX_CONVERSATIONS_PER_CATCH_UP:
             fold(view, ConversationIndex(), last.namespace, last.seq, below=False, max_events=max_events)
+        LiveKeys(view, last.namespace, Point(last.seq, last.time_us)).catch_up()
         if state.meta.has_causes:
             fold(view, Citations(view, recent=True), last.namespace, last.seq, below=False, max_events=max_events)

@@ -122,7 +122,7 @@ class MemoryView:
         if conversation is not None:
             check_name(conversation, "conversation")
         reader, limit = reader_of(self), check_limit(limit)
-        newest: Iterable[Entry] = filter(None, reader.newest_messages(conversation))
+        newest: Iterable[Entry] = reader.newest_messages(conversation)
         if thread := reader.thread():
             newest = _newest_first(newest, thread.newest_first(conversation))
         return self._report(list(islice(newest, limit))[::-1])
@@ -130,7 +130,7 @@ class MemoryView:
     def conversations(self, *, count_tokens: TokenCounter | None = None) -> list[Conversation]:
         """Count each conversation's messages, turns and tokens. It reads all the messages."""
         reader = reader_of(self)
-        newest: Iterable[Entry] = filter(None, reader.newest_messages(None))
+        newest: Iterable[Entry] = reader.newest_messages(None)
         if thread := reader.thread():
             newest = _newest_first(newest, reversed(list(thread.entries())))
         return conversation_totals(newest, check_counter(count_tokens))

@@ -13,7 +13,9 @@ STEPS = 90
 
 
 @pytest.mark.seeds(10)
-def test_a_history_looks_the_same_from_any_later_point_and_accounts_for_all_that_left(store, clock, seed):
+def test_a_history_looks_the_same_from_any_later_point_and_accounts_for_all_that_left(store, clock, seed, request):
+    if seed % 2:
+        request.getfixturevalue("eager_ranges")
     rng, memory, seen = random.Random(seed), Memory(store, "agent"), []
     memory.configure(short_term_capacity=rng.randint(3, 9), long_term_capacity=rng.randint(2, 6))
     for _ in range(STEPS):

@@ -336,6 +336,7 @@ class History(RuleBasedStateMachine):
             assert [getattr(memory.get(key), "seq", 0) for key in KEYS] == [
                 self.current_seq(namespace, k) for k in KEYS
             ]
+            assert seen(memory.entries(limit=2)) == state(self.log, namespace, len(self.log), self.now)[:2]
             assert project(self.store, Seqs(), namespace) == self.seqs_of(namespace, None, len(self.log))
 
     def check_every_point(self):
@@ -370,8 +371,10 @@ class History(RuleBasedStateMachine):
 
 
 @pytest.mark.in_ram
-@pytest.mark.parametrize("on_disk", [True, False], ids=["lmdb", "memory"])
-def test_the_store_agrees_with_the_model_at_every_point(tmp_path, on_disk):
+@pytest.mark.parametrize("on_disk", [True, False], ids=["lmdb", "memory with eager ranges"])
+def test_the_store_agrees_with_the_model_at_every_point(tmp_path, on_disk, request):
+    if not on_disk:
+        request.getfixturevalue("eager_ranges")
     run_state_machine_as_test(
         seed(2026 + on_disk)(lambda: History(tempfile.mkdtemp(dir=tmp_path) if on_disk else None)),
         settings=settings(

@@ -4,7 +4,10 @@ The log's indexes know a namespace only by its hash, so the list is a cached pro
 have no live item, so readers check the entries themselves.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterator
+from math import isqrt
 
 import msgspec
 
@@ -13,11 +16,15 @@ from eventstore.format.events import Event
 from eventstore.format.validate import check_writable_namespace
 from eventstore.log.view import LogView
 from eventstore.projections.entries.schema import PUT
+from eventstore.projections.fold.cache import cache_epoch
 from eventstore.projections.fold.project import fold
 from eventstore.tools.adapters.ids import unescape
 from eventstore.tools.adapters.langgraph.item_names import HASHED, STORE, ItemNamespace, Labels, item_namespace
 
 Root = str | Callable[[Labels], str]
+
+_STORE_SEGMENT = re.compile(f"/{STORE}")
+_MAX_RECENT = 64
 
 
 class NamespaceMap:
@@ -37,10 +44,13 @@ class NamespaceMap:
         return item_namespace(check_writable_namespace(root), labels)
 
     def under(self, log: LogView, prefix: Labels, until: int) -> Iterator[ItemNamespace]:
-        """Yield the namespaces whose labels start with `prefix`. With a root function, that covers the whole log."""
-        scope = None if callable(self._root) else self.of(prefix).scope
+        """Yield the namespaces whose labels start with `prefix`. With a root function, they may be anywhere."""
         path = item_namespace("", prefix).namespace
-        for namespace in fold(log, _NamespaceIndex(), scope, until, below=True):
+        if callable(self._root):
+            candidates = _directory_at(log, until).candidates(path)
+        else:
+            candidates = fold(log, _NamespaceIndex(), self.of(prefix).scope, until, below=True)
+        for namespace in candidates:
             location = self.parse(log, namespace, until) if path in namespace or HASHED in namespace else None
             if location and location.labels[: len(prefix)] == prefix:
                 yield location
@@ -76,6 +86,47 @@ def _possible_labels(log: LogView, namespace: str, until: int) -> Iterator[Label
         puts = (event for event in log.events_in(namespace, 0, until, below=False) if event.type == PUT)
         if labels := next(filter(None, (put.data.get("item", {}).get("labels") for put in puts)), None):
             yield tuple(labels)
+
+
+class _Directory(msgspec.Struct, frozen=True):
+    """All of a log's namespaces that may hold items, up to the seq `until`. Threads share it, so it is never changed.
+
+    `paths` has, sorted, each end of a namespace that may spell its labels, with the namespace. `unsorted` has those
+    with a hashed label, and `recent` those that came since the sort.
+    """
+
+    epoch: Hashable
+    until: int
+    known: set[str]
+    paths: list[tuple[str, str]]
+    unsorted: set[str]
+    recent: set[str]
+
+    def candidates(self, path: str) -> set[str]:
+        """Return the namespaces whose labels may begin as a path does."""
+        start, end = (bisect_left(self.paths, (bound,)) for bound in (path, path + "0"))  # "0" comes after the slash.
+        return {*(namespace for _, namespace in self.paths[start:end]), *self.unsorted, *self.recent}
+
+
+def _directory_at(log: LogView, until: int) -> _Directory:
+    """Return a directory that goes at least up to a seq. A handle keeps it, and adds only the events since."""
+    epoch, index = cache_epoch(log), _NamespaceIndex()
+    kept: _Directory | None = log.derived.get(_Directory)
+    if kept and kept.epoch == epoch and until <= kept.until:
+        return kept
+    if kept and kept.epoch == epoch and until - kept.until <= _MAX_RECENT + len(kept.known):
+        written = index.initial()
+        for event in log.events(kept.until, until):
+            index.apply(written, event)
+        recent = kept.recent | (written - kept.known)
+        if len(recent) <= _MAX_RECENT + isqrt(len(kept.known)):
+            kept = log.derived[_Directory] = msgspec.structs.replace(kept, until=until, recent=recent)
+            return kept
+    known = fold(log, index, None, until, below=True)
+    paths = sorted((name[found.start() :], name) for name in known for found in _STORE_SEGMENT.finditer(name))
+    unsorted = {name for name in known if HASHED in name}
+    kept = log.derived[_Directory] = _Directory(epoch, until, known, paths, unsorted, set())
+    return kept
 
 
 class _NamespaceIndex:

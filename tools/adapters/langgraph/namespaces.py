@@ -44,7 +44,7 @@ class ThreadResolver:
             return [self.thread(config)]
         if isinstance(self._root, str) or config is not None:
             wanted = self._root_for(config or {})
-            return self._search(lambda root, _: root == wanted)
+            return self._search(lambda root, _: root == wanted, under=wanted)
         return self._search(lambda *_: True)
 
     def thread_by_id(self, thread_id: object) -> LogThread | None:
@@ -119,15 +119,15 @@ class ThreadResolver:
     def _thread(self, root: str, thread_id: object) -> LogThread:
         return LogThread(self._log.view(), check_namespace(root + _THREADS + segment(str(thread_id))))
 
-    def _search(self, is_wanted: Callable[[str, str], bool]) -> list[LogThread]:
+    def _search(self, is_wanted: Callable[[str, str], bool], under: str | None = None) -> list[LogThread]:
         """Return the threads whose root and name match.
 
-        This costs one seek per namespace. There is no list of threads, since one outside their roots would survive an
-        erasure.
+        This costs one seek per namespace, of all or of those `under` one. There is no list of threads, since one
+        outside their roots would survive an erasure.
         """
         found = []
         log = self._log.view()
-        for namespace in sorted(log.namespaces(log.seq())):
+        for namespace in sorted(log.namespaces(log.seq(), under)):
             root, _, name = namespace.rpartition(_THREADS)
             if root and "/" not in name and is_wanted(root, name):
                 found.append(LogThread(log, namespace))

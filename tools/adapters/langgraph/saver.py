@@ -193,12 +193,16 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
             filter(None, map(self._resolver.thread_by_id, _check_id_list(thread_ids, "thread_ids")))
         )
         append_planned(self._log, lambda: [new for each in threads for new in _PRUNERS[strategy](each, self._actor)])
+        for thread in threads:
+            thread.save_deleted_ranges()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete what these runs wrote, in one batch. It looks at every checkpoint of every thread."""
         if runs := set(map(str, _check_id_list(run_ids, "run_ids"))):
             plan = partial(plan_delete_runs, runs=runs, actor=self._actor)
-            append_planned(self._log, lambda: [new for thread in self._resolver.threads() for new in plan(thread)])
+            events = append_planned(self._log, lambda: [new for each in self._resolver.threads() for new in plan(each)])
+            for namespace in {event.namespace for event in events}:
+                LogThread(self._log.view(), namespace).save_deleted_ranges()
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread to one that has no checkpoints. The copy shares no data, so it survives erasing its source."""

@@ -2,19 +2,22 @@
 
 import heapq
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import chain, pairwise
 from sys import getsizeof
 from typing import NamedTuple
 
-from eventstore.errors import IntegrityError
+from eventstore.errors import EventStoreError, IntegrityError
 from eventstore.format.events import Event, NewEvent
 from eventstore.log.drafts import draft_events
 from eventstore.log.log import Log
 from eventstore.log.retry import StaleReadError, retry_if_stale
 from eventstore.log.txn import SORTED_KEY_BYTES, KeyVersions, ReadTxn
 from eventstore.log.view import LogView
+from eventstore.projections.entries.dead_ranges import Dead, dead_keys, skip_dead
 from eventstore.projections.entries.schema import newer_format_error
 from eventstore.projections.threads import saver_events
 from eventstore.projections.threads.ropes import Rope
@@ -33,6 +36,9 @@ from eventstore.util.advice import REPAIR_COMMAND
 
 _STALE = "Erasures or other writers keep changing this thread, so the write was not stored. Try again."
 _SUBGRAPH_PREFIX = re.compile(SUBGRAPHS + "[0-9a-f]{16}/")
+
+_KeyAndNext = tuple[KeyVersions, KeyVersions | None]
+_Found = tuple[str, str, StoredCheckpoint | None]  # the `sorted_key` of a key and of the next, and its checkpoint
 
 
 class LogThread(NamedTuple):
@@ -68,6 +74,11 @@ class LogThread(NamedTuple):
         )
         found = heapq.merge(*(self._graph_checkpoints(prefix, before) for prefix in prefixes), key=_id, reverse=True)
         return (checkpoint for checkpoint in found if before is None or checkpoint.id < before)
+
+    def save_deleted_ranges(self) -> None:
+        """Walk to the end of the checkpoints after some were deleted, so that no later reader walks over those."""
+        with suppress(EventStoreError):  # The deletion is durable, and must not seem to have failed.
+            deque(self.newest_first(), maxlen=0)
 
     def delta_sources(
         self, checkpoint: StoredCheckpoint, channels: Iterable[str]
@@ -163,27 +174,40 @@ class LogThread(NamedTuple):
         The index sorts a key after the keys that it is a prefix of, and sorts long keys only by their start. So each
         group of keys with a common stem is sorted here.
         """
-        stem: str | None = None
+        stem, group = "", list[StoredCheckpoint]()
+        for key, following, checkpoint in self._undeleted(prefix, before):
+            if not (group and key.startswith(stem)):
+                yield from sorted(group, key=_id, reverse=True)
+                stem, group = key, []
+            group += [checkpoint] if checkpoint else []
+            if not following.startswith(stem):
+                yield from sorted(group, key=_id, reverse=True)
+                group = []
+        yield from sorted(group, key=_id, reverse=True)
 
-        def stem_of(key: KeyVersions) -> str:
-            nonlocal stem
-            stem = stem if stem is not None and key.sorted_key.startswith(stem) else key.sorted_key
-            return stem
-
-        for _, group in groupby(self._keys(prefix, before), stem_of):
-            found = (StoredCheckpoint.current(self.log.read(self._events_in, key)) for key in group)
-            yield from sorted(filter(None, found), key=_id, reverse=True)
-
-    def _keys(self, prefix: str, before: str | None) -> Iterator[KeyVersions]:
-        """Yield keys in descending index order, skipping most of those whose id is not before `before`."""
-        stop = prefix + (before or "")
+    def _undeleted(self, prefix: str, before: str | None) -> Iterator[_Found]:
+        """Yield keys in descending index order, skipping the deleted, and most whose id is not before `before`."""
+        stop, until = prefix + (before or ""), self.log.seq()
         starts = [stop[:end] for end in range(len(prefix), len(stop)) if len(stop[:end].encode()) < SORTED_KEY_BYTES]
 
-        def written(txn: ReadTxn) -> list[KeyVersions]:
-            return [key for start in starts if (key := txn.key(self.namespace, start)).last_undated()]
+        def written(txn: ReadTxn) -> list[_Found]:
+            found = ((start, self.events(txn, start)) for start in starts if self._last_seq(txn, start))
+            return [(start, start, StoredCheckpoint.current(events)) for start, events in found]
+
+        def scan(bound: bytes | None) -> Iterator[tuple[bytes, _KeyAndNext]]:
+            keys = self.log.map_keys(_same, self.namespace, start=prefix, stop=stop, reverse=True, bound=bound)
+            return ((key.position, (key, following)) for key, following in pairwise(chain(keys, [None])) if key)
+
+        def read(txn: ReadTxn, row: _KeyAndNext) -> _Found | Dead:
+            key, following = row
+            checkpoint = StoredCheckpoint.current(self._events_in(txn, key))
+            if checkpoint or max(txn.same_key(key).last_undated(), self._last_seq(txn, THREAD_KEY)) > until:
+                return key.sorted_key, following.sorted_key if following else "", checkpoint
+            return Dead()
 
         yield from self.log.read(written) if starts else ()
-        yield from self.log.map_keys(lambda key: key, self.namespace, start=prefix, stop=stop, reverse=True)
+        ranges = partial(dead_keys, self.log, self.namespace, "checkpoints", until)
+        yield from skip_dead(scan, lambda row: self.log.read(read, row), ranges, 0, reverse=True)
 
     def _graph_prefixes(self, txn: ReadTxn) -> list[str]:
         """Return the key prefix of each graph, at one seek per graph."""
@@ -205,7 +229,9 @@ class LogThread(NamedTuple):
         return txn.key(self.namespace, key).last_undated()
 
 
-def append_planned(log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchanged: Sequence[LogThread] = ()) -> None:
+def append_planned(
+    log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchanged: Sequence[LogThread] = ()
+) -> list[Event]:
     """Append the events that `plan` returns, and plan again after a concurrent erasure or write to `unchanged`.
 
     A plan refers to stored parts, and may repeat names, which an erasure removes. No other write can invalidate it.
@@ -214,7 +240,7 @@ def append_planned(log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchange
     def state(txn: ReadTxn) -> list[int]:
         return [txn.last_erasure(), *(txn.last_seq(each.namespace, None) for each in unchanged)]
 
-    def attempt() -> None:
+    def attempt() -> list[Event]:
         seen = log.view().read(state)
         try:
             drafts = draft_events(plan())
@@ -222,11 +248,13 @@ def append_planned(log: Log, plan: Callable[[], Sequence[NewEvent]], *, unchange
             if log.view().read(state) == seen:
                 raise
             raise StaleReadError(_STALE) from error
-        if drafts and not log.append(drafts, precondition=lambda txn, _: state(txn) == seen):
+        events = log.append(drafts, precondition=lambda txn, _: state(txn) == seen) if drafts else []
+        if drafts and not events:
             raise StaleReadError(_STALE)
+        return events
 
     log.require_writable()
-    retry_if_stale(attempt)
+    return retry_if_stale(attempt)
 
 
 def _chunks_of(rope: Rope, part: Callable[[str], Rope]) -> list[bytes]:
@@ -238,6 +266,10 @@ def _check_version(event: Event) -> Event:
     if event.version != 1 and event.type in TYPES and not saver_events.has_known_version(event):
         raise newer_format_error(event)
     return event
+
+
+def _same(key: KeyVersions) -> KeyVersions:
+    return key
 
 
 def _id(checkpoint: StoredCheckpoint) -> str:

@@ -7,9 +7,11 @@ are those that an erasure leaves.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple, TypedDict
 
+from eventstore.errors import EventStoreError
 from eventstore.format.events import Event
 from eventstore.log.drafts import numbered_key
 from eventstore.log.points import Point
@@ -54,6 +56,12 @@ def last_messages(reader: EntryReader, limit: int | None, *, include_hidden: boo
         entries = [entry for entry in entries if entry.seq not in hidden]
         watched_ids = watched_ids.union(*(call_ids(entry)[0] for group in broken for entry in group))
     return Messages(entries if limit is None else entries[max(0, len(entries) - limit) :], watched_ids)
+
+
+def save_live_messages(log: LogView, namespace: str) -> None:
+    """Bring the cache of live messages up to date, so that the next process need not replay what was deleted."""
+    with suppress(EventStoreError):  # The deletes are durable, and must not seem to have failed.
+        fold(log, _LiveMessages(log), namespace, log.seq(), below=False)
 
 
 def _broken_by_erasure(log: LogView, entries: list[Entry], last_erasure: int) -> Iterator[list[Entry]]:

@@ -7,7 +7,7 @@ methods, as for any other session, and those destroy nothing.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 from agents import TResponseInputItem
@@ -29,6 +29,7 @@ from eventstore.log.txn import ReadTxn
 from eventstore.projections.entries.preconditions import key_unchanged
 from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.schema import Entry
+from eventstore.projections.entries.upkeep import is_sampled
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, compose_message
 from eventstore.projections.memory.memory import Memory, writer_of
 from eventstore.projections.memory.transaction import transact_with_result
@@ -37,7 +38,9 @@ from eventstore.tools.adapters.ids import segment
 from eventstore.tools.adapters.openai_agents import runs
 from eventstore.tools.adapters.openai_agents.adding import add_in_run, add_outside_run
 from eventstore.tools.adapters.openai_agents.item_cache import last_items
-from eventstore.tools.adapters.openai_agents.live_messages import last_messages, message_key
+from eventstore.tools.adapters.openai_agents.live_messages import last_messages, message_key, save_live_messages
+
+T = TypeVar("T")
 
 
 class AgentsSession(SessionABC):
@@ -173,7 +176,7 @@ class AgentsSession(SessionABC):
                 validate(item)
             return _deletes(writer, [entry], None), item
 
-        return transact_with_result(log, writer, plan)
+        return _delete_with_result(log, writer, plan)
 
     def _clear(self) -> None:
         """Delete all messages. Those that others add concurrently remain."""
@@ -182,7 +185,7 @@ class AgentsSession(SessionABC):
         def plan(reader: EntryReader) -> tuple[list[PendingWrite], None]:
             return _deletes(writer, last_messages(reader, None, include_hidden=True).entries[::-1], None), None
 
-        transact_with_result(log, writer, plan)
+        _delete_with_result(log, writer, plan)
 
     def _compact(self, last: list[int] | None, items: Sequence[TResponseInputItem]) -> bool:
         """Replace all items with `items`, or only `last` if those are still the last. Return whether it did."""
@@ -201,11 +204,29 @@ class AgentsSession(SessionABC):
                 return [], False
             return [writes[0].only_if(is_unchanged), *writes[1:]], True
 
-        return transact_with_result(log, writer, plan)
+        return _delete_with_result(log, writer, plan)
 
     def _writer(self, reason: str | None) -> tuple[Log, EntryWriter]:
         log, writer = writer_of(self.memory, reason, ())
         return log, msgspec.structs.replace(writer, run=writer.run or runs.current_run_id())
+
+
+def _delete_with_result(
+    log: Log, writer: EntryWriter, plan: Callable[[EntryReader], tuple[list[PendingWrite], T]]
+) -> T:
+    """Run a plan that deletes messages. After about one in 16 of those, save which are left."""
+    seqs = range(0)
+
+    def noting_seqs(reader: EntryReader) -> tuple[list[PendingWrite], T]:
+        nonlocal seqs
+        writes, result = plan(reader)
+        seqs = range(reader.point.seq, reader.point.seq + len(writes))
+        return writes, result
+
+    result = transact_with_result(log, writer, noting_seqs)
+    if any(map(is_sampled, seqs)):
+        save_live_messages(log.view(), writer.namespace)
+    return result
 
 
 def _to_messages(items: Sequence[object]) -> list[dict[str, Any]]:

@@ -1,0 +1,135 @@
+"""Walking through a namespace's keys or messages in the index's order, past the keys that have no entry any more."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from eventstore.format.validate import RESERVED_KEY_PREFIX
+from eventstore.log.drafts import numbered_key
+from eventstore.log.points import Point
+from eventstore.log.txn import KeyVersions, key_position
+from eventstore.log.view import LogView
+from eventstore.projections.entries import resolve
+from eventstore.projections.entries.conversations import spans_of
+from eventstore.projections.entries.dead_ranges import Dead, DeadRanges, Scan, dead_keys, skip_dead
+from eventstore.projections.entries.expiry import apply_expiry
+from eventstore.projections.entries.schema import MESSAGE_PREFIX, Entry
+from eventstore.util.spans import Span
+
+_MAX_SPANS_WALKED_APART = 4
+
+Found = Entry | str  # A key's entry, or only its name if it was not read or has none yet.
+
+
+class LiveKeys:
+    """Reads the keys of one namespace at one point. A key is dead if only a new write can give it an entry again."""
+
+    def __init__(self, log: LogView, namespace: str, point: Point, *, include_expired: bool = False) -> None:
+        self._log, self._namespace, self._point, self._include_expired = log, namespace, point, include_expired
+        self._walk = "keys or expired" if include_expired else "keys"
+        self._ranges: dict[str, DeadRanges] = {}
+
+    def walk(
+        self,
+        start: str | None = None,
+        stop: str | None = None,
+        *,
+        reverse: bool = False,
+        is_wanted: Callable[[str], bool] | None = None,
+    ) -> Iterator[Found]:
+        """Yield what the keys between two bounds have, which are those of `ReadTxn.keys`.
+
+        `is_wanted` gets a `sorted_key`. A key that it refuses is not read, and so is named unless known to be dead.
+        """
+
+        def read(key: KeyVersions) -> tuple[bytes, Found | Dead]:
+            return key.position, self._read(key) if is_wanted is None or is_wanted(key.sorted_key) else key.whole_key()
+
+        def scan(bound: bytes | None) -> Iterator[tuple[bytes, Found | Dead]]:
+            return self._log.map_keys(read, self._namespace, start=start, stop=stop, reverse=reverse, bound=bound)
+
+        return self._skip_dead(self._walk, scan, reverse, _is_name if is_wanted else None)
+
+    def entries(self, start: str | None = None, stop: str | None = None, *, reverse: bool = False) -> Iterator[Entry]:
+        return (found for found in self.walk(start, stop, reverse=reverse) if isinstance(found, Entry))
+
+    def messages(self, conversation: str | None, *, reverse: bool, beyond: str | None = None) -> Iterator[Entry]:
+        """Yield all messages or a conversation's, oldest first or newest first, beginning behind the key `beyond`."""
+        until = self._point.seq
+        spans = [(1, until)] if conversation is None else spans_of(self._log, self._namespace, conversation, until)
+        if len(spans) > _MAX_SPANS_WALKED_APART:  # Its ranges reach across the messages of other conversations.
+            scan = partial(self._scan_spans, spans, reverse, beyond)
+            found = self._skip_dead(f"{self._walk} of conversation {spans[0][0]}", scan, reverse)
+        else:
+            bounds = (_bounds(span, reverse, beyond) for span in (reversed(spans) if reverse else spans))
+            found = (
+                each for start, stop in bounds if start <= stop for each in self.walk(start, stop, reverse=reverse)
+            )
+        return (each for each in found if isinstance(each, Entry) and each.message is not None and each.key != beyond)
+
+    def save_range_around(self, key: str) -> None:
+        """Walk from a key to the next live one on either side, which saves the dead range in between."""
+        if key_position(self._namespace, key) not in self._ranges.get(self._walk, ()):
+            next(self.walk(start=key), None)
+            next(self.walk(stop=key, reverse=True), None)
+
+    def catch_up(self) -> None:
+        """Bring the saved ranges up to this point, if there are any."""
+        self._ranges_of(self._walk)
+
+    def _scan_spans(
+        self, spans: Sequence[Span], reverse: bool, beyond: str | None, bound: bytes | None
+    ) -> Iterator[tuple[bytes, Found | Dead]]:
+        def read(key: KeyVersions) -> tuple[bytes, Found | Dead]:
+            return key.position, self._read(key)
+
+        def position_of(span: Span) -> bytes:
+            return key_position(self._namespace, numbered_key(MESSAGE_PREFIX, span[0 if reverse else 1]))
+
+        split = (len(spans) if reverse else 0) if bound is None else bisect_left(spans, bound, key=position_of)
+        for number in reversed(range(split)) if reverse else range(split, len(spans)):
+            start, stop = _bounds(spans[number], reverse, beyond)
+            if start <= stop:
+                yield from self._log.map_keys(
+                    read, self._namespace, start=start, stop=stop, reverse=reverse, bound=bound
+                )
+
+    def _skip_dead(
+        self,
+        walk: str,
+        scan: Scan[Found | Dead],
+        reverse: bool,
+        needs_ranges: Callable[[Found | Dead], bool] | None = None,
+    ) -> Iterator[Found]:
+        ranges = partial(self._ranges_of, walk)
+        return skip_dead(scan, _as_read, ranges, self._point.time_us, reverse=reverse, needs_ranges=needs_ranges)
+
+    def _ranges_of(self, walk: str) -> DeadRanges:
+        if walk not in self._ranges:
+            self._ranges[walk] = dead_keys(self._log, self._namespace, walk, self._point.seq)
+        return self._ranges[walk]
+
+    def _read(self, key: KeyVersions) -> Found | Dead:
+        point = self._point
+        if key.sorted_key.startswith(RESERVED_KEY_PREFIX):
+            return Dead(steps=0)
+        event = resolve.current(key, point)
+        if entry := apply_expiry(key.txn, event, point, self._include_expired):
+            return entry
+        may_come = (event and "valid_until" in event.data) or resolve.has_future_version(key, point)
+        return key.whole_key() if may_come else Dead(point.time_us)
+
+
+def _bounds(span: Span, reverse: bool, beyond: str | None) -> tuple[str, str]:
+    start, stop = numbered_key(MESSAGE_PREFIX, span[0]), numbered_key(MESSAGE_PREFIX, span[1])
+    if beyond is None:
+        return start, stop
+    return (start, min(stop, beyond)) if reverse else (max(start, beyond), stop)
+
+
+def _as_read(found: Found | Dead) -> Found | Dead:
+    return found
+
+
+def _is_name(found: Found | Dead) -> bool:
+    return isinstance(found, str)

@@ -1,0 +1,47 @@
+"""Saves the dead ranges that writes leave behind, so that the next reader, in any process, need not walk over them."""
+
+from collections.abc import Sequence
+from itertools import groupby, islice
+
+from eventstore.format.events import Event
+from eventstore.log.txn import KeyVersions
+from eventstore.log.view import LogView
+from eventstore.projections.entries.dead_ranges import MIN_RANGE_STEPS
+from eventstore.projections.entries.live_keys import LiveKeys
+from eventstore.projections.entries.schema import DELETE, MESSAGE, PUT, RETRACTION, is_message_key
+from eventstore.projections.entries.settings import GOLDEN
+
+_EVENTS_BETWEEN_WALKS = 16
+_MESSAGES_READ = 32
+
+
+def is_sampled(seq: int) -> bool:
+    """Say whether a seq is one of the few, spread evenly, at which a writer looks for a dead range."""
+    return seq * GOLDEN % 1 * _EVENTS_BETWEEN_WALKS < 1
+
+
+def sampled_endings(events: Sequence[Event]) -> list[Event]:
+    """Return some of the events that end a version, so that each long dead range has one, and all large retractions."""
+    return [
+        event
+        for event in events
+        if (event.type != PUT or "valid_until" in event.data)
+        and event.type in (DELETE, RETRACTION, PUT)
+        and (is_sampled(event.seq) or (event.type == RETRACTION and len(event.data["retracts"]) >= MIN_RANGE_STEPS))
+    ]
+
+
+def save_dead_ranges(log: LogView, endings: Sequence[Event]) -> None:
+    """Make the reads that would meet what these events have ended: of their keys, and of their conversations."""
+    point = log.point()
+    for namespace, events in groupby(endings, lambda event: event.namespace):
+        live, keys = LiveKeys(log, namespace, point), sorted({str(event.key) for event in events})
+        for key in keys:
+            live.save_range_around(key)
+        for name in {log.read_key(namespace, key, _conversation) for key in keys if is_message_key(key)} - {None}:
+            next(islice(live.messages(name, reverse=True), _MESSAGES_READ, None), None)
+
+
+def _conversation(key: KeyVersions) -> str | None:
+    first = key.event(key.first_seq())
+    return first.data.get("conversation") if first.type == MESSAGE else None

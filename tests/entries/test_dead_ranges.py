@@ -1,0 +1,184 @@
+"""Small reads skip what was reverted, deleted or has ended, and give what a walk over all of it gives."""
+
+import random
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import pytest
+from langgraph.checkpoint.base import empty_checkpoint
+
+from benchmarks.small_reads import HISTORIES, THREAD
+from eventstore import EventStore, InvalidInputError, Memory, revert
+from eventstore.format import records
+from eventstore.log.txn import KeyVersions
+from eventstore.projections.entries import dead_ranges, resolve, version_walks
+from eventstore.projections.memory.listings import messages_after
+from eventstore.projections.memory.view import reader_of
+from eventstore.store import log_of
+from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
+from support import START, files_holding, keys, note, run_python
+
+WALKED_ONCE = {"expired keys", "users with a root each"}  # No write can save what these need.
+KEYS = ["a", "ab", "b", "x" * 70, "x" * 71]
+
+
+@pytest.fixture
+def cost(monkeypatch):
+    """Return a function that counts the events which a call decodes, and the seeks for a key's versions."""
+    steps = []
+    for owner, name in (records, "decode_record"), (KeyVersions, "last_undated"):
+        monkeypatch.setattr(owner, name, lambda *given, real=getattr(owner, name): steps.append(1) or real(*given))
+
+    def count(work, *arguments):
+        steps.clear()
+        work(*arguments)
+        return len(steps)
+
+    return count
+
+
+@contextmanager
+def plain_walks(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(dead_ranges.DeadRanges, "_holding", lambda *_: None)
+        patch.setattr(dead_ranges.DeadRanges, "_save_if_worthwhile", lambda _: None)
+        patch.setattr(version_walks, "_MAX_SHORTCUTS", 0)
+        yield
+
+
+@pytest.mark.in_ram
+@pytest.mark.parametrize("name", HISTORIES)
+def test_a_small_read_of_a_newly_opened_store_does_not_walk_over_the_history(path, cost, name):
+    with EventStore(path) as store:
+        reads = HISTORIES[name](store, 400)
+    for work, read in reads.items():
+        with EventStore(path, readonly=True) as store:
+            if name in WALKED_ONCE or work == "context()":  # The windows have up to 256 events to fold.
+                read(store)
+            assert cost(read, store) < 300, work
+
+
+def test_writes_to_a_key_cost_the_same_after_many_were_reverted_or_scheduled(cost):
+    store = EventStore.in_memory()
+    memory, far = Memory(store), START + timedelta(days=100_000)
+    message = memory.add_message("Hello")
+
+    def write(hours):
+        for hour in hours:
+            revert(store, seqs=[memory.put("undone", hour)])
+            revert(store, seqs=[memory.delete(message.key)])
+            memory.put("slot", 1, valid_from=far + timedelta(hours=hour), valid_until=far + timedelta(hours=hour + 1))
+
+    _, early, _, late = (cost(write, range(*hours)) for hours in ((40,), (40, 80), (80, 200), (200, 240)))
+    assert late < 1.5 * early
+    reader = reader_of(memory)
+    assert cost(reader.log.read_key, "default", "slot", resolve.current_and_future_versions, reader.point) < 240 * 20
+
+
+def act(rng, store, memory, clock):
+    key, choice, head = rng.choice(KEYS), rng.random(), store.head.seq
+    start, end = (rng.choice([None, clock.now + timedelta(hours=rng.randint(-4, 4))]) for _ in range(2))
+    if choice < 0.35:
+        with suppress(InvalidInputError), memory.batch() as batch:
+            for _ in range(rng.randint(1, 3)):
+                batch.put(key, head, valid_from=start, valid_until=end, ttl=rng.choice([None, None, 3600]))
+                start = None
+    elif choice < 0.5:
+        memory.add_message("Hello", conversation=rng.choice("pq"))
+    elif choice < 0.65:
+        memory.delete(rng.choice([key, *keys(memory.messages(limit=2))]))
+    elif choice < 0.88 and head:
+        revert(store, seqs=[rng.randint(max(1, head - rng.choice([4, 40])), head)], derived=False)
+    elif choice < 0.89:
+        store.erase(memory.namespace, key, purge=False)
+    else:
+        clock.move(hours=rng.randint(-1, 3))
+
+
+def answers(view, valid_at):
+    reader = reader_of(view)
+    return [
+        [(view.get(key), view.get(key, valid_at=valid_at)) for key in KEYS],
+        [reader.log.read_key(view.namespace, key, resolve.current_and_future_versions, reader.point) for key in KEYS],
+        [view.entries(limit=3), view.entries(include_expired=True), view.entries(kind="fact", after="a")],
+        [view.messages(limit=2), view.messages("p"), list(messages_after(view, "q", None, reverse=False))],
+    ]
+
+
+@pytest.mark.seeds(6)
+def test_saved_ranges_change_no_answer(store, clock, seed, eager_ranges, monkeypatch):
+    rng, memory = random.Random(seed), Memory(store)
+    monkeypatch.setattr(dead_ranges, "MAX_RANGES", rng.choice([2, 256]))
+    for _ in range(70):
+        act(rng, store, memory, clock)
+        view = memory.at(None if rng.random() < 0.7 else rng.randint(0, store.head.seq))
+        valid_at = clock.now + timedelta(hours=rng.randint(-4, 4))
+        with plain_walks(monkeypatch):
+            expected = answers(view, valid_at)
+        assert answers(view, valid_at) == expected
+
+
+@pytest.mark.seeds(3)
+def test_the_saver_lists_what_is_left_in_order(store, seed, eager_ranges):
+    rng, saver, left = random.Random(seed), LangGraphSaver(store), {}
+    ids = ["1", "11", "110", "12", "2", "21", "3", *("4" * 60 + end for end in "123"), "5"]
+    for step in range(60):
+        if (choice := rng.random()) < 0.65:
+            left[name := rng.choice(ids)] = run = f"run {step % 3}"
+            saver.put(THREAD, empty_checkpoint() | {"id": name}, {"run_id": run}, {})
+        elif choice < 0.85:
+            saver.delete_for_runs([run := f"run {step % 3}"])
+            left = {name: each for name, each in left.items() if each != run}
+        else:
+            saver.prune(["t"], strategy="keep_latest" if choice < 0.95 else "delete")
+            left = dict(sorted(left.items())[-1:]) if choice < 0.95 else {}
+        before = rng.choice([None, *ids])
+        listed = saver.list(THREAD, before=before and {"configurable": {"checkpoint_id": before}})
+        expected = sorted((name for name in left if not before or name < before), reverse=True)
+        assert [each.checkpoint["id"] for each in listed] == expected
+        latest = saver.get_tuple(THREAD)
+        assert (latest and latest.checkpoint["id"]) == max(left, default=None)
+
+
+def test_what_another_process_brings_back_is_found_in_a_saved_range(path):
+    with EventStore(path) as store:
+        HISTORIES["reverted messages"](store, 100)
+        assert len(Memory(store).messages()) == 20
+        retraction = list(store.read(type="memory.retraction"))[50]
+        run_python("revert(EventStore(path), seqs=[int(sys.argv[2])])", path, retraction.seq)
+        assert keys(Memory(store).messages(limit=11))[0] == retraction.key
+
+
+def test_an_erasure_leaves_no_key_in_a_saved_range(path):
+    with EventStore(path) as store:
+        with Memory(store).batch() as batch:
+            for number in range(40):
+                batch.put(f"secret {number}", 1)
+                batch.delete(f"secret {number}")
+        assert Memory(store).entries(limit=1) == []
+        assert files_holding(log_of(store).caches._root, "secret 0") == ["secret 0"]
+        store.erase("default", "secret 0")
+        assert Memory(store).entries(limit=1) == []
+    assert files_holding(path, "secret 0") == []
+
+
+@pytest.mark.seeds(3)
+def test_the_namespaces_under_a_prefix_are_those_of_the_whole_list(store, seed):
+    rng = random.Random(seed)
+    names = ["a", "a/b", "a/b/c", "ab", "a/c", *(f"z/{number}" for number in range(40))]
+    store.append([note(namespace=rng.choice(names[: rng.choice([5, 45])])) for _ in range(150)])
+    store.erase(rng.choice(names[1:5]), purge=False)
+    for at in 0, 3, 70, None:
+        for prefix in "a", "a/b", "ab", "z", "z/1", "none":
+            under = [name for name in store.namespaces(at=at) if f"{name}/".startswith(f"{prefix}/")]
+            assert store.namespaces(prefix, at=at) == under
+
+
+def test_a_store_with_a_root_for_each_user_finds_the_namespaces_that_come_and_go(store):
+    items = LangGraphStore(store, lambda labels: f"users/{labels[0]}")
+    for number in range(80):
+        items.put(("ann", f"n{number:02}"), "k", {"n": number})
+        assert len(items.list_namespaces(prefix=("ann",))) == number + 1
+    items.put(("ann-b",), "k", {})
+    store.erase("users/ann/store/ann/n00", purge=False)
+    assert items.list_namespaces(prefix=("ann",)) == [("ann", f"n{number:02}") for number in range(1, 80)]
