@@ -4,6 +4,7 @@ A first call is made on a newly opened copy of the store, as its writer left it.
 """
 
 import asyncio
+import atexit
 import shutil
 import statistics
 import tempfile
@@ -38,7 +39,9 @@ MESSAGES: dict[str, Read] = {
     **CONTEXT,
 }
 
-run = asyncio.new_event_loop().run_until_complete
+loop = asyncio.new_event_loop()  # One for all calls, since starting one takes longer than a read.
+atexit.register(loop.close)
+run = loop.run_until_complete
 
 
 def history(write: History) -> History:

@@ -312,7 +312,7 @@ def last_if_undated(reader: KvReader, prefix: bytes, until: int) -> int | None:
 
 def has_full_list(reader: KvReader, prefix: bytes) -> bool:
     """Return whether either of a key's version lists takes more than one row."""
-    return any(last_under(reader, prefix + each, _NEWEST) for each in (UNDATED, DATED))
+    return bool(last_under(reader, prefix + UNDATED, _NEWEST) or last_under(reader, prefix + DATED, _NEWEST))
 
 
 def dated(reader: KvReader, prefix: bytes, until_us: int, until: int) -> Iterator[tuple[int, int]]:

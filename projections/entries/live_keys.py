@@ -17,6 +17,7 @@ from eventstore.projections.entries.schema import MESSAGE_PREFIX, Entry
 from eventstore.util.spans import Span
 
 _MAX_SPANS_WALKED_APART = 4
+_RESERVED = Dead(steps=0)
 
 Found = Entry | str  # A key's entry, or only its name if it was not read or has none yet.
 
@@ -43,7 +44,9 @@ class LiveKeys:
         """
 
         def read(key: KeyVersions) -> tuple[bytes, Found | Dead]:
-            return key.position, self._read(key) if is_wanted is None or is_wanted(key.sorted_key) else key.whole_key()
+            if (name := key.sorted_key).startswith(RESERVED_KEY_PREFIX):
+                return key.position, _RESERVED
+            return key.position, self._read(key) if is_wanted is None or is_wanted(name) else key.whole_key()
 
         def scan(bound: bytes | None) -> Iterator[tuple[bytes, Found | Dead]]:
             return self._log.map_keys(read, self._namespace, start=start, stop=stop, reverse=reverse, bound=bound)
@@ -111,8 +114,6 @@ class LiveKeys:
 
     def _read(self, key: KeyVersions) -> Found | Dead:
         point = self._point
-        if key.sorted_key.startswith(RESERVED_KEY_PREFIX):
-            return Dead(steps=0)
         event = resolve.current(key, point)
         if entry := apply_expiry(key.txn, event, point, self._include_expired):
             return entry

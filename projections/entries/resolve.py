@@ -54,6 +54,8 @@ def current(key: KeyVersions, point: Point | None, max_ended: float = math.inf) 
         event = key.event(seq)
         if event.type in (PUT, MESSAGE) and is_memory_event(event) and "valid_until" not in event.data:
             return event
+        if event.type == DELETE and is_memory_event(event):
+            return None
     point = point or key.txn.now()
     return _Resolver(key, point, ()).resolve(point.time_us, point.seq, max_ended)
 

@@ -42,6 +42,7 @@ class VersionWalks:
         self._unread = key.by_valid_from(EARLIEST_US, until)  # Retractions are read newest first, as far as needed.
         self._newest = self._next = next(self._unread, (0, 0))[1]
         self._untouched: set[int] = set()
+        self._may_be_many = bool(self._newest) and key.is_long()  # retractions, or seqs in one
 
     def undated(self, walk: str, read: Callable[[int], T | Dead], after: int, until: int, time_us: int) -> Iterator[T]:
         """Yield `read` of the undated seqs with `after < seq <= until`, newest first, unless they are dead."""
@@ -103,6 +104,8 @@ class VersionWalks:
 
         That spares reading them all for an old version that stays current. In this walk, the time is the negated seq.
         """
+        if not self._may_be_many:
+            return False
 
         def scan(bound: bytes | None) -> Iterator[tuple[bytes, int]]:
             last = self._next if bound is None else min(self._next, _number_before(bound, 8))
@@ -115,7 +118,7 @@ class VersionWalks:
             oldest = min(event.data["retracts"], default=later)
             return later if oldest <= seq else Dead(1 - oldest, steps_for(event))
 
-        may_try = seq not in self._untouched and len(self._untouched) < _MAX_SHORTCUTS and self._key.is_long()
+        may_try = seq not in self._untouched and len(self._untouched) < _MAX_SHORTCUTS
         if may_try and not any(self._walk("retractions", (), scan, read, -seq)):
             self._untouched.add(seq)
         return seq in self._untouched
@@ -124,12 +127,9 @@ class VersionWalks:
         self, walk: str, causes: tuple[str, ...], scan: Scan[int], read: Callable[[int], T | Dead], time: int
     ) -> Iterator[T]:
         """`causes` are the types of event that make others dead in this walk. With none, no event changes it."""
-        needs_ranges = self._may_read_retractions if self._newest else None
+        needs_ranges = self._newest.__ge__ if self._may_be_many else None
         ranges = partial(self._ranges_of, walk, causes)
         return skip_dead(scan, read, ranges, time, reverse=True, needs_ranges=needs_ranges)
-
-    def _may_read_retractions(self, seq: int) -> bool:
-        return seq <= self._newest and self._key.is_long()
 
     def _ranges_of(self, walk: str, causes: tuple[str, ...]) -> DeadRanges:
         if walk not in self._ranges:

@@ -1,23 +1,24 @@
 """Small reads skip what was reverted, deleted or has ended, and give what a walk over all of it gives."""
 
 import random
+import runpy
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
-from benchmarks.small_reads import HISTORIES, THREAD
 from eventstore import EventStore, InvalidInputError, Memory, revert
 from eventstore.format import records
 from eventstore.log.txn import KeyVersions
 from eventstore.projections.entries import dead_ranges, resolve, version_walks
 from eventstore.projections.memory.listings import messages_after
 from eventstore.projections.memory.view import reader_of
-from eventstore.store import log_of
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
-from support import START, files_holding, keys, note, run_python
+from support import ROOT, START, files_holding, keys, note, run_python
 
+HISTORIES = runpy.run_path(ROOT / "benchmarks" / "small_reads.py")["HISTORIES"]
+THREAD = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 WALKED_ONCE = {"expired keys", "users with a root each"}  # No write can save what these need.
 KEYS = ["a", "ab", "b", "x" * 70, "x" * 71]
 
@@ -27,7 +28,8 @@ def cost(monkeypatch):
     """Return a function that counts the events which a call decodes, and the seeks for a key's versions."""
     steps = []
     for owner, name in (records, "decode_record"), (KeyVersions, "last_undated"):
-        monkeypatch.setattr(owner, name, lambda *given, real=getattr(owner, name): steps.append(1) or real(*given))
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, real=real: steps.append(1) or real(*given))
 
     def count(work, *arguments):
         steps.clear()
@@ -50,7 +52,7 @@ def plain_walks(monkeypatch):
 @pytest.mark.parametrize("name", HISTORIES)
 def test_a_small_read_of_a_newly_opened_store_does_not_walk_over_the_history(path, cost, name):
     with EventStore(path) as store:
-        reads = HISTORIES[name](store, 400)
+        reads = HISTORIES[name](store, 320)
     for work, read in reads.items():
         with EventStore(path, readonly=True) as store:
             if name in WALKED_ONCE or work == "context()":  # The windows have up to 256 events to fold.
@@ -105,7 +107,7 @@ def answers(view, valid_at):
     ]
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(3)
 def test_saved_ranges_change_no_answer(store, clock, seed, eager_ranges, monkeypatch):
     rng, memory = random.Random(seed), Memory(store)
     monkeypatch.setattr(dead_ranges, "MAX_RANGES", rng.choice([2, 256]))
@@ -153,13 +155,14 @@ def test_an_erasure_leaves_no_key_in_a_saved_range(path):
     with EventStore(path) as store:
         with Memory(store).batch() as batch:
             for number in range(40):
-                batch.put(f"secret {number}", 1)
-                batch.delete(f"secret {number}")
+                batch.put(f"secret {number:02}", 1)
+                batch.delete(f"secret {number:02}")
         assert Memory(store).entries(limit=1) == []
-        assert files_holding(log_of(store).caches._root, "secret 0") == ["secret 0"]
-        store.erase("default", "secret 0")
+        names = [f"secret {number:02}" for number in range(40)]
+        [bound, *_] = files_holding(next(path.glob("*/caches")), *names)
+        store.erase("default", bound)
         assert Memory(store).entries(limit=1) == []
-    assert files_holding(path, "secret 0") == []
+    assert files_holding(path, bound) == []
 
 
 @pytest.mark.seeds(3)

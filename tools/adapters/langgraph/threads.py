@@ -62,7 +62,7 @@ class LogThread(NamedTuple):
     def find(self, checkpoint_ns: str, checkpoint_id: str | None) -> StoredCheckpoint | None:
         """Return the checkpoint with this id or, without an id, the graph's latest."""
         if not checkpoint_id:
-            return self.log.read(lambda txn: next(self._replace(log=txn.view()).newest_first(checkpoint_ns), None))
+            return self.log.read(self._latest, checkpoint_ns)
         return StoredCheckpoint.current(self.log.read(self.events, saver_events.key_of(checkpoint_ns, checkpoint_id)))
 
     def newest_first(self, checkpoint_ns: str | None = None, before: str | None = None) -> Iterator[StoredCheckpoint]:
@@ -167,6 +167,15 @@ class LogThread(NamedTuple):
         ropes = saver_events.ropes_in(event.type, event.data)
         has_parts = any(isinstance(item, str) for rope in ropes for item in rope)
         self.log.handle.append(drafts, precondition=add_parts if has_parts else None, linger=linger)
+
+    def _latest(self, txn: ReadTxn, checkpoint_ns: str) -> StoredCheckpoint | None:
+        """Return a graph's latest checkpoint. That is its last key's, unless this is deleted or the stem of others."""
+        keys = txn.keys(self.namespace, saver_events.graph_prefix(checkpoint_ns), reverse=True)
+        if (last := next(keys, None)) is None:
+            return None
+        is_stem = (following := next(keys, None)) and following.sorted_key.startswith(last.sorted_key)
+        found = None if is_stem else StoredCheckpoint.current(self._events_in(txn, last))
+        return found or next(self._replace(log=txn.view()).newest_first(checkpoint_ns), None)
 
     def _graph_checkpoints(self, prefix: str, before: str | None) -> Iterator[StoredCheckpoint]:
         """Yield one graph's checkpoints in descending order of id.
