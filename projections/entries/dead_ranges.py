@@ -46,20 +46,20 @@ class Dead(msgspec.Struct, frozen=True, gc=False):
     steps: int = 1
 
 
-class _Range(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class DeadRange(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """All positions with `low <= position < high` are dead from the time `since` on."""
 
     low: bytes
     high: bytes
     since: int
 
-    def joined(self, other: "_Range | None") -> "_Range":
+    def joined(self, other: "DeadRange | None") -> "DeadRange":
         if other is None:
             return self
-        return _Range(min(self.low, other.low), max(self.high, other.high), max(self.since, other.since))
+        return DeadRange(min(self.low, other.low), max(self.high, other.high), max(self.since, other.since))
 
 
-class _Format:
+class RangeFormat:
     """The name and the encoding of one walk's cache."""
 
     version = 1
@@ -67,11 +67,11 @@ class _Format:
     def __init__(self, walk: str) -> None:
         self.name = f"memory.dead_ranges {walk}"
 
-    def dump(self, ranges: list[_Range]) -> bytes:
+    def dump(self, ranges: list[DeadRange]) -> bytes:
         return msgspec.msgpack.encode(ranges)
 
-    def load(self, data: bytes) -> list[_Range]:
-        return msgspec.msgpack.decode(data, type=list[_Range])
+    def load(self, data: bytes) -> list[DeadRange]:
+        return msgspec.msgpack.decode(data, type=list[DeadRange])
 
 
 class DeadRanges:
@@ -85,8 +85,8 @@ class DeadRanges:
         self, log: LogView, namespace: str, walk: str, until: int, changes: Changes, *, may_save: bool = True
     ) -> None:
         self._log, self._until, self._may_save = log, until, may_save
-        self._cache = StateCache(log, _Format(walk), namespace)
-        self._ranges: list[_Range]  # ascending, and never overlapping
+        self._cache = StateCache(log, RangeFormat(walk), namespace)
+        self._ranges: list[DeadRange]  # ascending, and never overlapping
         after, self._steps_saved, self._ranges = self._cache.nearest(until) or (0, 0, [])
         self._unsaved_steps = 0
         if self._ranges:
@@ -102,7 +102,7 @@ class DeadRanges:
             if (known := self._holding(row[0])) and known.since <= time:
                 rows, run, has_skipped = iter(scan(known.low if reverse else known.high)), known.joined(run), True
             elif isinstance(found := read(row[1]), Dead):
-                run, steps = _Range(row[0], row[0] + _NEXT, found.since).joined(run), steps + found.steps
+                run, steps = DeadRange(row[0], row[0] + _NEXT, found.since).joined(run), steps + found.steps
             else:
                 self._add(run, steps, has_skipped)
                 run, steps, has_skipped = None, 0, False
@@ -112,18 +112,18 @@ class DeadRanges:
     def __contains__(self, position: bytes) -> bool:
         return self._holding(position) is not None
 
-    def _holding(self, position: bytes) -> _Range | None:
+    def _holding(self, position: bytes) -> DeadRange | None:
         end = bisect_right(self._ranges, position, key=_low)
         return self._ranges[end - 1] if end and position < self._ranges[end - 1].high else None
 
-    def _add(self, run: _Range | None, steps: int, has_skipped: bool) -> None:
+    def _add(self, run: DeadRange | None, steps: int, has_skipped: bool) -> None:
         if run and (has_skipped or steps >= MIN_RANGE_STEPS):
             self._replace(run, [run])
             self._steps_saved += steps
             self._unsaved_steps += steps
             self._save_if_worthwhile()
 
-    def _replace(self, old: _Range, new: list[_Range]) -> None:
+    def _replace(self, old: DeadRange, new: list[DeadRange]) -> None:
         """Replace all that overlaps a range. If there are too many then, those that are farthest from it go."""
         ranges = self._ranges
         start = bisect_right(ranges, old.low, key=lambda each: each.high)
@@ -138,7 +138,7 @@ class DeadRanges:
                 if position is None or self._unsaved_steps > max(self._steps_saved, MIN_EVENTS_TO_CATCH_UP):
                     break
                 if old := self._holding(position):
-                    parts = _Range(old.low, position, old.since), _Range(position + _NEXT, old.high, old.since)
+                    parts = DeadRange(old.low, position, old.since), DeadRange(position + _NEXT, old.high, old.since)
                     self._replace(old, [each for each in parts if each.low < each.high])
             else:
                 return
@@ -154,7 +154,7 @@ class DeadRanges:
 def skip_dead(
     scan: Scan[Row],
     read: Callable[[Row], T | Dead],
-    ranges: Callable[[], DeadRanges],
+    ranges: Callable[[], DeadRanges | None],
     time: int,
     *,
     reverse: bool,
@@ -162,13 +162,13 @@ def skip_dead(
 ) -> Iterator[T]:
     """Yield `read` of each row that is not dead at a time.
 
-    It turns to the `ranges` after a few dead rows, or at the first that `needs_ranges`. It then scans those rows again,
-    so that no range holds a position which was erased before the cache was opened.
+    It turns to the `ranges`, if there can be any, after a few dead rows or at the first that `needs_ranges`. It then
+    scans those rows again, so that no range holds a position which was erased before the cache was opened.
     """
     last, passed = None, 0
     for position, row in scan(None):
-        if passed == STEPS_BEFORE_CACHE or (needs_ranges and needs_ranges(row)):
-            yield from ranges().walk(scan, read, last if reverse or last is None else last + _NEXT, time, reverse)
+        if (passed == STEPS_BEFORE_CACHE or (needs_ranges and needs_ranges(row))) and (known := ranges()):
+            yield from known.walk(scan, read, last if reverse or last is None else last + _NEXT, time, reverse)
             return
         if isinstance(found := read(row), Dead):
             passed += 1
@@ -187,5 +187,5 @@ def _keys_written(log: LogView, namespace: str, until: int, after: int) -> Itera
     return (b"" if event.key is None else key_position(namespace, event.key) for event in events)
 
 
-def _low(dead: _Range) -> bytes:
+def _low(dead: DeadRange) -> bytes:
     return dead.low

@@ -16,6 +16,8 @@ from eventstore.projections.entries.expiry import apply_expiry
 from eventstore.projections.entries.schema import MESSAGE_PREFIX, Entry
 from eventstore.util.spans import Span
 
+KEYS, KEYS_OR_EXPIRED = "keys", "keys or expired"  # the names of the two walks over all keys
+
 _MAX_SPANS_WALKED_APART = 4
 _RESERVED = Dead(steps=0)
 
@@ -27,7 +29,7 @@ class LiveKeys:
 
     def __init__(self, log: LogView, namespace: str, point: Point, *, include_expired: bool = False) -> None:
         self._log, self._namespace, self._point, self._include_expired = log, namespace, point, include_expired
-        self._walk = "keys or expired" if include_expired else "keys"
+        self._walk = KEYS_OR_EXPIRED if include_expired else KEYS
         self._ranges: dict[str, DeadRanges] = {}
 
     def walk(
@@ -62,7 +64,7 @@ class LiveKeys:
         spans = [(1, until)] if conversation is None else spans_of(self._log, self._namespace, conversation, until)
         if len(spans) > _MAX_SPANS_WALKED_APART:  # Its ranges reach across the messages of other conversations.
             scan = partial(self._scan_spans, spans, reverse, beyond)
-            found = self._skip_dead(f"{self._walk} of conversation {spans[0][0]}", scan, reverse)
+            found = self._skip_dead(conversation_walk(spans[0][0]), scan, reverse)
         else:
             bounds = (_bounds(span, reverse, beyond) for span in (reversed(spans) if reverse else spans))
             found = (
@@ -119,6 +121,11 @@ class LiveKeys:
             return entry
         may_come = (event and "valid_until" in event.data) or resolve.has_future_version(key, point)
         return key.whole_key() if may_come else Dead(point.time_us)
+
+
+def conversation_walk(first_seq: int) -> str:
+    """Return the name of the walk over a conversation, from the seq of its first message."""
+    return f"conversation {first_seq}"
 
 
 def _bounds(span: Span, reverse: bool, beyond: str | None) -> tuple[str, str]:

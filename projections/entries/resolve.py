@@ -34,12 +34,17 @@ from eventstore.projections.entries.schema import (
     is_retraction,
     is_undated,
 )
-from eventstore.projections.entries.version_walks import NEVER_LIVE, Rank, VersionWalks, steps_for
+from eventstore.projections.entries.version_walks import (
+    AHEAD,
+    DELETES,
+    NEVER_LIVE,
+    VALID,
+    WRITTEN,
+    Rank,
+    VersionWalks,
+    steps_for,
+)
 from eventstore.util.times import EARLIEST_US, LATEST_US, to_us
-
-# The walks over a key's versions. Those that have ended are dead in the first two, of which one is for future times, so
-# that it does not displace the ranges of the present. In the last, all but the deletes are dead.
-_VALID, _AHEAD, _WRITTEN, _DELETES = "valid", "ahead", "written", "deletes"
 
 
 def current(key: KeyVersions, point: Point | None, max_ended: float = math.inf) -> Event | None:
@@ -140,11 +145,11 @@ class _Resolver:
 
     def __init__(self, key: KeyVersions, point: Point, without: Collection[int], *, saves_ahead: bool = True) -> None:
         self._key, self._point = key, point
-        self._walks = VersionWalks(key, point.seq, without, unsaved=() if saves_ahead else (_AHEAD,))
+        self._walks = VersionWalks(key, point.seq, without, unsaved=() if saves_ahead else (AHEAD,))
 
     def resolve(self, valid_us: int, cut: int, max_ended: float = math.inf) -> Event | None:
-        walk = _WRITTEN if max_ended < math.inf else _AHEAD if valid_us > self._point.time_us else _VALID
-        ended_by = EARLIEST_US - 1 if walk == _WRITTEN else valid_us
+        walk = WRITTEN if max_ended < math.inf else AHEAD if valid_us > self._point.time_us else VALID
+        ended_by = EARLIEST_US - 1 if walk == WRITTEN else valid_us
         best = delete = None
         for undated in self._walks.undated(walk, partial(self._read, ended_by), 0, cut, valid_us):
             if undated.type == DELETE:
@@ -172,7 +177,7 @@ class _Resolver:
 
     def undated(self, after: int, until: int) -> Iterator[Event]:
         """Yield, newest first, the key's deletes and its versions without a stated valid_from."""
-        return self._walks.undated(_WRITTEN, partial(self._read, EARLIEST_US - 1), after, until, EARLIEST_US)
+        return self._walks.undated(WRITTEN, partial(self._read, EARLIEST_US - 1), after, until, EARLIEST_US)
 
     def dated_after(self, after_us: int, until_us: int) -> Iterator[Event]:
         """Yield, latest first, the dated versions that begin between two times, and are neither deleted nor over."""
@@ -185,7 +190,7 @@ class _Resolver:
             delete = delete or self.last_delete(seq, self._point.seq)
             return Dead(delete.time_us) if delete and seq < delete.seq else found
 
-        return self._walks.dated(_VALID, read, (after_us + 1, 0), until_us, now_us)
+        return self._walks.dated(VALID, read, (after_us + 1, 0), until_us, now_us)
 
     def last_delete(self, after: int, until: int) -> Event | None:
         def read(seq: int) -> Event | Dead:
@@ -193,7 +198,7 @@ class _Resolver:
             is_delete = event.type == DELETE and not self._walks.is_retracted(seq) and is_memory_event(event)
             return event if is_delete else NEVER_LIVE
 
-        return next(self._walks.undated(_DELETES, read, after, until, EARLIEST_US), None)
+        return next(self._walks.undated(DELETES, read, after, until, EARLIEST_US), None)
 
     def is_overridden(self, version: Event) -> bool:
         """Say whether the version has no date of its own, and a later put that is dated before it overrides it."""

@@ -21,6 +21,16 @@ Rank = tuple[int, int]  # a valid_from and a seq
 
 NEVER_LIVE = Dead()
 
+# The walks over a key's versions. Those that have ended are dead in the first two, of which one is for future times, so
+# that it does not displace the ranges of the present. In the last, all but the deletes are dead.
+VALID, AHEAD, WRITTEN, DELETES = "valid", "ahead", "written", "deletes"
+RETRACTIONS = "retractions"
+WALKS = (
+    *(f"{index} {walk}" for index in ("undated", "dated") for walk in (VALID, AHEAD, WRITTEN)),
+    f"undated {DELETES}",
+    RETRACTIONS,
+)
+
 _SEQS_PER_STEP = 64  # Decoding a retraction of this many seqs costs about as much as reading one more event.
 _MAX_SHORTCUTS = 4
 
@@ -64,7 +74,7 @@ class VersionWalks:
                 offset_us, seq = divmod(_number_before(bound, 16), 1 << 64)
                 high = min(high, (offset_us + EARLIEST_US, min(seq, MAX_SEQ)))
             ranks = takewhile(low.__le__, self._key.by_valid_from(*high))
-            return ((_position(*rank), rank[1]) for rank in ranks if rank[1] <= self._until)
+            return ((dated_position(*rank), rank[1]) for rank in ranks if rank[1] <= self._until)
 
         return self._walk(f"dated {walk}", (RETRACTION, DELETE), scan, read, time_us)
 
@@ -119,7 +129,7 @@ class VersionWalks:
             return later if oldest <= seq else Dead(1 - oldest, steps_for(event))
 
         may_try = seq not in self._untouched and len(self._untouched) < _MAX_SHORTCUTS
-        if may_try and not any(self._walk("retractions", (), scan, read, -seq)):
+        if may_try and not any(self._walk(RETRACTIONS, (), scan, read, -seq)):
             self._untouched.add(seq)
         return seq in self._untouched
 
@@ -131,14 +141,14 @@ class VersionWalks:
         ranges = partial(self._ranges_of, walk, causes)
         return skip_dead(scan, read, ranges, time, reverse=True, needs_ranges=needs_ranges)
 
-    def _ranges_of(self, walk: str, causes: tuple[str, ...]) -> DeadRanges:
-        if walk not in self._ranges:
+    def _ranges_of(self, walk: str, causes: tuple[str, ...]) -> DeadRanges | None:
+        if walk not in self._ranges and self._key.is_long():
             first = self._key.event(self._key.first_seq())
             changes = partial(self._changes, first, causes)
             log, name = self._key.txn.view(), f"{walk} {first.seq}"
             may_save = not self._without and walk.rpartition(" ")[2] not in self._unsaved
             self._ranges[walk] = DeadRanges(log, first.namespace, name, self._until, changes, may_save=may_save)
-        return self._ranges[walk]
+        return self._ranges.get(walk)
 
     def _changes(self, first: Event, causes: tuple[str, ...], after: int) -> Iterator[bytes | None]:
         if not causes:
@@ -154,7 +164,7 @@ class VersionWalks:
             for event in txn.view().events_of(first.namespace, str(first.key), after, self._until):
                 if is_retraction(event) and revives(event.data["retracts"]):
                     yield None
-                yield _position(to_us(event.valid_from), event.seq) if event.valid_from else b""
+                yield dated_position(to_us(event.valid_from), event.seq) if event.valid_from else b""
 
 
 def steps_for(retraction: Event) -> int:
@@ -162,7 +172,7 @@ def steps_for(retraction: Event) -> int:
     return 1 + len(retraction.data["retracts"]) // _SEQS_PER_STEP
 
 
-def _position(valid_from: int, seq: int) -> bytes:
+def dated_position(valid_from: int, seq: int) -> bytes:
     return (valid_from - EARLIEST_US).to_bytes(8) + seq.to_bytes(8)
 
 

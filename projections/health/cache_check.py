@@ -15,6 +15,7 @@ from eventstore.projections.entries.settings import DEFAULTS, settings_of
 from eventstore.projections.entries.thread_messages import LedgerFold
 from eventstore.projections.fold.cache import Cache, cache_group
 from eventstore.projections.fold.state_cache import PERMANENT_PART
+from eventstore.projections.health.range_check import wrong_ranges
 from eventstore.projections.search.index_cache import IndexFold, Scope
 from eventstore.projections.threads.payloads import Payloads
 from eventstore.projections.windows.state import WindowFold
@@ -34,6 +35,7 @@ def check_caches(log: LogView, phase: Phase) -> None:
         if parts:
             unchecked -= parts.keys()
             faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope, parts.values())]
+    faults += wrong_ranges(log, unchecked)
     if log.last_erasure() != last_erasure:
         phase.skip("An erasure dropped the caches during the check.")
         return

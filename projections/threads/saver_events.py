@@ -27,6 +27,7 @@ from eventstore.projections.threads.values import Undecoded, decode_value
 CHECKPOINT, WRITES, PART, DELETION = "langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion"
 TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION})
 ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "langgraph.thread"
+CHECKPOINT_WALK = "checkpoints"  # the name under which the ranges of deleted checkpoints are saved
 
 # A field of LangGraph's metadata. It has a key for each delta channel that the checkpoint holds no snapshot of.
 DELTA_COUNTERS: Final = "counters_since_delta_snapshot"

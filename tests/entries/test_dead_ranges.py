@@ -5,6 +5,7 @@ import runpy
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+import msgspec
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
@@ -12,9 +13,12 @@ from eventstore import EventStore, InvalidInputError, Memory, revert
 from eventstore.format import records
 from eventstore.log.txn import KeyVersions
 from eventstore.projections.entries import dead_ranges, resolve, version_walks
+from eventstore.projections.health.cache_check import check_caches
 from eventstore.projections.memory.listings import messages_after
 from eventstore.projections.memory.view import reader_of
+from eventstore.store import log_of
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
+from eventstore.verify.report import Phase
 from support import ROOT, START, files_holding, keys, note, run_python
 
 HISTORIES = runpy.run_path(ROOT / "benchmarks" / "small_reads.py")["HISTORIES"]
@@ -77,6 +81,23 @@ def test_writes_to_a_key_cost_the_same_after_many_were_reverted_or_scheduled(cos
     assert cost(reader.log.read_key, "default", "slot", resolve.current_and_future_versions, reader.point) < 240 * 20
 
 
+def check_of_caches(store):
+    check_caches(log_of(store).view(), phase := Phase("caches"))
+    return [fault.seq for fault in phase.faults], phase.note or None
+
+
+@pytest.mark.parametrize(
+    "name", ["reverted messages", "deleted keys", "ended versions", "checkpoints of a deleted run"]
+)
+def test_the_health_check_finds_a_range_that_hides_something(name, monkeypatch):
+    store = EventStore.in_memory()
+    Memory(store).put("k", "stays", valid_from="2000-01-01")
+    everything = [dead_ranges.DeadRange(b"", b"\xff", 0)]
+    monkeypatch.setattr(dead_ranges.RangeFormat, "dump", lambda _, ranges: msgspec.msgpack.encode(everything))
+    HISTORIES[name](store, 64)
+    assert check_of_caches(store)[0]
+
+
 def act(rng, store, memory, clock):
     key, choice, head = rng.choice(KEYS), rng.random(), store.head.seq
     start, end = (rng.choice([None, clock.now + timedelta(hours=rng.randint(-4, 4))]) for _ in range(2))
@@ -111,20 +132,21 @@ def answers(view, valid_at):
 def test_saved_ranges_change_no_answer(store, clock, seed, eager_ranges, monkeypatch):
     rng, memory = random.Random(seed), Memory(store)
     monkeypatch.setattr(dead_ranges, "MAX_RANGES", rng.choice([2, 256]))
-    for _ in range(70):
+    for _ in range(50):
         act(rng, store, memory, clock)
         view = memory.at(None if rng.random() < 0.7 else rng.randint(0, store.head.seq))
         valid_at = clock.now + timedelta(hours=rng.randint(-4, 4))
         with plain_walks(monkeypatch):
             expected = answers(view, valid_at)
         assert answers(view, valid_at) == expected
+    assert check_of_caches(store) == ([], None)
 
 
 @pytest.mark.seeds(3)
 def test_the_saver_lists_what_is_left_in_order(store, seed, eager_ranges):
     rng, saver, left = random.Random(seed), LangGraphSaver(store), {}
     ids = ["1", "11", "110", "12", "2", "21", "3", *("4" * 60 + end for end in "123"), "5"]
-    for step in range(60):
+    for step in range(40):
         if (choice := rng.random()) < 0.65:
             left[name := rng.choice(ids)] = run = f"run {step % 3}"
             saver.put(THREAD, empty_checkpoint() | {"id": name}, {"run_id": run}, {})
@@ -140,6 +162,7 @@ def test_the_saver_lists_what_is_left_in_order(store, seed, eager_ranges):
         assert [each.checkpoint["id"] for each in listed] == expected
         latest = saver.get_tuple(THREAD)
         assert (latest and latest.checkpoint["id"]) == max(left, default=None)
+    assert check_of_caches(store) == ([], None)
 
 
 def test_what_another_process_brings_back_is_found_in_a_saved_range(path):

@@ -215,7 +215,7 @@ class LogThread(NamedTuple):
             return Dead()
 
         yield from self.log.read(written) if starts else ()
-        ranges = partial(dead_keys, self.log, self.namespace, "checkpoints", until)
+        ranges = partial(dead_keys, self.log, self.namespace, saver_events.CHECKPOINT_WALK, until)
         yield from skip_dead(scan, lambda row: self.log.read(read, row), ranges, 0, reverse=True)
 
     def _graph_prefixes(self, txn: ReadTxn) -> list[str]:
