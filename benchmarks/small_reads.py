@@ -58,9 +58,9 @@ def add_messages(memory: Memory, count: int) -> list[str]:
 
 def put_versions(memory: Memory, count: int, start: datetime | None = None) -> None:
     """Write versions of one key. From a start, each is valid for one hour."""
-    for first in range(0, count, 1000):
+    for first in range(0, count, 50):
         with memory.batch() as batch:
-            for number in range(first, min(count, first + 1000)):
+            for number in range(first, min(count, first + 50)):
                 begins = start and start + number * HOUR
                 batch.put("k", number, valid_from=begins, valid_until=begins and begins + HOUR)
 

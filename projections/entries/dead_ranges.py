@@ -17,8 +17,10 @@ from typing import TypeVar
 import msgspec
 
 from eventstore.errors import IntegrityError
+from eventstore.format.events import Event
 from eventstore.log.txn import key_position
 from eventstore.log.view import LogView
+from eventstore.projections.entries.schema import RETRACTION
 from eventstore.projections.fold.state_cache import StateCache
 from eventstore.util.times import EARLIEST_US
 
@@ -36,6 +38,7 @@ MIN_STEPS_TO_SAVE = 16
 MIN_EVENTS_TO_CATCH_UP = 64
 MAX_RANGES = 256
 
+_SEQS_PER_STEP = 64
 _NEXT = b"\xff"  # Added to a position, it gives a bound between that one and the next.
 
 
@@ -91,6 +94,8 @@ class DeadRanges:
         self._unsaved_steps = 0
         if self._ranges:
             self._catch_up(changes(after))
+            if after < until:  # Loading reads the event at which they were saved, so move on from a large one.
+                self._unsaved_steps += steps_for(log.event(after)) - 1
             self._save_if_worthwhile()
 
     def walk(
@@ -175,6 +180,11 @@ def skip_dead(
         else:
             last, passed = position, 0
             yield found
+
+
+def steps_for(event: Event) -> int:
+    """Return what reading an event costs, in ordinary events. A retraction may list any number of seqs."""
+    return 1 + len(event.data["retracts"]) // _SEQS_PER_STEP if event.type == RETRACTION else 1
 
 
 def dead_keys(log: LogView, namespace: str, walk: str, until: int) -> DeadRanges:

@@ -23,7 +23,7 @@ from eventstore.format.events import Event
 from eventstore.format.records import MAX_SEQ
 from eventstore.log.points import Point
 from eventstore.log.txn import KeyVersions, ReadTxn
-from eventstore.projections.entries.dead_ranges import Dead
+from eventstore.projections.entries.dead_ranges import Dead, steps_for
 from eventstore.projections.entries.schema import (
     DELETE,
     MESSAGE,
@@ -42,7 +42,6 @@ from eventstore.projections.entries.version_walks import (
     WRITTEN,
     Rank,
     VersionWalks,
-    steps_for,
 )
 from eventstore.util.times import EARLIEST_US, LATEST_US, to_us
 

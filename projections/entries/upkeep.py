@@ -20,6 +20,10 @@ def is_sampled(seq: int) -> bool:
     return seq * GOLDEN % 1 * _EVENTS_BETWEEN_WALKS < 1
 
 
+def is_large_retraction(event: Event) -> bool:
+    return event.type == RETRACTION and len(event.data["retracts"]) >= MIN_RANGE_STEPS
+
+
 def sampled_endings(events: Sequence[Event]) -> list[Event]:
     """Return some of the events that end a version, so that each long dead range has one, and all large retractions."""
     return [
@@ -27,7 +31,7 @@ def sampled_endings(events: Sequence[Event]) -> list[Event]:
         for event in events
         if (event.type != PUT or "valid_until" in event.data)
         and event.type in (DELETE, RETRACTION, PUT)
-        and (is_sampled(event.seq) or (event.type == RETRACTION and len(event.data["retracts"]) >= MIN_RANGE_STEPS))
+        and (is_sampled(event.seq) or is_large_retraction(event))
     ]
 
 

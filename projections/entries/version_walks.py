@@ -12,7 +12,7 @@ from typing import TypeVar
 from eventstore.format.events import Event
 from eventstore.format.records import MAX_SEQ
 from eventstore.log.txn import KeyVersions
-from eventstore.projections.entries.dead_ranges import Dead, DeadRanges, Scan, skip_dead
+from eventstore.projections.entries.dead_ranges import Dead, DeadRanges, Scan, skip_dead, steps_for
 from eventstore.projections.entries.schema import DELETE, RETRACTION, is_override_pointer, is_retraction
 from eventstore.util.times import EARLIEST_US, to_us
 
@@ -31,7 +31,6 @@ WALKS = (
     RETRACTIONS,
 )
 
-_SEQS_PER_STEP = 64  # Decoding a retraction of this many seqs costs about as much as reading one more event.
 _MAX_SHORTCUTS = 4
 
 
@@ -165,11 +164,6 @@ class VersionWalks:
                 if is_retraction(event) and revives(event.data["retracts"]):
                     yield None
                 yield dated_position(to_us(event.valid_from), event.seq) if event.valid_from else b""
-
-
-def steps_for(retraction: Event) -> int:
-    """Return what reading a retraction costs, in ordinary events."""
-    return 1 + len(retraction.data["retracts"]) // _SEQS_PER_STEP
 
 
 def dated_position(valid_from: int, seq: int) -> bytes:

@@ -36,7 +36,7 @@ from eventstore.projections.entries.schema import (
 )
 from eventstore.projections.entries.settings import GOLDEN
 from eventstore.projections.entries.summary_lookup import entries_quoting
-from eventstore.projections.entries.upkeep import sampled_endings, save_dead_ranges
+from eventstore.projections.entries.upkeep import is_large_retraction, sampled_endings, save_dead_ranges
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite
 from eventstore.projections.fold.project import fold
 from eventstore.projections.windows.state import WindowFold
@@ -264,7 +264,9 @@ def advance_caches(log: Log, events: list[Event]) -> None:
     if endings := sampled_endings(events):
         with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
             save_dead_ranges(log.view(), endings)
-    _advance_folds(log, events)
+    is_due = any(event.seq * GOLDEN % 1 * _EVENTS_BETWEEN_CATCH_UPS < 1 for event in events)
+    if is_due or (endings and any(map(is_large_retraction, endings))):
+        _advance_folds(log, events)
 
 
 def _advance_folds(log: Log, events: list[Event]) -> None:
@@ -274,8 +276,6 @@ def _advance_folds(log: Log, events: list[Event]) -> None:
     or tenth seq, which is what a namespace gets when others write in turn. The work is bounded, and so after the
     caches were deleted it takes several of these steps to catch up.
     """
-    if not any(event.seq * GOLDEN % 1 * _EVENTS_BETWEEN_CATCH_UPS < 1 for event in events):
-        return
     last, max_events = events[-1], max(_MAX_EVENTS_PER_CATCH_UP, 2 * len(events))
     with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
         view = log.view().with_batch(events)
