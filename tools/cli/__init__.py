@@ -183,6 +183,7 @@ def main() -> None:
 
 def run() -> None:
     """The entry point of the `eventstore` script."""
+    gc.set_threshold(50_000)  # Loading a command's modules would otherwise set off dozens of collections.
     try:
         main()
     finally:
