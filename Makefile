@@ -29,8 +29,9 @@ bench: .venv/has-bench
 scale: .venv/has-bench
 	$(BIN)/python -m benchmarks.scale --raw benchmarks/scale.json
 
-faults: .venv/has-base
+faults: .venv/has-test
 	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.power_cuts
 
 fuzz: .venv/has-test
 	EVENTSTORE_FUZZ_EXAMPLES=500 EVENTSTORE_FUZZ_SEED=$$$$ $(BIN)/pytest -q -k 'fuzz or generated_requests'
