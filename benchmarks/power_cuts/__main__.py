@@ -11,7 +11,6 @@ from multiprocessing import get_context
 
 import click
 
-from benchmarks.power_cuts.recorder import KILL
 from benchmarks.power_cuts.scenarios import SCENARIOS
 from benchmarks.power_cuts.trials import Outcome, cut_power, fail_call, faults_at_syncs, list_faults, take_out_syncs
 
@@ -43,15 +42,15 @@ def _fail_calls(pool: Executor, name: str, limit: int | None, seed: int) -> Outc
 
 
 def _first_failures_without_syncs(names: list[str]) -> dict[str, str | None]:
-    """Take out each sync until something fails. Some matter only after a process was killed just before another."""
+    """Take out each sync until something fails. Some matter only after another sync has failed."""
     found: dict[str, str | None] = {}
     plain = ((name, None) for name in names)
-    killed = ((name, fault) for name in names for fault in faults_at_syncs(name, KILL))
-    for name, fault in chain(plain, killed):
+    failed = ((name, fault) for name in names for fault in faults_at_syncs(name, "EIO"))
+    for name, fault in chain(plain, failed):
         if fault and all(found.values()):
             break
         for place, problem in take_out_syncs(name, fault, lambda place: not found.get(place)).items():
-            found[place] = problem and f"{name}{', after a kill' if fault else ''}: {problem.partition('. ')[0]}"
+            found[place] = problem and f"{name}{', after a failed sync' if fault else ''}: {problem.partition('. ')[0]}"
     return found
 
 

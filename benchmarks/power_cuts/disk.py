@@ -26,7 +26,7 @@ LMDB_PAGES, LMDB_META = "LMDB: fdatasync of the pages", "LMDB: O_DSYNC write of 
 
 _CHANGES_NO_CONTENT = re.compile(
     r"(new)?[fl]?stat(at|x|fs)?(64)?|f?statfs|f?access(at2?)?|readlink(at)?|getdents64|pread64|flock|ioctl|fadvise64"
-    r"|[fl]?ch(mod|own)(at)?"
+    r"|[fl]?ch(mod|own)(at)?|execve"
 )
 
 

@@ -20,7 +20,7 @@ from eventstore.util import fs
 
 KILL = "KILL"
 
-_TIMEOUT_SECONDS = 120
+_TIMEOUT_SECONDS = 60
 _OPTIONS = ["-f", "-y", "-xx", "-s", str(1 << 24), "-e", "trace=%file,%desc,%process", "-e", "raw=read,pread64"]
 
 
@@ -91,7 +91,7 @@ def _note_places_of_syncs() -> None:
         while frame.f_back and (frame.f_code.co_filename == fs.__file__ or frame.f_code.co_name == "_write_durably"):
             frame = frame.f_back
         what = "folder" if sys._getframe(2).f_code is fs.sync_folder.__code__ else "file"
-        place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno} {frame.f_code.co_name}, {what}"
+        place = f"{Path(frame.f_code.co_filename).name} {frame.f_code.co_name}, {what} (line {frame.f_lineno})"
         write_note(Note("sync", value=place))
         real_fsync(descriptor)
 

@@ -73,15 +73,17 @@ class Session:
     def open(self) -> None:
         self.note("stored", STORE, [])  # From now on, the folder must be usable.
         self._note_head(STORE, self.store)
-        if self.promises(STORE).has_witness:
-            self.note("witnessed", STORE, True)
+        self._note_witness()
 
     def append(self, size: int = 1, value_bytes: int = 100) -> None:
         """Append a batch whose events each say how many belong to it."""
         name = uuid.uuid4().hex
         data = {"size": size, "filler": "x" * value_bytes}
-        last = self.store.append([NewEvent(type="t", namespace=BATCHES, key=name, data=data)] * size)[-1]
+        with _Warnings() as warnings:
+            last = self.store.append([NewEvent(type="t", namespace=BATCHES, key=name, data=data)] * size)[-1]
         self.note("stored", STORE, [(last.seq, last.hash.hex())])
+        if not warnings:
+            self._note_witness()
 
     def append_in_threads(self) -> None:
         def write(size: int) -> None:
@@ -131,8 +133,8 @@ class Session:
             self.store.erase(BOB, purge=purge)
         self.note("erased", STORE, seqs)
         self.note("purged", STORE, purge)
-        if self.promises(STORE).has_witness and not warnings:
-            self.note("witnessed_erased", STORE, seqs)
+        if not warnings:
+            self._note_witness()
 
     def purge(self) -> None:
         self.store.purge()
@@ -193,6 +195,11 @@ class Session:
         self.note("may_lack", COPY, self.promises(STORE).may_lack)
         with suppress(ConflictError), self.store.fork(self.root / COPY) as fork:
             self._note_head(COPY, fork)
+
+    def _note_witness(self) -> None:
+        if (promises := self.promises(STORE)).has_witness:
+            self.note("witnessed", STORE, True)
+            self.note("witnessed_erased", STORE, sorted({*promises.erased} - {*promises.witnessed_erased}))
 
     def _note_head(self, name: str, store: EventStore) -> None:
         self.note("stored", name, [((head := store.head).seq, head.hash.hex())])

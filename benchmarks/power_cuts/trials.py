@@ -53,7 +53,8 @@ def list_faults(name: str, *, reads: bool = True) -> list[Fault]:
     """Return the faults to try: a full disk, an I/O error and a kill at each call that changes a file.
 
     With `reads`, the other calls on the files get an I/O error too. Every read of the log looks at the manifest first,
-    so of the calls that are alike between two syncs, only the first is failed.
+    so of the calls that are alike between two syncs, only the first is failed. A `close` has nothing left to
+    report, and an `mmap` cannot be told from those of the memory allocator by its number.
     """
     faults, seen = [], set()
     for call, path in Run(name, _NO_FAULT).disk.touched:
@@ -61,7 +62,7 @@ def list_faults(name: str, *, reads: bool = True) -> list[Fault]:
             faults += [Fault(call.name, call.ordinal, effect) for effect in ("ENOSPC", "EIO", KILL)]
             if "sync" in call.name:
                 seen.clear()
-        elif reads and call.name != "close" and (call.name, path) not in seen:
+        elif reads and call.name not in ("close", "mmap") and (call.name, path) not in seen:
             faults.append(Fault(call.name, call.ordinal, "EIO"))
             seen.add((call.name, path))
     return list(dict.fromkeys(faults))

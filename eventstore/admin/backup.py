@@ -56,7 +56,7 @@ def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progre
     target = Log(open_target, log.clock, readonly=False, lock_timeout_seconds=log.lock_timeout_seconds)
     with closing(target):
         start = _common_head(log, target, folder)
-        was_resealed = _was_resealed(log, target, folder)
+        has_old_seals = _was_resealed(log, target, folder) and not _reseal(log, target, progress)
         if not start.seq and not target.shared and log.view().seq() >= MIN_EVENTS_FOR_BULK_LOAD:
             _bulk_load_backup(log, target, progress)
         has_erased = _erase_by_rewriting(log, target, start.seq, progress)
@@ -66,7 +66,7 @@ def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progre
             if not catch_up(log, _BackupTarget(target), extend_table, progress):
                 raise IntegrityError("The store's record of its last erasure is damaged.", advice=advice.REPAIR)
         has_erased |= target.read(tombstones.holds_erased_bytes)
-        if was_resealed or _differs_in_losses(log, target):
+        if has_old_seals or _differs_in_losses(log, target):
             rewrite_volume(target, progress, partial(_reconcile, log, target))
         purged = purge(target, progress) or has_erased
         head = target.read(unverified_head)
@@ -143,6 +143,25 @@ def _was_resealed(log: Log, target: Log, folder: str) -> bool:
         return False
     if records.seal_of(theirs) and log.secret is None:  # Or stripping the store's seals would strip these too.
         raise ConflictError(f"The store's seals differ from those of the backup at {folder}. Give the store's secret.")
+    return True
+
+
+def _reseal(log: Log, target: Log, progress: Progress | None) -> bool:
+    """Give the backup's records the store's new seals, and return whether that was possible yet.
+
+    This comes before new events are copied. A run that was interrupted would otherwise leave a backup with the seals of
+    two secrets, which verifies with neither.
+    """
+
+    def resealed(own: EventAndRecord) -> EventAndRecord:
+        event, record = own
+        records.decode_record(event.seq, theirs := _read_record(log, event.seq))
+        return event, records.with_seal(record, records.seal_of(theirs))
+
+    try:
+        rewrite_volume(target, progress, resealed)
+    except PendingErasureError:  # An interrupted run has left it unreadable until it has caught up.
+        return False
     return True
 
 

@@ -5,7 +5,6 @@ A repair writes a new volume from the records that match the chain, and appends 
 """
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
@@ -30,7 +29,7 @@ from eventstore.storage.lmdb.locks import WriterLock
 from eventstore.storage.lmdb.manifest import new_log_id
 from eventstore.storage.lmdb.salvage import DamagedStore, require_store
 from eventstore.util import advice
-from eventstore.util.fs import inherit_access, translate_os_errors, write_file
+from eventstore.util.fs import replace_file, sync_folder, translate_os_errors
 from eventstore.util.reporting import Progress
 from eventstore.util.spans import Span, show_spans, size_of
 from eventstore.util.times import Clock, system_clock
@@ -89,8 +88,11 @@ def repair_folder(options: RepairOptions) -> Repair:
         if options.failed_phases or options.backup:  # Even a sound store may lack what its backup has.
             outcome = _rebuild(options)
         discarded = [] if options.keep_damaged else volumes.kept_by_repairs(folder)
-        for kept in () if dry_run else discarded:
-            shutil.rmtree(kept)
+        if outcome.was_sound and not dry_run:
+            _finish_earlier_repair(options)
+        if discarded and not dry_run:
+            with volumes.rewrite_lock(folder, deadline_after()):
+                volumes.discard_damaged(folder)
     return replace(outcome, discarded=discarded, still_lost=options.findings.lost if outcome.was_sound else 0)
 
 
@@ -118,6 +120,18 @@ def with_writer_lock(folder: str, work: Callable[[], T]) -> T:
 def _check_clock(options: RepairOptions) -> None:
     if options.clock is system_clock and not options.dry_run:
         check_system_clock(options.folder)
+
+
+def _finish_earlier_repair(options: RepairOptions) -> None:
+    """Do what a repair that was interrupted after its switch left undone. Its old volume may hold erased bytes.
+
+    Only the head file shows that the manifest names the newest volume, so without it none is deleted.
+    """
+    folder = options.folder
+    sync_folder(folder)
+    if options.findings.head_file.verdict == "passed" and volumes.stale_volumes(folder):
+        with volumes.rewrite_lock(folder, deadline_after()):
+            volumes.drop_stale_volumes(folder, manifest.read_manifest(folder).volume)
 
 
 def _make_primary(folder: str) -> None:
@@ -247,7 +261,6 @@ def _rewrite(
             damaged.keep() if options.keep_damaged and not holds_erased else None,
         )
         volumes.switch(folder, staging, log_id, PRIMARY)
-    write_file(os.path.join(folder, HEAD_FILE), encode_head(log_id, head), sync=True)
-    inherit_access(os.path.join(folder, HEAD_FILE), folder)
+    replace_file(os.path.join(folder, HEAD_FILE), encode_head(log_id, head))
     volumes.drop_stale_volumes(folder, staging.name)
     return replace(outcome, seq=plan.end + 2, kept=kept)

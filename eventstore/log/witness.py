@@ -7,6 +7,9 @@
 
 The spans let a restore from an older backup repeat the erasures that were made since. They are synced. The head is not:
 a head that lags only protects fewer events.
+
+The first 88 bytes are written in one piece, which a disk does not tear, and only after the spans that they count are
+durable. A file that is empty, or is just 88 zeros, is a witness whose start a power cut interrupted.
 """
 
 import fcntl
@@ -18,19 +21,20 @@ from contextlib import contextmanager
 import msgspec
 from blake3 import blake3
 
-from eventstore.errors import IntegrityError
+from eventstore.errors import IntegrityError, StorageError
 from eventstore.format.events import Head
 from eventstore.log import lookups, scan, tombstones
 from eventstore.storage.kv import LOG_ID_KEY, KvReader, OpenTxn, Readable
 from eventstore.storage.lmdb.head_file import HEAD_BYTES, decode_head, encode_head, unverified_head
 from eventstore.util import advice
-from eventstore.util.fs import FILE_MODE, sync_descriptor, sync_folder, translate_os_errors
+from eventstore.util.fs import FILE_MODE, sync_descriptor, sync_folder, translate_os_errors, unlock_and_close
 from eventstore.util.reporting import warn
 from eventstore.util.spans import Span
 
 _ERASURES = struct.Struct(">QQ8s")
 _FIXED_BYTES = HEAD_BYTES + _ERASURES.size
 _SPAN = struct.Struct(">QQ")
+_NOT_STARTED = (b"", bytes(_FIXED_BYTES))
 
 
 class WitnessState(msgspec.Struct, frozen=True):
@@ -46,18 +50,18 @@ class Witness:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._synced_erasure: int | None = None  # the last erasure in the file when this object last synced it
 
     def exists(self) -> bool:
-        return os.path.exists(self.path) and os.path.getsize(self.path) > 0
+        return self._read_start() not in _NOT_STARTED
 
     def read(self) -> WitnessState:
         """Return the recorded state. Call this before reading the log, or a write in between looks like a rollback."""
-        if not self.exists():
+        if (content := self._read_start()) in _NOT_STARTED:
             raise IntegrityError(
                 f"The witness {self.path} is missing. Opening the store for writing with it starts one."
             )
-        with self._locked(os.O_RDONLY, fcntl.LOCK_SH) as descriptor:
-            return self._decode(os.pread(descriptor, _FIXED_BYTES, 0))
+        return self._decode(content)
 
     def erased(self) -> list[Span]:
         """Return the spans of all seqs that were ever erased."""
@@ -82,26 +86,34 @@ class Witness:
     def update(self, source: Readable) -> None:
         """Check the log against the witness, and then record its head and new erasures. A missing file is created."""
         with self._locked(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX) as descriptor:
-            content = os.pread(descriptor, _FIXED_BYTES, 0)
-            seen = self._decode(content) if content else None
+            content = os.pread(descriptor, _FIXED_BYTES + 1, 0)
+            seen = None if content in _NOT_STARTED else self._decode(content)
             current, spans = source.read(self._current_state, seen)
-            if current == seen:
-                return
             head = encode_head(current.log_id, current.head)
-            if seen and current.last_erasure == seen.last_erasure:
-                os.pwrite(descriptor, head, 0)
-                return
-            packed = (self._spans(descriptor) if seen else b"") + _packed(spans)
-            fixed = head + _ERASURES.pack(
-                current.last_erasure, len(packed) // _SPAN.size, _checksum(current.last_erasure, packed)
-            )
-            for offset, part in [(_FIXED_BYTES, packed), (0, fixed)] if seen else [(0, fixed + packed)]:
-                os.pwrite(descriptor, part, offset)
-                sync_descriptor(descriptor)
             if not seen:
                 sync_folder(os.path.dirname(self.path))
-            if not seen and current.head.seq:  # A mistyped path would otherwise pass for a witness that agrees.
-                warn("Started a new witness at %s, from event %d on.", self.path, current.head.seq)
+                _write_durably(descriptor, head + _erasure_fields(0, b""), 0)
+                if current.head.seq:  # A mistyped path would otherwise pass for a witness that agrees.
+                    warn("Started a new witness at %s, from event %d on.", self.path, current.head.seq)
+            if current.last_erasure != (seen.last_erasure if seen else 0):
+                packed = self._spans(descriptor) + _packed(spans)
+                _write_durably(descriptor, packed, _FIXED_BYTES)
+                _write_durably(descriptor, head + _erasure_fields(current.last_erasure, packed), 0)
+            elif seen and seen.last_erasure != self._synced_erasure:
+                _write_again(descriptor, head + content[HEAD_BYTES:_FIXED_BYTES])
+            elif seen and current != seen:
+                os.pwrite(descriptor, head, 0)
+            self._synced_erasure = current.last_erasure
+
+    def _read_start(self) -> bytes:
+        """Return the fixed part and the byte after it, or nothing if the file is missing."""
+        try:
+            with self._locked(os.O_RDONLY, fcntl.LOCK_SH) as descriptor:
+                return os.pread(descriptor, _FIXED_BYTES + 1, 0)
+        except StorageError as error:
+            if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+                return b""
+            raise
 
     def _spans(self, descriptor: int) -> bytes:
         content = os.pread(descriptor, os.fstat(descriptor).st_size, 0).ljust(_FIXED_BYTES, b"\0")
@@ -136,8 +148,7 @@ class Witness:
                 fcntl.flock(descriptor, mode)  # Nobody holds it for longer than a read or a small write.
                 yield descriptor
             finally:
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-                os.close(descriptor)
+                unlock_and_close(descriptor)
 
 
 def is_same_log(reader: KvReader, log_id: str) -> bool:
@@ -150,6 +161,22 @@ def is_same_log(reader: KvReader, log_id: str) -> bool:
 
 def _packed(spans: list[Span]) -> bytes:
     return b"".join(_SPAN.pack(*span) for span in spans)
+
+
+def _write_durably(descriptor: int, content: bytes, offset: int) -> None:
+    while content:  # On a disk that is nearly full, a write may take only a part.
+        written = os.pwrite(descriptor, content, offset)
+        content, offset = content[written:], offset + written
+    sync_descriptor(descriptor)
+
+
+def _write_again(descriptor: int, fixed: bytes) -> None:
+    """Make durable what an earlier update wrote. Its sync may have failed, and a second one alone would do nothing."""
+    _write_durably(descriptor, fixed, 0)
+
+
+def _erasure_fields(last_erasure: int, packed: bytes) -> bytes:
+    return _ERASURES.pack(last_erasure, len(packed) // _SPAN.size, _checksum(last_erasure, packed))
 
 
 def _checksum(last_erasure: int, packed: bytes) -> bytes:

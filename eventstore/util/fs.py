@@ -66,6 +66,23 @@ def write_file(path: str, content: bytes, *, sync: bool) -> None:
             sync_descriptor(file.fileno())
 
 
+def replace_file(path: str, content: bytes) -> None:
+    """Replace a file in a store's folder, atomically and durably. Only one process may do so at a time."""
+    folder = os.path.dirname(path)
+    write_file(f"{path}.new", content, sync=True)
+    inherit_access(f"{path}.new", folder)
+    os.rename(f"{path}.new", path)
+    sync_folder(folder)
+
+
+def unlock_and_close(descriptor: int) -> None:
+    """Release an flock, which a forked child may share, and close its file even if that fails."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)
+
+
 def remove_tree(path: str, *, ignore_errors: bool = False) -> None:
     import shutil  # slow to import, and seldom needed
 

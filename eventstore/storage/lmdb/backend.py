@@ -41,7 +41,7 @@ from eventstore.storage.lmdb.head_file import HeadFile, unverified_head
 from eventstore.storage.lmdb.locks import WriterLock, has_writer
 from eventstore.storage.lmdb.page_check import refuse_if_truncated
 from eventstore.util import advice, atfork
-from eventstore.util.fs import storage_error, translate_os_errors
+from eventstore.util.fs import storage_error, sync_folder, translate_os_errors
 from eventstore.util.times import EARLIEST_US, format_us, system_clock, wait_past
 
 _MAX_REOPENS = 64
@@ -157,8 +157,9 @@ class LmdbBackend:
             self._drop_stale_volumes()
 
     def drop_stale_volumes(self, deadline: float) -> bool:
-        with translate_os_errors(f"read {self.folder}"):
+        with translate_os_errors(f"purge the store at {self.folder}"):
             if not volumes.stale_volumes(self.folder):
+                sync_folder(self.folder)  # An earlier purge may have failed between deleting one and syncing.
                 return False
         with volumes.rewrite_lock(self.folder, deadline):
             return self._drop_stale_volumes()
@@ -282,6 +283,10 @@ class LmdbBackend:
             volume.open(map_size_bytes)
             if not self._suspect:
                 self._check(volume)
+            if volume.writable:
+                # Whoever put the manifest in place may have failed before syncing it. A power cut would then bring
+                # back the old volume, or none, without what we are about to write.
+                sync_folder(self.folder)
             self._manifest_version = status.st_ino, status.st_mtime_ns
         except BaseException as error:
             volume.close()

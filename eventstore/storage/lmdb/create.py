@@ -13,7 +13,15 @@ from eventstore.storage.lmdb import head_file, locks, manifest
 from eventstore.storage.lmdb.environment import create_volume
 from eventstore.storage.lmdb.volumes import StagingVolume
 from eventstore.util import advice, atfork
-from eventstore.util.fs import FOLDER_MODE, remove_tree, sync_folder, translate_os_errors, write_file
+from eventstore.util.fs import (
+    FOLDER_MODE,
+    remove_tree,
+    sync_folder,
+    sync_parent_folder,
+    translate_os_errors,
+    unlock_and_close,
+    write_file,
+)
 
 _FIRST_VOLUME = "volume-1"
 _UNFINISHED = manifest.NAME + ".creating"  # written first and renamed last: while it exists, nothing was stored
@@ -26,7 +34,7 @@ def ensure_store(folder: str, *, create: bool, deadline: float) -> None:
         return
     if not create:
         raise NotAStoreError(f"There is no store at {folder}.")
-    _make_folder(folder, FOLDER_MODE)
+    _make_folder(folder)
     while not _is_store(folder) and not _try_to_create(folder):
         if time.monotonic() >= deadline:
             raise LockTimeoutError
@@ -47,7 +55,7 @@ def create_filled(folder: str, log_id: str, role: str, fill: Callable[[BulkTarge
     """Create a store, and let `fill` load its events before anyone can open it."""
     with translate_os_errors(f"create a store at {folder}"):
         existed = has_store(folder) or os.path.exists(folder)
-        _make_folder(folder, FOLDER_MODE)
+        _make_folder(folder)
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             locks.wait_for(descriptor, fcntl.LOCK_EX, time.monotonic() + 1)
@@ -59,8 +67,7 @@ def create_filled(folder: str, log_id: str, role: str, fill: Callable[[BulkTarge
                 _remove_unfinished(folder, existed)
                 raise
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+            unlock_and_close(descriptor)
 
 
 def _remove_unfinished(folder: str, keep_folder: bool) -> None:
@@ -107,14 +114,12 @@ def _refuse_other_content(folder: str) -> None:
     raise NotAStoreError(f"{folder} is not a store: it holds other files, such as {min(names)!r}.")
 
 
-def _make_folder(folder: str, mode: int) -> None:
-    parent = os.path.dirname(folder)
-    if not os.path.exists(parent):
-        _make_folder(parent, 0o777)
-    with suppress(FileExistsError):
-        os.mkdir(folder, mode)
-    with suppress(PermissionError):  # The parent may allow access to its entries, but not reading.
-        sync_folder(parent)
+def _make_folder(folder: str) -> None:
+    """Make a folder, and make its whole path durable: whoever made the folders above may not have synced them."""
+    os.makedirs(folder, FOLDER_MODE, exist_ok=True)
+    while not os.path.ismount(folder) and folder != (parent := os.path.dirname(folder)):
+        sync_parent_folder(folder)
+        folder = parent
 
 
 def _create(folder: str, log_id: str, role: str, fill: Callable[[BulkTarget], None] | None) -> None:

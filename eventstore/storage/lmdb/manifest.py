@@ -10,7 +10,7 @@ import msgspec
 
 from eventstore.errors import IntegrityError, NewerFormatError, NotAStoreError
 from eventstore.util import advice
-from eventstore.util.fs import inherit_access, sync_folder, write_file
+from eventstore.util.fs import replace_file
 
 FORMAT_VERSION = 1
 NAME = "store.json"
@@ -48,11 +48,7 @@ def new_log_id() -> str:
 
 def replace_manifest(folder: str, content: Manifest) -> None:
     """Replace the manifest atomically and durably. The caller holds the writer lock."""
-    path = os.path.join(folder, NAME)
-    write_file(f"{path}.new", content.encode(), sync=True)
-    inherit_access(f"{path}.new", folder)
-    os.rename(f"{path}.new", path)
-    sync_folder(folder)
+    replace_file(os.path.join(folder, NAME), content.encode())
 
 
 def read_manifest(folder: str) -> Manifest:

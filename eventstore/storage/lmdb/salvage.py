@@ -11,7 +11,6 @@ to the log.
 
 import os
 import re
-import shutil
 import struct
 from array import array
 from bisect import bisect_left
@@ -27,7 +26,7 @@ from eventstore.storage.lmdb import head_file, manifest
 from eventstore.storage.lmdb.create import has_store
 from eventstore.storage.lmdb.environment import DATA_FILE
 from eventstore.storage.lmdb.volumes import KEPT_PREFIX
-from eventstore.util.fs import FOLDER_MODE, sync_folder
+from eventstore.util.fs import FOLDER_MODE, inherit_access, sync_folder, write_file
 
 _NODE = struct.Struct("=IHH")
 _KEY_BYTES = len(records.record_key(0))
@@ -216,8 +215,9 @@ class DamagedStore:
                 os.link(*(os.path.join(folder, volume, DATA_FILE) for folder in (self.folder, kept)))
             sync_folder(os.path.join(kept, volume))
         for name in (manifest.NAME, head_file.NAME):
-            with suppress(FileNotFoundError):
-                shutil.copy(os.path.join(self.folder, name), kept)
+            with suppress(FileNotFoundError), open(os.path.join(self.folder, name), "rb") as file:
+                write_file(os.path.join(kept, name), file.read(), sync=True)
+                inherit_access(os.path.join(kept, name), self.folder)
         sync_folder(kept)
         return kept
 

@@ -16,7 +16,14 @@ from eventstore.storage.kv import Arguments, KvReader, KvWriter, T
 from eventstore.storage.lmdb import locks, manifest
 from eventstore.storage.lmdb.environment import DATA_FILE, LOCK_FILE, Reopen, Volume, create_volume
 from eventstore.util import advice, atfork
-from eventstore.util.fs import FILE_MODE, inherit_access, remove_tree, sync_folder, translate_os_errors
+from eventstore.util.fs import (
+    FILE_MODE,
+    inherit_access,
+    remove_tree,
+    sync_folder,
+    translate_os_errors,
+    unlock_and_close,
+)
 
 REWRITE_LOCK = "renewal.lock"
 KEPT_PREFIX = "damaged-"
@@ -86,8 +93,7 @@ def rewrite_lock(folder: str, deadline: float) -> Iterator[None]:
                 raise LockTimeoutError(f"Another purge, seal or repair of {folder} is still running.") from None
             yield
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+            unlock_and_close(descriptor)
 
 
 @contextmanager
