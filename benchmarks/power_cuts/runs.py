@@ -17,6 +17,10 @@ from benchmarks.power_cuts.trace import Call
 from eventstore import EventStoreError
 
 
+# A fault is aimed at a call by its number, so the calls must not depend on how fast a run is.
+_NO_TIMED_CHECKS = {"eventstore.storage.lmdb.environment._CHECK_SECONDS": 3600}
+
+
 class WrongModel(Exception):
     """The files that the model computed from the trace are not those that the run left."""
 
@@ -99,7 +103,7 @@ def _carry_on(step: Step, session: Session) -> None:
 @contextmanager
 def _limits(scenario: Scenario) -> Iterator[None]:
     with ExitStack() as stack:
-        for name, value in scenario.limits.items():
+        for name, value in (_NO_TIMED_CHECKS | scenario.limits).items():
             stack.enter_context(patch(name, value))
         yield
 

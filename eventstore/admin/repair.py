@@ -6,7 +6,7 @@ A repair writes a new volume from the records that match the chain, and appends 
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 
 import msgspec
 from msgspec.structs import replace
@@ -128,9 +128,10 @@ def _finish_earlier_repair(options: RepairOptions) -> None:
     Only the head file shows that the manifest names the newest volume, so without it none is deleted.
     """
     folder = options.folder
-    sync_folder(folder)
-    if options.findings.head_file.verdict == "passed" and volumes.stale_volumes(folder):
-        with volumes.rewrite_lock(folder, deadline_after()):
+    has_stale = options.findings.head_file.verdict == "passed" and bool(volumes.stale_volumes(folder))
+    with volumes.rewrite_lock(folder, deadline_after()) if has_stale else nullcontext():
+        sync_folder(folder)
+        if has_stale:
             volumes.drop_stale_volumes(folder, manifest.read_manifest(folder).volume)
 
 
