@@ -168,7 +168,7 @@ def _check_further_use(store: EventStore, folder: Path, promises: Promises) -> N
     last = store.head.seq
     [event] = store.append([NewEvent(type="t")])
     _require(event.seq == last + 1 and list(store.read(after=last)) == [event], "A further write went wrong.")
-    if any(folder.glob("*/caches/*/*")):
+    if any(folder.glob("*/caches/*")):
         memory = Memory(store, ALICE, embedder=EMBEDDER)
         found, keys = memory.search("tea", limit=None), sorted(entry.key for entry in memory.entries())
         _require(sorted(hit.entry.key for hit in found) == keys, "A search misses entries.")

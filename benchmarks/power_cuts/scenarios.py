@@ -39,7 +39,7 @@ def _make_export_folder(session: Session) -> None:
 
 def _require_erasable_caches(session: Session) -> None:
     """Raise unless the scan for erased bytes has something to find in the caches."""
-    caches = [path.read_bytes() for path in (session.root / STORE).glob("*/caches/*/*")]
+    caches = [path.read_bytes() for path in (session.root / STORE).glob("*/caches/**/*") if path.is_file()]
     for what, needle in ERASED_BYTES.items():
         if not any(needle in content for content in caches):
             raise RuntimeError(f"No cache holds the {what} that is to be erased. Has its encoding changed?")
