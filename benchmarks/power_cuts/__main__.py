@@ -81,7 +81,8 @@ def main(states: int, faults: int | None, syncs: bool, names: tuple[str, ...], s
         click.echo("\n| Sync taken out | First failure |\n|---|---|")
     for place, problem in sorted(without.items()):
         click.echo(f"| {place} | {problem or 'None'} |")
-    is_blind = not names and not all(without.values())  # Either the sync is needless, or a scenario is missing.
+    # Either such a sync is needless, or a scenario is missing. But caches may sync just to tidy up sooner.
+    is_blind = not names and not all(problem or "cache_files.py" in place for place, problem in without.items())
     sys.exit(1 if totals["failures"] or is_blind else 0)
 
 

@@ -124,12 +124,13 @@ def _check_store(root: Path, name: str, promises: Promises) -> None:
     with open_store(root, name, promises, readonly=True) as store:
         log = log_of(store)
         secret, is_live = log.secret.material if log.secret else None, log.backend.role == "primary"
-        _check_events(store, promises, is_live)
+        is_whole = _check_events(store, promises, is_live)
     witness = _check_witness(root, promises)
     report = check_health(root / name, secret=secret, witness=witness)
     _require(not report.faults, f"{name} does not verify: {[fault.message for fault in report.faults[:2]]}")
     skipped = [phase.name for phase in report.phases if phase.verdict == "skipped"]
     unused = {"checkpoint", *([] if secret else ["seals"]), *([] if witness else ["witness"])}
+    unused |= set() if is_whole else {"accounts"}
     _require(set(skipped) <= unused or promises.needs or not promises.stored, f"The check of {name} skips {skipped}.")
     _require(is_live or (name == BACKUP and not promises.promoted), f"{name} is not a live store.")
     if is_live:
@@ -147,20 +148,23 @@ def _check_witness(root: Path, promises: Promises) -> Path | None:
     return root / WITNESS
 
 
-def _check_events(store: EventStore, promises: Promises, is_live: bool) -> None:
+def _check_events(store: EventStore, promises: Promises, is_live: bool) -> bool:
+    """Return False for a backup that was stopped just before an erasure. As documented, it cannot be read through."""
+    last = max((seq for seq, _ in promises.stored), default=0)
+    _require(store.head.seq >= last, f"Event {last} was acknowledged, and the log ends at {store.head.seq}.")
     try:
         events = {event.seq: event for event in store.read(placeholders=True)}
-    except PendingErasureError:  # As documented, of a backup that was stopped just before an erasure.
+    except PendingErasureError:
         _require(not is_live and not promises.erased, "An erased event has no erasure.")
-        return
+        return False
     for seq, acknowledged in promises.stored:
-        _require(not seq or seq in events, f"Event {seq} was acknowledged, and the log ends at {len(events)}.")
         _require(not seq or seq in promises.may_lack or events[seq].hash.hex() == acknowledged, f"Event {seq} changed.")
     empty = {seq for seq, event in events.items() if event.is_placeholder}
     _require(empty <= set(promises.may_lack), f"Events {sorted(empty - set(promises.may_lack))} have lost their data.")
     _require(empty >= set(promises.erased), f"The erased events {sorted(set(promises.erased) - empty)} are back.")
     sizes = Counter((event.key, event.data["size"]) for event in events.values() if event.namespace == BATCHES)
     _require(all(count == size for (_, size), count in sizes.items()), "A batch is there in part.")
+    return True
 
 
 def _check_further_use(store: EventStore, folder: Path, promises: Promises) -> None:
