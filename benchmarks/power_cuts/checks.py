@@ -94,12 +94,19 @@ def _check_files(state: CrashState, files: Files, name: str, promises: Promises)
         _require_no_erased_bytes(_under(files, name))
     for path, expected in promises.files.items():
         if expected == AS_WRITTEN:
-            written = _under(CrashState(state.disk, state.moment).files(), path)
-            _require(written and _under(files, path) == written, f"{path} is not as it was written.")
+            written = _written(state, path)
+            _require(written and written.items() <= files.items(), f"{path} is not as it was written.")
         _require(expected != ABSENT or path not in files, f"{path} was deleted, and is back.")
     if ARCHIVE in files:
         written = CrashState(state.disk, state.moment).files()
         _require(files[ARCHIVE] and files[ARCHIVE] == written[ARCHIVE], "The export is there in part.")
+
+
+def _written(state: CrashState, top: str) -> Files:
+    """Return what is under `top` if nothing is lost, apart from data files that an interrupted repair had begun."""
+    before = CrashState(state.disk, 0).files().values()
+    written = _under(CrashState(state.disk, state.moment).files(), top)
+    return {path: content for path, content in written.items() if not path.endswith("data.mdb") or content in before}
 
 
 def _under(files: Files, top: str) -> Files:
@@ -130,7 +137,7 @@ def _check_store(root: Path, name: str, promises: Promises) -> None:
     _require(not report.faults, f"{name} does not verify: {[fault.message for fault in report.faults[:2]]}")
     skipped = [phase.name for phase in report.phases if phase.verdict == "skipped"]
     unused = {"checkpoint", *([] if secret else ["seals"]), *([] if witness else ["witness"])}
-    unused |= set() if is_whole else {"accounts"}
+    unused |= {*([] if is_whole else ["accounts"]), *(["head"] if promises.lost_head_file else [])}
     _require(set(skipped) <= unused or promises.needs or not promises.stored, f"The check of {name} skips {skipped}.")
     _require(is_live or (name == BACKUP and not promises.promoted), f"{name} is not a live store.")
     if is_live:

@@ -48,6 +48,7 @@ class Promises:
     has_witness: bool = False
     witnessed: bool = False  # the witness exists
     witnessed_erased: list[int] = field(default_factory=list)
+    lost_head_file: bool = False
     promoted: bool = False
     needs: str | None = None  # "repair" or "promote", until that has returned
     files: dict[str, str] = field(default_factory=dict)  # other files and folders, with what must be there

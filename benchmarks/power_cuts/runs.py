@@ -16,7 +16,6 @@ from benchmarks.power_cuts.session import Session
 from benchmarks.power_cuts.trace import Call
 from eventstore import EventStoreError
 
-
 # A fault is aimed at a call by its number, so the calls must not depend on how fast a run is.
 _NO_TIMED_CHECKS = {"eventstore.storage.lmdb.environment._CHECK_SECONDS": 3600}
 

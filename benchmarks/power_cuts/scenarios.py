@@ -62,6 +62,7 @@ def _delete_volume_and_head(session: Session) -> None:
     session.close()
     shutil.rmtree(_data_file(session).parent)
     (session.root / STORE / "head").unlink()
+    session.note("lost_head_file", STORE, True)
     session.note("needs", STORE, "repair")
 
 

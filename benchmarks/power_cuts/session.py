@@ -168,6 +168,7 @@ class Session:
         if discards:
             self.note("files", STORE, dict.fromkeys(self.promises(STORE).files, ABSENT))
         if kept:
+            self.note("lost_head_file", STORE, False)
             self.note("files", STORE, {os.path.relpath(kept, self.root): AS_WRITTEN})
 
     def let_files_go(self) -> None:

@@ -22,6 +22,7 @@ from eventstore.storage.lmdb.backend import open_folder
 from eventstore.storage.lmdb.create import create_filled, has_store
 from eventstore.storage.lmdb.head_file import unverified_head
 from eventstore.util import advice
+from eventstore.util.fs import translate_os_errors
 from eventstore.util.reporting import Progress
 from eventstore.util.spans import size_of
 
@@ -77,7 +78,9 @@ def back_up(log: Log, folder: str, open_target: Callable[[Log], Backend], progre
 
 def open_backup_folder(folder: str, log_id: str, owner: Log) -> Backend:
     """Open the backup in a folder, creating an empty one if there is none."""
-    if not has_store(folder):
+    with translate_os_errors(f"open the backup at {folder}"):
+        exists = has_store(folder)
+    if not exists:
         create_filled(folder, log_id, BACKUP, lambda _: None)
     return open_folder(folder, owner, create=False, readonly=False, deadline=owner.deadline())
 

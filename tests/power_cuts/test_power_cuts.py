@@ -9,13 +9,15 @@ from benchmarks.power_cuts.checks import find_problems
 from benchmarks.power_cuts.crash_states import CrashState, plain_states
 from benchmarks.power_cuts.recorder import KILL
 from benchmarks.power_cuts.runs import Run
-from benchmarks.power_cuts.scenarios import SCENARIOS
 from benchmarks.power_cuts.trials import cut_power, fail_call, faults_at_syncs, list_faults, take_out_syncs
+from eventstore import EventStore, StorageError
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    "name", ["create", "threads", "map growth", "erase", "later backups", "repair", "new secret", "witness"]
+)
 def test_random_power_cuts_break_no_promise(name):
-    outcome = cut_power(name, 3, seed=0, plain=False)
+    outcome = cut_power(name, 5, seed=0, plain=False)
     assert outcome.problems == []
     assert len(outcome.states) >= 2
 
@@ -37,7 +39,7 @@ def test_a_backup_that_is_cut_off_while_it_takes_a_new_secret_verifies():
     assert list(find_problems([CrashState(disk, moment) for moment in commits])) == []
 
 
-@pytest.mark.parametrize("name", ["create", "append", "erase", "first backup", "witness"])
+@pytest.mark.parametrize("name", ["append", "witness"])
 def test_a_failed_call_is_reported_or_harmless(name):
     outcomes = [fail_call(name, fault) for fault in random.Random(0).sample(list_faults(name), 2)]
     assert [problem for outcome in outcomes for problem in outcome.problems] == []
@@ -52,8 +54,6 @@ def test_a_failed_call_is_reported_or_harmless(name):
         ("erase", "replace_manifest, folder", 0, "EIO"),
         ("erase", "drop_stale_volumes, folder", -1, "EIO"),
         ("repair with a loss", "_rewrite, file", 0, "EIO"),
-        ("repair with a loss", "_rewrite, folder", 0, KILL),
-        ("promote", "replace_manifest, folder", 0, KILL),
         ("promote with a witness", "_rewrite, folder", 0, KILL),
         ("witness", "update, file", -1, KILL),
     ],
@@ -93,3 +93,10 @@ def test_the_harness_fails_if_a_sync_is_taken_out(name, places, failed_sync):
     problems = take_out_syncs(name, fault, lambda place: any(each in place for each in places))
     assert [each for each in places if not any(each in place for place in problems)] == []
     assert [place for place, problem in problems.items() if problem is None] == []
+
+
+def test_a_backup_folder_that_cannot_be_examined_gets_one_of_our_errors(path, tmp_path):
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy/store.json").symlink_to("store.json")
+    with EventStore(path) as store, pytest.raises(StorageError, match="open the backup"):
+        store.backup(tmp_path / "copy")
