@@ -41,15 +41,24 @@ def _fail_calls(pool: Executor, name: str, limit: int | None, seed: int) -> Outc
     return total
 
 
+def _is_wanted(found: dict[str, str | None], place: str) -> bool:
+    return place not in found or place in _unexplained(found)
+
+
+def _unexplained(found: dict[str, str | None]) -> list[str]:
+    """Return the syncs that are needless, or that lack a scenario. But caches may sync just to tidy up sooner."""
+    return [place for place, problem in found.items() if not problem and "drop_outdated" not in place]
+
+
 def _first_failures_without_syncs(names: list[str]) -> dict[str, str | None]:
     """Take out each sync until something fails. Some matter only after another sync has failed."""
     found: dict[str, str | None] = {}
     plain = ((name, None) for name in names)
     failed = ((name, fault) for name in names for fault in faults_at_syncs(name, "EIO"))
     for name, fault in chain(plain, failed):
-        if fault and all(found.values()):
+        if fault and not _unexplained(found):
             break
-        for place, problem in take_out_syncs(name, fault, lambda place: not found.get(place)).items():
+        for place, problem in take_out_syncs(name, fault, partial(_is_wanted, found)).items():
             found[place] = problem and f"{name}{', after a failed sync' if fault else ''}: {problem.partition('. ')[0]}"
     return found
 
@@ -81,9 +90,7 @@ def main(states: int, faults: int | None, syncs: bool, names: tuple[str, ...], s
         click.echo("\n| Sync taken out | First failure |\n|---|---|")
     for place, problem in sorted(without.items()):
         click.echo(f"| {place} | {problem or 'None'} |")
-    # Either such a sync is needless, or a scenario is missing. But caches may sync just to tidy up sooner.
-    is_blind = not names and not all(problem or "cache_files.py" in place for place, problem in without.items())
-    sys.exit(1 if totals["failures"] or is_blind else 0)
+    sys.exit(1 if totals["failures"] or (not names and _unexplained(without)) else 0)
 
 
 if __name__ == "__main__":

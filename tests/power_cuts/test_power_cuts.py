@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.power_cuts.checks import find_problems
 from benchmarks.power_cuts.crash_states import CrashState, plain_states
-from benchmarks.power_cuts.recorder import KILL
+from benchmarks.power_cuts.recorder import KILL, Fault
 from benchmarks.power_cuts.runs import Run
 from benchmarks.power_cuts.trials import cut_power, fail_call, faults_at_syncs, list_faults, take_out_syncs
 from eventstore import EventStore, StorageError
@@ -100,3 +100,9 @@ def test_a_backup_folder_that_cannot_be_examined_gets_one_of_our_errors(path, tm
     (tmp_path / "copy/store.json").symlink_to("store.json")
     with EventStore(path) as store, pytest.raises(StorageError, match="open the backup"):
         store.backup(tmp_path / "copy")
+
+
+def test_an_erasure_survives_a_failure_to_release_the_cache_lock():
+    calls = [call for call, path in Run("erase").disk.touched if "LOCK_UN" in call.text and path.endswith("volume-1")]
+    outcome = fail_call("erase", Fault("flock", calls[0].ordinal, "EIO"))
+    assert (outcome.problems, dict(outcome.results)) == ([], {"succeeded": 1})

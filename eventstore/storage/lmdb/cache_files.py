@@ -209,9 +209,14 @@ def _cache_lock(volume: str, operation: int, seconds: float) -> Iterator[bool]:
         with suppress(OSError, LockTimeoutError):
             stack.callback(os.close, descriptor := os.open(volume, os.O_RDONLY))
             locks.wait_for(descriptor, operation, deadline_after(seconds), _PAUSE_SECONDS)
-            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may have the descriptor too.
+            stack.callback(_unlock, descriptor)  # A forked child may have the descriptor too.
             is_held = True
         yield is_held
+
+
+def _unlock(descriptor: int) -> None:
+    with suppress(OSError):  # Closing the file comes next.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def _scope_id(scope: str) -> str:
