@@ -38,12 +38,17 @@ class BrokenPromise(Exception):
 
 def find_problems(states: Sequence[CrashState]) -> Iterator[tuple[CrashState, str]]:
     """Yield each state that fails, with the reason. They are checked in a child process, since LMDB may crash."""
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as scratch:  # A child that is killed cannot tidy up.
+        yield from _problems_in_children(states, scratch)
+
+
+def _problems_in_children(states: Sequence[CrashState], scratch: str) -> Iterator[tuple[CrashState, str]]:
     done = 0
     while done < len(states):
         read_end, write_end = os.pipe()
         if not (child := os.fork()):
             os.close(read_end)
-            _check_in_child(states[done:], write_end)
+            _check_in_child(states[done:], scratch, write_end)
         os.close(write_end)
         try:
             with open(read_end) as verdicts:
@@ -59,18 +64,18 @@ def find_problems(states: Sequence[CrashState]) -> Iterator[tuple[CrashState, st
             yield states[done - 1], f"Using it ended the process with status {os.waitstatus_to_exitcode(status)}."
 
 
-def _check_in_child(states: Sequence[CrashState], verdicts: int) -> None:
+def _check_in_child(states: Sequence[CrashState], scratch: str, verdicts: int) -> None:
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         for state in states:
             signal.alarm(_TIMEOUT_SECONDS)
-            os.write(verdicts, _verdict(state).replace("\n", " ").encode() + b"\n")
+            os.write(verdicts, _verdict(state, scratch).replace("\n", " ").encode() + b"\n")
     finally:
         os._exit(0)
 
 
-def _verdict(state: CrashState) -> str:
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder, verifying_in_process():
+def _verdict(state: CrashState, scratch: str) -> str:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, verifying_in_process():
         root, files, promised = Path(folder, "root"), state.files(), promises_of(state.notes())
         write_files(files, root)
         try:
