@@ -12,7 +12,6 @@ nodes that a holder of the same signing key computed from the events. With neith
 is a checksum: like the chain by itself, it detects damage, but not a forger.
 """
 
-import weakref
 from collections.abc import Callable
 from itertools import islice
 from secrets import compare_digest
@@ -25,8 +24,9 @@ from eventstore.format import records
 from eventstore.format.merkle import EMPTY_ROOT, HASH_BYTES, Levels, Subtree, leaf_hash, left_size, node_hash
 from eventstore.log import lookups, scan
 from eventstore.log.log import Log
-from eventstore.storage.kv import HASHES_PREFIX
+from eventstore.storage.kv import HASHES_PREFIX, KvReader
 from eventstore.util import advice
+from eventstore.util.atfork import cache_lock
 from eventstore.util.reporting import Progress
 
 CACHE_GROUP_PREFIX = f"{HASHES_PREFIX}-"
@@ -37,7 +37,16 @@ _MAX_PARTIAL_SUBTREES = 1024
 
 T = TypeVar("T")
 
-_trees: "weakref.WeakKeyDictionary[Log, _Tree]" = weakref.WeakKeyDictionary()
+
+class _KeptTree:
+    """A handle's tree between calls. One thread uses it at a time."""
+
+    def __init__(self) -> None:
+        self.lock = cache_lock()
+        self.tree: _Tree | None = None
+
+    def forget_erased(self, _: object) -> None:
+        """Keep the tree, since an erased event keeps its hash."""
 
 
 class _StaleTree(IntegrityError):
@@ -64,22 +73,22 @@ def with_tree(
     log_id, keys = log.log_id, [_mac_key("secret", log.secret.material if log.secret else b"")]
     if signing_key is not None:
         keys.insert(0, _mac_key("signing key", signing_key.strip().encode()))
-    tree = _trees.get(log)
-    if tree is not None and tree.size < size:
-        tree = _trees.pop(log, None)  # No other thread can grow it meanwhile, and an interruption drops it.
-    if tree is None or tree.log_id != log_id or not tree.is_trusted_by(keys[0]):
-        tree = _load(log, log_id, keys[0])
-    try:
-        tree.grow(log, size, progress)
-        result = _run(tree.subtrees(log), size, root, work)
-        if result is None and tree.trusted_keys is not None:
-            raise _StaleTree
-    except _StaleTree:
-        tree = _Tree(log_id)
-        tree.grow(log, size, progress)
-        result = _run(tree.subtrees(log), size, root, work)
-    _save(log, tree, keys)
-    _trees[log] = tree
+    kept: _KeptTree = log.derived.get(_KeptTree) or log.derived.setdefault(_KeptTree, _KeptTree())
+    with kept.lock:
+        tree, kept.tree = kept.tree, None  # An interruption drops it.
+        if tree is None or tree.log_id != log_id or not tree.is_trusted_by(keys[0]) or not log.read(tree.is_prefix):
+            tree = _load(log, log_id, keys[0])
+        try:
+            tree.grow(log, size, progress)
+            result = _run(tree.subtrees(log), size, root, work)
+            if result is None and tree.trusted_keys is not None:
+                raise _StaleTree
+        except _StaleTree:
+            tree = _Tree(log_id)
+            tree.grow(log, size, progress)
+            result = _run(tree.subtrees(log), size, root, work)
+        _save(log, tree, keys)
+        kept.tree = tree
     return result
 
 
@@ -103,6 +112,11 @@ class _Tree:
 
     def is_trusted_by(self, key: bytes) -> bool:
         return self.trusted_keys is None or key in self.trusted_keys
+
+    def is_prefix(self, reader: KvReader) -> bool:
+        """Return whether the log still has the tree's last event. A repair from an older backup may have cut it off."""
+        record = reader.get(records.record_key(self.size))
+        return record is not None and records.unverified_hash(record) == self.last_hash
 
     def grow(self, log: Log, size: int, progress: Progress | None) -> None:
         if size <= self.size:
@@ -143,9 +157,8 @@ class _Tree:
         return subtree
 
     def _block(self, log: Log, number: int) -> Levels:
-        last_block = self._last_block  # Read first, since another thread may be growing the tree.
         if number == len(self.above_blocks):
-            return last_block
+            return self._last_block
         block = Levels()
         rows = scan.record_rows(log, number << BLOCK_HEIGHT, number + 1 << BLOCK_HEIGHT)
         block.extend(b"".join([leaf_hash(records.unverified_hash(record)) for _, record in rows]))

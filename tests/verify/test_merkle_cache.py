@@ -1,6 +1,7 @@
 import shutil
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
@@ -8,7 +9,7 @@ from eventstore import EventStore, IntegrityError, InvalidInputError, check_heal
 from eventstore.format import records
 from eventstore.format.merkle import Frontier
 from eventstore.proofs import tree
-from support import cli, edit_record, everything, fill, flip_last_bit, note, raw_rows, record_key
+from support import cli, edit_record, everything, fill, flip_last_bit, note, raw_rows, record_key, run_python
 
 SIGNING_KEY, PUBLIC_KEY = keygen("example.com/agents")
 OTHER_KEY = keygen("example.com/agents")[0]
@@ -201,3 +202,55 @@ def test_the_saved_tree_outlives_an_erasure_and_its_purge(path, decoded):
     decoded.clear()
     checkpoint = checkpoint_of(path, signing_key=SIGNING_KEY)
     assert (min(decoded), root_in(checkpoint)) == (512, true_root(everything(path)))
+
+
+@pytest.mark.parametrize("added", [0, 298, 400])
+def test_an_open_handle_signs_the_new_history_after_a_repair_from_an_older_backup(path, tmp_path, added):
+    with EventStore(fill(path, 300)) as store:
+        store.backup(tmp_path / "backup")
+        store.append([note()] * 300)
+        lost = store.checkpoint(signing_key=SIGNING_KEY)
+        code = """
+            from eventstore import repair
+            for name in "volume-1/data.mdb", "head":
+                os.unlink(f"{path}/{name}")
+            open(f"{path}/volume-1/data.mdb", "x").close()
+            repair(path, backup=sys.argv[2], accept_loss=True)
+        """
+        run_python(code, path, tmp_path / "backup")
+        store.append([note()] * added)
+        with pytest.raises(IntegrityError, match="does not begin with"):
+            store.prove(5, checkpoint=lost)
+        assert root_in(store.checkpoint(signing_key=SIGNING_KEY)) == true_root(store.read())
+
+
+def test_no_thread_uses_a_tree_that_another_is_growing(path, monkeypatch):
+    """One thread has taken the tree when a second begins to grow it. It then hands it on, for a third to grow too."""
+    run, leaf_hash, has_taken, is_growing, may_go_on = tree._run, tree.leaf_hash, Event(), Event(), Event()
+
+    def slow_run(subtree, size, *rest):
+        if size == 1 and not has_taken.is_set():
+            has_taken.set()
+            is_growing.wait(0.2)
+        return run(subtree, size, *rest)
+
+    def slow_leaf_hash(data):
+        if not is_growing.is_set():
+            is_growing.set()
+            may_go_on.wait(0.2)
+        return leaf_hash(data)
+
+    with EventStore(path) as store, ThreadPoolExecutor(2) as pool:
+        events = [event for count in (1, 20) for event in store.append([note()] * count)]
+        store.checkpoint(1)
+        monkeypatch.setattr(tree, "_run", slow_run)
+        monkeypatch.setattr(tree, "leaf_hash", slow_leaf_hash)
+        first = pool.submit(store.checkpoint, 1)
+        has_taken.wait()
+        second = pool.submit(store.checkpoint)
+        first.result(), is_growing.wait()
+        third = store.checkpoint()
+        may_go_on.set()
+        assert third == second.result()
+        events += store.append([note()])
+        assert root_in(store.checkpoint(signing_key=SIGNING_KEY)) == true_root(events)
