@@ -15,6 +15,7 @@ from eventstore.format.cache_rows import Rows
 from eventstore.log.view import Blobs, LogView
 from eventstore.projections.fold.cache import ScopeBlobs, cache_group
 from eventstore.projections.search.index_cache import CachedIndex
+from eventstore.projections.search.old_vectors import old_segments
 
 TEXTS_PER_CALL = 64
 
@@ -26,11 +27,12 @@ class VectorCache:
     """The segments of one model. Its caller holds a lock."""
 
     def __init__(self, model: str) -> None:
+        self._model = model
         self._name = f"memory.vectors {_VERSION} {model}"
         self._small_segments: set[int] = set()
 
     def segments(self, log: LogView, cached: CachedIndex, first_seq: int) -> Iterator[Rows]:
-        """Yield the segments that may have a row for `first_seq` or a later event, oldest first."""
+        """Yield the segments that may have a row for `first_seq` or a later event: ours, and then 0.1.0's."""
         group = self._group(cached)
         while True:
             stored = ScopeBlobs(log, cached.scope.name)
@@ -38,6 +40,10 @@ class VectorCache:
                 if seq >= first_seq and (rows := self._load(log, stored.blobs, group, seq)):
                     self._note_size(seq, rows)
                     yield rows
+            for rows in old_segments(log, self._model, cached.scope.name, first_seq):
+                if not log.handle.readonly:
+                    self._save(log, stored.blobs, group, rows)
+                yield rows
             if stored.is_current():  # Otherwise an erasure has moved them meanwhile.
                 return
 
