@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import msgspec
 
 from eventstore.admin.erase_selection import Kept, Selection
-from eventstore.admin.purge import purge_files
+from eventstore.admin.purge import drop_outdated_caches, purge_files
 from eventstore.errors import IntegrityError, StorageError
 from eventstore.format.events import LOST, Event
 from eventstore.format.scope import WHOLE_LOG
@@ -103,7 +103,7 @@ def erase(
     if seq:
         log.forget_erased()
     if seq and earlier:
-        log.caches.drop_outdated(seq)
+        drop_outdated_caches(log)
     if seq and not earlier:
         inform("Erased events: %d, recorded at seq %d.", len(selection.namespaces), seq)
     if purging and not dry_run:

@@ -29,10 +29,19 @@ def purge_files(log: Log, progress: Progress | None, *, discard_damaged: bool) -
     while log.read(tombstones.holds_erased_bytes):  # An erasure during the rewrite takes another round.
         rewrite_volume(log, progress)
         was_needed = True
+    drop_outdated_caches(log)
     was_needed |= log.shared is not None and log.shared.purge_database()
     if was_needed:
         inform("Purged the erased bytes from the store's files.")
     return was_needed
+
+
+def drop_outdated_caches(log: Log) -> None:
+    """Delete the caches that the last erasure has not carried over. It waits for an erasure that is moving them."""
+    if log.read(tombstones.last_erasure):
+        caches = log.caches
+        with caches.locked():
+            caches.drop_outdated(log.read(tombstones.last_erasure))
 
 
 def list_damaged_files(log: Log) -> list[str]:

@@ -85,6 +85,11 @@ class ErasureWatch:
                     self._intact_at = now
         return not self._is_broken
 
+    def has_any(self, seqs: SeqSet) -> bool:
+        """Return whether any of these events is watched. It reads nothing."""
+        with self._lock:
+            return seqs.intersects(self._seqs)
+
     def erased(self, log: LogView) -> SeqSet | None:
         """Return all that was erased since the state was last intact, or None if more than erasures have happened."""
         is_own = self._process_id == os.getpid()

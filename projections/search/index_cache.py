@@ -64,6 +64,7 @@ class IndexFold:
 
 def cached_index(log: LogView, scope: Scope, language: str) -> "CachedIndex":
     """Return this handle's index of a scope, creating it if needed, and mark it as the most recently used."""
+    _drop_erased(log)
     name, cached = (scope, language), log.derived
     found: CachedIndex | None = cached.get(name)
     while found is None or not found.watch.is_intact(log):
@@ -148,6 +149,24 @@ class CachedIndex:
             cache = Cache(log, IndexFold(log, self._language), self.scope.name)
             if self.watch.is_intact(log):
                 cache.replace(event, index, [seq for seq in cache.seqs() if seq < event.seq])
+
+
+def _drop_erased(log: LogView) -> None:
+    """Once after another handle's erasure, drop the indexes that it touched, since they may never be searched again."""
+    last_erasure = log.last_erasure()
+    seen: tuple[int, ErasureWatch] | None = log.derived.get(_drop_erased)
+    if seen and seen[0] >= last_erasure:
+        return
+    log.derived[_drop_erased] = last_erasure, ErasureWatch(log, "", below=False)
+    if seen is None:
+        return
+    erased = seen[1].erased(log)
+    for name, other in log.derived.copy().items():
+        if isinstance(other, CachedIndex) and (erased is None or other.watch.has_any(erased)):
+            if log.handle.readonly:  # Its vectors may be saved nowhere else.
+                other.forget_erased(log)
+            else:
+                log.derived.pop(name, None)
 
 
 def _evict(log: LogView) -> None:

@@ -432,3 +432,36 @@ def test_caches_that_were_carried_over_equal_a_fresh_replay(store, clock, model,
         assert answers() == carried
         drop_caches(store)
         assert answers() == carried
+
+
+@pytest.mark.parametrize("readonly", [False, True])
+def test_any_search_makes_another_handle_drop_the_indexes_of_what_was_erased(path, model, replayed, readonly):
+    def has_word(store):
+        indexes = [getattr(each, "_index", None) for each in log_of(store).derived.values()]
+        return any(WORD in index.dump() for index in indexes if index)
+
+    with EventStore(prepared(path)) as store, EventStore(path, readonly=readonly) as other:
+        read_all(other, model)
+        assert has_word(other)
+        store.erase("users/bob", key="zebra")
+        assert_alice_pays_nothing(other, model, replayed)
+        assert not has_word(other)
+        assert (read_all(other, model), model.texts) == (fresh_answers(store), [])
+
+
+def test_what_a_reader_of_a_backup_saves_while_an_erasure_reaches_it_is_purged(path, tmp_path, monkeypatch):
+    from eventstore.admin import backup
+
+    folder, catch_up = tmp_path / "backup", backup.catch_up
+    with EventStore(prepared(path)) as store:
+        store.backup(folder)
+        with EventStore(folder) as reader:
+            Memory(reader, "users/bob").search("tea")
+            store.append([note(namespace="users/bob")] * ENTRIES)
+            store.backup(folder)
+            store.erase("users/bob", key="zebra")
+            monkeypatch.setattr(backup, "MIN_EVENTS_FOR_BULK_LOAD", 1)  # The tombstones then precede their erasure.
+            search = Memory(reader, "users/bob").search
+            monkeypatch.setattr(backup, "catch_up", lambda *arguments: (search("tea"), catch_up(*arguments))[1])
+            store.backup(folder)
+    assert leaks(folder) == []
