@@ -44,7 +44,7 @@ def repair(
     If some event has no good copy, this raises IntegrityError and changes nothing. Try every backup first.
     `accept_loss` is the last resort: reads then leave those events out, so an older or deleted value may come back.
     Until the next erasure, a repair with a backup can still restore them. The damaged files stay in the store's folder
-    until a call with `discard_damaged`. A sound store is left as it is.
+    until a call with `discard_damaged`. A sound store keeps its events.
 
     For a shared log, it downloads a damaged replica again, and restores what the database has lost from the replica
     or the backup, whichever has more.

@@ -51,7 +51,7 @@ def plant_false_tree(path, monkeypatch, signing_key=None, **options):
         return checkpoint_of(path, signing_key=signing_key, **options)
 
 
-@pytest.mark.parametrize("signing_key", [None, SIGNING_KEY])
+@pytest.mark.parametrize("signing_key", [None, SIGNING_KEY], ids=["unsigned", "signed"])
 def test_a_new_handle_reads_only_the_events_after_the_last_whole_block(path, decoded, signing_key):
     checkpoint_of(fill(path, 1100), signing_key=signing_key)
     fill(path, 200)
@@ -95,7 +95,7 @@ def test_the_tree_grows_on_every_backend_while_other_threads_prove(store, monkey
     assert all(holds and root_in(text) == true_root(events[: int(text.split()[1])]) for text, holds in results)
 
 
-@pytest.mark.parametrize("signing_key", [None, SIGNING_KEY])
+@pytest.mark.parametrize("signing_key", [None, SIGNING_KEY], ids=["unsigned", "signed"])
 def test_a_damaged_cache_is_built_again(path, signing_key):
     expected = checkpoint_of(fill(path, 800), signing_key=signing_key)
     blobs = {file: file.read_bytes() for file in cache_files(path)}
@@ -113,7 +113,7 @@ def test_a_damaged_cache_is_built_again(path, signing_key):
 
 
 @pytest.mark.parametrize("secret", [None, SECRET])
-@pytest.mark.parametrize("forgers_key", [None, OTHER_KEY])
+@pytest.mark.parametrize("forgers_key", [None, OTHER_KEY], ids=["no key", "another key"])
 def test_a_forger_without_the_signing_key_gets_no_false_root_signed(path, monkeypatch, secret, forgers_key):
     with EventStore(path, secret=secret) as store:
         events = store.append([note()] * 600)
