@@ -98,7 +98,8 @@ class PostgresBackend:
             try:
                 return self._replica.read(unless_erasure_pending)
             except _ErasurePending:
-                pass
+                if self._replica.is_reading():  # A refresh may be waiting for the outer read, which will run again.
+                    raise
             self.sync.refresh(at_once=True)
 
     def write(self, work: Callable[[KvWriter], T], deadline: float, role: str = PRIMARY) -> T:

@@ -208,3 +208,35 @@ def test_a_store_with_a_root_for_each_user_finds_the_namespaces_that_come_and_go
     items.put(("ann-b",), "k", {})
     store.erase("users/ann/store/ann/n00", purge=False)
     assert items.list_namespaces(prefix=("ann",)) == [("ann", f"n{number:02}") for number in range(1, 80)]
+
+
+PURGE_DURING_A_GET = """
+import subprocess, threading, time
+from eventstore.log.txn import KeyVersions
+
+store, is_long = EventStore(path), KeyVersions.is_long
+writer = threading.Thread(target=Memory(store).put, args=("other", 2), daemon=True)
+
+def purge_and_write(key):
+    KeyVersions.is_long = is_long
+    subprocess.run([sys.executable, "-c", f"import eventstore; eventstore.EventStore({str(path)!r}).purge()"])
+    writer.start()
+    time.sleep(0.2)  # It now waits to reopen the folder.
+    return is_long(key)
+
+KeyVersions.is_long = purge_and_write
+reader = threading.Thread(target=Memory(store).get, args=("k",), daemon=True)
+reader.start()
+reader.join(20)
+writer.join(5)
+print(reader.is_alive(), writer.is_alive(), flush=True)
+import os; os._exit(0)
+"""
+
+
+def test_a_get_that_opens_its_ranges_during_a_purge_does_not_block_a_writer_for_ever(path):
+    with EventStore(path) as store:
+        HISTORIES["all versions reverted"](store, 40)
+        Memory(store, "gone").put("k", 1)
+        store.erase("gone", purge=False)
+    assert run_python(PURGE_DURING_A_GET, path).split() == ["False", "False"]

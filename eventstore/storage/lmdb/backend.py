@@ -108,8 +108,20 @@ class LmdbBackend:
                 with self._reading:
                     return self._current().read(work, arguments)
             except Reopen as request:
-                self._reopen(volume, request.map_size_bytes)
+                if not self.is_reading():
+                    self._reopen(volume, request.map_size_bytes)
+                elif self._writing.acquire(blocking=False):
+                    try:
+                        self._reopen(volume, request.map_size_bytes)
+                    finally:
+                        self._writing.release()
+                else:  # The lock's holder may be waiting for the outer read, so that one must reopen and run again.
+                    raise
         raise self._too_many_reopens()
+
+    def is_reading(self) -> bool:
+        """Say whether this thread is inside a read."""
+        return bool(self._reading._is_owned())  # type: ignore[attr-defined]
 
     def write(self, work: Callable[[KvWriter], T], deadline: float, role: str = PRIMARY) -> T:
         try:
