@@ -54,6 +54,8 @@ BODY_START = LINK_END + 1 + SALT_BYTES
 UNDECODABLE = (ValueError, OverflowError, RecursionError, msgspec.DecodeError)
 PRESENT, _ERASED = ord("B"), ord("X")
 
+_LARGE_RECORD_BYTES = 1024
+
 unpack_header = struct.Struct(">x32sx32sQqBB").unpack_from  # hash, prev_hash, seq, time, flags and state
 _pack_key = struct.Struct(">cQ").pack
 _pack_link = struct.Struct(">c32sQqB").pack
@@ -171,6 +173,13 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
     if not body.namespace:
         raise damage_error(seq, "has no namespace")
     return make_event(seq, time_us, event_hash, prev_hash, flags, body)
+
+
+def hash_and_time(seq: int, record: bytes) -> tuple[bytes, int]:
+    """Return these two of an event, checked as in `decode_record`. A large body is hashed, but not decoded."""
+    is_large = len(record) > _LARGE_RECORD_BYTES and looks_present(record)
+    event = decode_record(seq, as_erased(record, 0) if is_large else record)
+    return event.hash, event.time_us
 
 
 def make_event(seq: int, time_us: int, event_hash: bytes, prev_hash: bytes, flags: int, body: Body) -> Event:

@@ -15,6 +15,13 @@ def event_at(reader: KvReader, seq: int) -> Event:
     return records.decode_record(seq, record)
 
 
+def hash_and_time(reader: KvReader, seq: int) -> tuple[bytes, int]:
+    """Return an event's hash and time. For a large event, this is much faster than `event_at`."""
+    if (record := reader.get(records.record_key(seq))) is None:
+        raise records.damage_error(seq, "is missing")
+    return records.hash_and_time(seq, record)
+
+
 def last_seq(reader: KvReader) -> int:
     row = reader.before(records.TABLE_END)
     return indexes.seq_of(row[0]) if row and row[0].startswith(records.TABLE) else 0

@@ -62,7 +62,7 @@ def resolve(reader: KvReader, at: At | None, clock: Clock) -> Point:
         raise InvalidInputError(f"There is no point {seq}: the log runs from 0, before any event, to {head}.")
     if isinstance(at, Point):
         return at
-    return Point(seq, lookups.event_at(reader, seq).time_us if seq else EARLIEST_US)
+    return Point(seq, lookups.hash_and_time(reader, seq)[1] if seq else EARLIEST_US)
 
 
 def resolve_seq(reader: KvReader, at: At | None, clock: Clock) -> int:
@@ -96,8 +96,9 @@ def at_time(reader: KvReader, time_us: int) -> Point:
 
 def now(reader: KvReader, clock: Clock) -> Point:
     """Return the head, at the clock's time or the last event's, whichever is later."""
-    last = lookups.last_event(reader)
-    return Point(last.seq, max(clock(), last.time_us)) if last else Point(0, clock())
+    seq = lookups.last_seq(reader)
+    last_us = lookups.hash_and_time(reader, seq)[1] if seq else EARLIEST_US
+    return Point(seq, max(clock(), last_us))
 
 
 def end_of_batch(reader: KvReader, point: Point) -> Point:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from eventstore.format.events import Event
-from eventstore.log import indexes, points, scan
+from eventstore.log import indexes, lookups, points, scan
 from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.storage.kv import SCAN_ROWS, Arguments, Caches, KvReader, Readable, T
 from eventstore.storage.kv import WHOLE_LOG_SCOPE as WHOLE_LOG_SCOPE
@@ -132,6 +132,10 @@ class LogView(msgspec.Struct, eq=False):
     def event(self, seq: int) -> Event:
         """Return an event, or its placeholder if it was erased or lost."""
         return self.read(ReadTxn.event, seq)
+
+    def hash_of(self, seq: int) -> bytes:
+        """Return an event's hash, after checking the event against it."""
+        return self.rows.read(lookups.hash_and_time, seq)[0]
 
     def last_erasure(self) -> int:
         return self.read(ReadTxn.last_erasure)

@@ -94,8 +94,6 @@ class DeadRanges:
         self._unsaved_steps = 0
         if self._ranges:
             self._catch_up(changes(after))
-            if after < until:  # Loading reads the event at which they were saved, so move on from a large one.
-                self._unsaved_steps += steps_for(log.event(after)) - 1
             self._save_if_worthwhile()
 
     def walk(

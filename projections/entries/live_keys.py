@@ -1,8 +1,9 @@
 """Walking through a namespace's keys or messages in the index's order, past the keys that have no entry any more."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 from eventstore.format.validate import RESERVED_KEY_PREFIX
 from eventstore.log.drafts import numbered_key
@@ -67,9 +68,8 @@ class LiveKeys:
             found = self._skip_dead(conversation_walk(spans[0][0]), scan, reverse)
         else:
             bounds = (_bounds(span, reverse, beyond) for span in (reversed(spans) if reverse else spans))
-            found = (
-                each for start, stop in bounds if start <= stop for each in self.walk(start, stop, reverse=reverse)
-            )
+            walks = (self.walk(start, stop, reverse=reverse) for start, stop in bounds if start <= stop)
+            found = chain.from_iterable(walks)
         return (each for each in found if isinstance(each, Entry) and each.message is not None and each.key != beyond)
 
     def save_range_around(self, key: str) -> None:
@@ -78,9 +78,20 @@ class LiveKeys:
             next(self.walk(start=key), None)
             next(self.walk(stop=key, reverse=True), None)
 
+    def save_range_in(self, conversation: str, keys: Iterable[str]) -> None:
+        """Like `save_range_around` for each of a conversation's keys, if the conversation has a walk of its own."""
+        spans = spans_of(self._log, self._namespace, conversation, self._point.seq)
+        if len(spans) > _MAX_SPANS_WALKED_APART:
+            walk = conversation_walk(spans[0][0])
+            for key in keys:
+                if key_position(self._namespace, key) not in self._ranges.get(walk, ()):
+                    for reverse in False, True:
+                        next(self._skip_dead(walk, partial(self._scan_spans, spans, reverse, key), reverse), None)
+
     def catch_up(self) -> None:
-        """Bring the saved ranges up to this point, if there are any."""
+        """Bring the saved ranges up to this point, and add the first keys, if time has ended them since."""
         self._ranges_of(self._walk)
+        next(self.walk(), None)
 
     def _scan_spans(
         self, spans: Sequence[Span], reverse: bool, beyond: str | None, bound: bytes | None
@@ -107,6 +118,8 @@ class LiveKeys:
         needs_ranges: Callable[[Found | Dead], bool] | None = None,
     ) -> Iterator[Found]:
         ranges = partial(self._ranges_of, walk)
+        if walk in self._ranges:  # They are open already, so trying without them saves nothing.
+            return self._ranges[walk].walk(scan, _as_read, None, self._point.time_us, reverse)
         return skip_dead(scan, _as_read, ranges, self._point.time_us, reverse=reverse, needs_ranges=needs_ranges)
 
     def _ranges_of(self, walk: str) -> DeadRanges:

@@ -133,8 +133,8 @@ class EntryReader(msgspec.Struct, frozen=True):
         return sorted(found, key=lambda entry: entry.seq)
 
     def newest_messages(self, conversation: str | None) -> Iterator[Entry]:
-        """Yield the messages, newest first."""
-        yield from self.live_keys().messages(conversation, reverse=True)
+        """Return the messages lazily, newest first."""
+        return self.live_keys().messages(conversation, reverse=True)
 
     def history(self, key: str | None, after: int = 0, *, reverse: bool = False) -> Iterator[Entry]:
         """Yield the writes to a key, or to all keys, with those that were reverted marked as such.

@@ -80,6 +80,15 @@ def valid_at(key: KeyVersions, point: Point, valid_us: int, cut: int) -> Event |
     return versions.resolve(valid_us, cut)
 
 
+def look_behind(key: KeyVersions, point: Point, put: Event) -> None:
+    """Walk over the ended versions behind a put that holds for a while, as a read will once that has ended too."""
+    if key.is_long() and lasts_past(put.data, point.time_us):
+        if put.valid_from is None:
+            _Resolver(key, point, ()).resolve(point.time_us, put.seq - 1)
+        else:
+            next(_Resolver(key, point, ()).dated_after(EARLIEST_US, min(to_us(put.valid_from) - 1, point.time_us)), None)
+
+
 def cut_for(txn: ReadTxn, point: Point, valid_us: int) -> int:
     """Return the last seq up to the point that was written by a valid time."""
     return point.seq if valid_us >= point.time_us else txn.seq_at_time(valid_us, point.seq)
@@ -89,7 +98,10 @@ def has_future_version(key: KeyVersions, point: Point) -> bool:
     """Say whether a version was written that will only become valid later."""
     if next(key.by_valid_from(), (EARLIEST_US, 0))[0] <= point.time_us:
         return False
-    return any(_Resolver(key, point, ()).dated_after(point.time_us, LATEST_US))
+    versions = _Resolver(key, point, ())
+    if versions.last_delete(key.last_dated(point.seq), point.seq):
+        return False
+    return any(versions.dated_after(point.time_us, LATEST_US))
 
 
 def current_and_future_versions(key: KeyVersions, point: Point, without: Collection[int] = ()) -> list[Event]:
@@ -157,6 +169,8 @@ class _Resolver:
             if lasts_past(undated.data, valid_us) or (max_ended := max_ended - 1) < 0:
                 best = undated
                 break
+        if delete and self._key.last_dated(self._point.seq) < delete.seq:
+            return None
 
         def read(seq: int) -> Event | Dead:
             return Dead(delete.time_us) if delete and seq < delete.seq else self._read(ended_by, seq)

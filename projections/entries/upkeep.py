@@ -1,18 +1,18 @@
 """Saves the dead ranges that writes leave behind, so that the next reader, in any process, need not walk over them."""
 
 from collections.abc import Sequence
-from itertools import groupby, islice
+from itertools import groupby
 
 from eventstore.format.events import Event
 from eventstore.log.txn import KeyVersions
 from eventstore.log.view import LogView
+from eventstore.projections.entries import resolve
 from eventstore.projections.entries.dead_ranges import MIN_RANGE_STEPS
 from eventstore.projections.entries.live_keys import LiveKeys
 from eventstore.projections.entries.schema import DELETE, MESSAGE, PUT, RETRACTION, is_message_key
 from eventstore.projections.entries.settings import GOLDEN
 
 _EVENTS_BETWEEN_WALKS = 16
-_MESSAGES_READ = 32
 
 
 def is_sampled(seq: int) -> bool:
@@ -40,10 +40,15 @@ def save_dead_ranges(log: LogView, endings: Sequence[Event]) -> None:
     point = log.point()
     for namespace, events in groupby(endings, lambda event: event.namespace):
         live, keys = LiveKeys(log, namespace, point), sorted({str(event.key) for event in events})
+        conversations: dict[str, list[str]] = {}
         for key in keys:
             live.save_range_around(key)
-        for name in {log.read_key(namespace, key, _conversation) for key in keys if is_message_key(key)} - {None}:
-            next(islice(live.messages(name, reverse=True), _MESSAGES_READ, None), None)
+            if is_message_key(key) and (name := log.read_key(namespace, key, _conversation)) is not None:
+                conversations.setdefault(name, []).append(key)
+        for name, messages in conversations.items():
+            live.save_range_in(name, messages)
+    for event in {(each.namespace, each.key): each for each in endings if each.type == PUT}.values():
+        log.read_key(event.namespace, str(event.key), resolve.look_behind, point, event)
 
 
 def _conversation(key: KeyVersions) -> str | None:

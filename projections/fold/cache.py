@@ -135,7 +135,7 @@ class Cache:
     def _verified_content(self, seq: int) -> memoryview | None:
         blob = memoryview(self._blobs.load(self._group, seq) or b"")
         try:
-            checksum = self._checksum(self._log.event(seq).hash, blob[_CHECKSUM_BYTES:])
+            checksum = self._checksum(self._log.hash_of(seq), blob[_CHECKSUM_BYTES:])
         except IntegrityError:
             return None  # The fold raises this itself, if it needs the damaged event.
         return blob[_CHECKSUM_BYTES:] if checksum == blob[:_CHECKSUM_BYTES] else None

@@ -36,6 +36,7 @@ from eventstore.projections.entries.schema import (
 )
 from eventstore.projections.entries.settings import GOLDEN
 from eventstore.projections.entries.summary_lookup import entries_quoting
+from eventstore.projections.entries.system_events import COMPLETION
 from eventstore.projections.entries.upkeep import is_large_retraction, sampled_endings, save_dead_ranges
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite
 from eventstore.projections.fold.project import fold
@@ -266,7 +267,7 @@ def advance_caches(log: Log, events: list[Event]) -> None:
     if endings := sampled_endings(events):
         with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
             save_dead_ranges(log.view(), endings)
-    is_due = any(event.seq * GOLDEN % 1 * _EVENTS_BETWEEN_CATCH_UPS < 1 for event in events)
+    is_due = any(each.seq * GOLDEN % 1 * _EVENTS_BETWEEN_CATCH_UPS < 1 or each.type == COMPLETION for each in events)
     if is_due or (endings and any(map(is_large_retraction, endings))):
         _advance_folds(log, events)
 

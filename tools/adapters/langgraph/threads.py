@@ -67,8 +67,9 @@ class LogThread(NamedTuple):
 
     def newest_first(self, checkpoint_ns: str | None = None, before: str | None = None) -> Iterator[StoredCheckpoint]:
         """Yield the checkpoints of one graph, or of all, in descending order of id. Each costs one seek."""
-        if self.is_empty():
-            return iter(())
+        return iter(()) if self.is_empty() else self._merged(checkpoint_ns, before)
+
+    def _merged(self, checkpoint_ns: str | None, before: str | None) -> Iterator[StoredCheckpoint]:
         prefixes = (
             self.log.read(self._graph_prefixes) if checkpoint_ns is None else [saver_events.graph_prefix(checkpoint_ns)]
         )
@@ -78,7 +79,7 @@ class LogThread(NamedTuple):
     def save_deleted_ranges(self) -> None:
         """Walk to the end of the checkpoints after some were deleted, so that no later reader walks over those."""
         with suppress(EventStoreError):  # The deletion is durable, and must not seem to have failed.
-            deque(self.newest_first(), maxlen=0)
+            deque(self._merged(None, None), maxlen=0)
 
     def delta_sources(
         self, checkpoint: StoredCheckpoint, channels: Iterable[str]
