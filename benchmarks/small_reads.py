@@ -132,6 +132,23 @@ def future_versions(store: EventStore, size: int) -> dict[str, Read]:
 
 
 @history
+def a_deleted_schedule(store: EventStore, size: int) -> dict[str, Read]:
+    put_versions(Memory(store), size // 2, PAST)
+    put_versions(Memory(store), size // 2, FUTURE)
+    Memory(store).delete("k")
+    return GET | {"entries(limit=20)": MESSAGES["entries(limit=20)"]}
+
+
+@history
+def a_completed_task(store: EventStore, size: int) -> dict[str, Read]:
+    with Memory(store).batch() as batch:
+        for number in range(size):
+            batch.put(f"k{number}", number, stratum="working_task")
+    Memory(store).complete_task()
+    return {"entries(limit=20)": MESSAGES["entries(limit=20)"]}
+
+
+@history
 def repeated_reverts(store: EventStore, size: int) -> dict[str, Read]:
     Memory(store).put("k", "good")
     return repeated_reverts_to_nothing(store, size)
@@ -154,6 +171,16 @@ def pruned_checkpoints(store: EventStore, size: int) -> dict[str, Read]:
         "saver.list(limit=10)": lambda store: list(LangGraphSaver(store).list(THREAD, limit=10)),
         "saver.get_tuple": lambda store: LangGraphSaver(store).get_tuple(THREAD),
     }
+
+
+@history
+def a_deleted_thread_used_again(store: EventStore, size: int) -> dict[str, Read]:
+    saver, config = LangGraphSaver(store), THREAD
+    for _ in range(size):
+        config = saver.put(config, empty_checkpoint(), {}, {})
+    saver.delete_thread("t")
+    saver.put(THREAD, empty_checkpoint(), {}, {})
+    return {"saver.list(limit=10)": lambda store: list(LangGraphSaver(store).list(THREAD, limit=10))}
 
 
 @history

@@ -86,7 +86,9 @@ def look_behind(key: KeyVersions, point: Point, put: Event) -> None:
         if put.valid_from is None:
             _Resolver(key, point, ()).resolve(point.time_us, put.seq - 1)
         else:
-            next(_Resolver(key, point, ()).dated_after(EARLIEST_US, min(to_us(put.valid_from) - 1, point.time_us)), None)
+            next(
+                _Resolver(key, point, ()).dated_after(EARLIEST_US, min(to_us(put.valid_from) - 1, point.time_us)), None
+            )
 
 
 def cut_for(txn: ReadTxn, point: Point, valid_us: int) -> int:

@@ -109,7 +109,7 @@ class VersionWalks:
             self._next = next(self._unread, (0, 0))[1]
 
     def _is_untouched(self, seq: int) -> bool:
-        """Say whether the unread retractions after an event are known to name only later ones, with no pointer there.
+        """Say whether the unread retractions after an event are retracted or name only later ones, with no pointer.
 
         That spares reading them all for an old version that stays current. In this walk, the time is the negated seq.
         """
@@ -124,18 +124,20 @@ class VersionWalks:
         def read(later: int) -> int | Dead:
             if not is_retraction(event := self._key.event(later)):
                 return later if is_override_pointer(event) else NEVER_LIVE
-            oldest = min(event.data["retracts"], default=later)
-            return later if oldest <= seq else Dead(1 - oldest, steps_for(event))
+            if (oldest := min(event.data["retracts"], default=later)) > seq:
+                return Dead(1 - oldest, steps_for(event))
+            self._read_after(later)
+            return Dead(steps=steps_for(event)) if later in self._gone else later
 
         may_try = seq not in self._untouched and len(self._untouched) < _MAX_SHORTCUTS
-        if may_try and not any(self._walk(RETRACTIONS, (), scan, read, -seq)):
+        if may_try and not any(self._walk(RETRACTIONS, (RETRACTION,), scan, read, -seq)):
             self._untouched.add(seq)
         return seq in self._untouched
 
     def _walk(
         self, walk: str, causes: tuple[str, ...], scan: Scan[int], read: Callable[[int], T | Dead], time: int
     ) -> Iterator[T]:
-        """`causes` are the types of event that make others dead in this walk. With none, no event changes it."""
+        """`causes` are the types of event that make others dead in this walk."""
         needs_ranges = self._newest.__ge__ if self._may_be_many else None
         ranges = partial(self._ranges_of, walk, causes)
         return skip_dead(scan, read, ranges, time, reverse=True, needs_ranges=needs_ranges)
@@ -150,8 +152,6 @@ class VersionWalks:
         return self._ranges.get(walk)
 
     def _changes(self, first: Event, causes: tuple[str, ...], after: int) -> Iterator[bytes | None]:
-        if not causes:
-            return
         txn = self._key.txn
 
         def revives(seqs: Collection[int]) -> bool:

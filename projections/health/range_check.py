@@ -99,7 +99,7 @@ def _hides_version(log: LogView, first: Event, walk: str, until: int, ranges: li
             continue
         if walk == version_walks.RETRACTIONS:
             names_earlier = is_retraction(event) and any(seq <= -since for seq in event.data["retracts"])
-            is_live = names_earlier or is_override_pointer(event)
+            is_live = (names_earlier and event.seq not in gone) or is_override_pointer(event)
         elif kind == version_walks.DELETES:
             is_live = counts and event.type == DELETE
         else:

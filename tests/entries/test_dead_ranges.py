@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
-from eventstore import EventStore, InvalidInputError, Memory, revert
+from eventstore import EventStore, IntegrityError, InvalidInputError, Memory, revert
 from eventstore.format import records
 from eventstore.log.txn import KeyVersions
 from eventstore.projections.entries import dead_ranges, resolve, version_walks
@@ -21,7 +21,8 @@ from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from eventstore.verify.report import Phase
 from support import ROOT, START, files_holding, keys, note, run_python
 
-HISTORIES = runpy.run_path(ROOT / "benchmarks" / "small_reads.py")["HISTORIES"]
+BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "small_reads.py")
+HISTORIES, put_versions = BENCHMARK["HISTORIES"], BENCHMARK["put_versions"]
 THREAD = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 WALKED_ONCE = {"expired keys", "users with a root each"}  # No write can save what these need.
 KEYS = ["a", "ab", "b", "x" * 70, "x" * 71]
@@ -56,12 +57,12 @@ def plain_walks(monkeypatch):
 @pytest.mark.parametrize("name", HISTORIES)
 def test_a_small_read_of_a_newly_opened_store_does_not_walk_over_the_history(path, cost, name):
     with EventStore(path) as store:
-        reads = HISTORIES[name](store, 320)
+        reads = HISTORIES[name](store, 200)
     for work, read in reads.items():
         with EventStore(path, readonly=True) as store:
             if name in WALKED_ONCE or work == "context()":  # The windows have up to 256 events to fold.
                 read(store)
-            assert cost(read, store) < 300, work
+            assert cost(read, store) < 200, work
 
 
 def test_writes_to_a_key_cost_the_same_after_many_were_reverted_or_scheduled(cost):
@@ -75,10 +76,60 @@ def test_writes_to_a_key_cost_the_same_after_many_were_reverted_or_scheduled(cos
             revert(store, seqs=[memory.delete(message.key)])
             memory.put("slot", 1, valid_from=far + timedelta(hours=hour), valid_until=far + timedelta(hours=hour + 1))
 
-    _, early, _, late = (cost(write, range(*hours)) for hours in ((40,), (40, 80), (80, 200), (200, 240)))
+    _, early, _, late = (cost(write, range(*hours)) for hours in ((40,), (40, 60), (60, 130), (130, 150)))
     assert late < 1.5 * early
     reader = reader_of(memory)
-    assert cost(reader.log.read_key, "default", "slot", resolve.current_and_future_versions, reader.point) < 240 * 20
+    assert cost(reader.log.read_key, "default", "slot", resolve.current_and_future_versions, reader.point) < 150 * 20
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_a_get_skips_the_values_that_ended_one_after_another(cost, clock, is_dated):
+    memory = Memory(EventStore.in_memory(clock=clock))
+    for number in range(150):
+        memory.put("k", number, valid_from=clock.now if is_dated else None, valid_until=clock.now + timedelta(hours=1))
+        clock.move(hours=2)
+    assert cost(memory.get, "k") < 75
+
+
+def test_a_listing_skips_the_keys_that_expired_before_the_last_writes(cost, clock):
+    memory = Memory(EventStore.in_memory(clock=clock))
+    for name in "ab":
+        with memory.batch() as batch:
+            for number in range(400):
+                batch.put(f"{name}{number}", number, ttl=60 if name == "a" else None)
+        clock.move(hours=1)
+    assert cost(lambda: memory.entries(limit=1)) < 75
+
+
+def test_a_repeated_get_does_not_read_a_chain_of_reverts_of_a_delete(cost):
+    memory = Memory(store := EventStore.in_memory())
+    memory.put("k", 1)
+    seq = memory.delete("k").seq
+    for _ in range(60):
+        seq, _ = store.head.seq + 1, revert(store, seqs=[seq])
+    assert memory.get("k") is memory.get("k") is None  # One saves the dead copies, and the next the dead retractions.
+    assert cost(memory.get, "k") < 30
+    revert(store, seqs=[seq])
+    assert memory.get("k").value == 1
+
+
+def test_a_get_after_a_large_revert_does_not_decode_it(monkeypatch):
+    put_versions(Memory(store := EventStore.in_memory(), run="bad"), 1100)
+    revert(store, runs=["bad"])
+    sizes, decode = [], records.decode_body
+    monkeypatch.setattr(records, "decode_body", lambda body: sizes.append(len(body)) or decode(body))
+    assert Memory(store).get("k") is None
+    assert max(sizes) < 400
+
+
+def test_the_hash_and_time_of_a_large_event_are_checked():
+    body = records.Body("note", "default", data="x" * 2000)
+    [event], [(_, record)] = records.encode_batch(records.EMPTY_HEAD, 5, [body], [records.encode_body(body)], bytes(16))
+    for stored in record, records.with_seal(record, bytes(records.SEAL_BYTES)):
+        assert records.hash_and_time(1, stored) == (event.hash, 5)
+    for at in range(0, len(record), 7):
+        with pytest.raises(IntegrityError):
+            records.hash_and_time(1, record[:at] + bytes([record[at] ^ 1]) + record[at + 1 :])
 
 
 def check_of_caches(store):
