@@ -83,12 +83,11 @@ def valid_at(key: KeyVersions, point: Point, valid_us: int, cut: int) -> Event |
 def look_behind(key: KeyVersions, point: Point, put: Event) -> None:
     """Walk over the ended versions behind a put that holds for a while, as a read will once that has ended too."""
     if key.is_long() and lasts_past(put.data, point.time_us):
+        versions = _Resolver(key, point, ())
         if put.valid_from is None:
-            _Resolver(key, point, ()).resolve(point.time_us, put.seq - 1)
+            versions.resolve(point.time_us, put.seq - 1)
         else:
-            next(
-                _Resolver(key, point, ()).dated_after(EARLIEST_US, min(to_us(put.valid_from) - 1, point.time_us)), None
-            )
+            next(versions.dated_after(EARLIEST_US, min(to_us(put.valid_from) - 1, point.time_us)), None)
 
 
 def cut_for(txn: ReadTxn, point: Point, valid_us: int) -> int:
