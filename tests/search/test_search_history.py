@@ -225,4 +225,4 @@ def test_a_child_can_search_though_a_thread_of_its_parent_was_indexing(path):
 def test_the_indexes_at_hand_are_bounded(store):
     for number in range(300):
         Memory(store, f"users/{number}").search("tea")
-    assert len(log_of(store).derived) == 256
+    assert sum(isinstance(each, CachedIndex) for each in log_of(store).derived.values()) == 256
