@@ -25,6 +25,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
+from operator import itemgetter
 
 from blake3 import blake3
 
@@ -47,6 +48,7 @@ _NEWEST = b"\xff"
 _NEWEST_UNDATED = b"\xff" + UNDATED + _NEWEST  # what follows the key
 _NEWEST_DATED = b"\xff" + DATED + _NEWEST
 
+_row_key_of = itemgetter(0)
 _pack_two = struct.Struct(">QQ").pack
 
 
@@ -125,6 +127,7 @@ def add_events(writer: KvWriter, events: Sequence[Event]) -> None:
     """
     rows, postings = key_rows(events)
     writer.put(range_rows(writer, events) + rows)
+    postings.sort(key=_row_key_of)  # Neighbours share pages. The sort is stable, so each key's seqs stay in order.
     add_postings(writer, postings)
 
 
@@ -225,7 +228,12 @@ def range_rows(reader: KvReader, events: Sequence[Event]) -> list[Row]:
 
 
 def unpack_list(seqs: bytes) -> tuple[int, ...]:
-    return struct.unpack_from(f">{len(seqs) // 8}Q", seqs)
+    return _list_format(len(seqs) // 8).unpack_from(seqs)
+
+
+@lru_cache(maxsize=128)
+def _list_format(count: int) -> struct.Struct:
+    return struct.Struct(f">{count}Q")
 
 
 def list_up_to(reader: KvReader, list_prefix: bytes, until: int) -> tuple[int, ...]:

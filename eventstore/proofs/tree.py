@@ -122,11 +122,13 @@ class _Tree:
         if size <= self.size:
             return
         events = scan.all_events(log, self.size, size, placeholders=True)
-        while part := list(islice(events, (1 << BLOCK_HEIGHT) - len(self._last_block))):
-            if part[0].prev_hash != self.last_hash:
+        for first in events:
+            if first.prev_hash != self.last_hash:
                 raise _StaleTree
-            self._last_block.extend(b"".join([leaf_hash(event.hash) for event in part]))
-            self.size, self.last_hash = part[-1].seq, part[-1].hash
+            rest = islice(events, (1 << BLOCK_HEIGHT) - len(self._last_block) - 1)
+            hashes = [first.hash, *(event.hash for event in rest)]  # The events themselves may be large.
+            self._last_block.extend(b"".join(map(leaf_hash, hashes)))
+            self.size, self.last_hash = self.size + len(hashes), hashes[-1]
             if len(self._last_block) == 1 << BLOCK_HEIGHT:
                 self._keep(len(self.above_blocks), self._last_block)
                 self.above_blocks.extend(self._last_block.node(BLOCK_HEIGHT, 0))
