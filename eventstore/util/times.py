@@ -69,6 +69,8 @@ def make_clock(function: Callable[[], datetime] | None) -> Clock:
 
 def start_us(when: When) -> int:
     """Return the instant that `when` names. A bare date means its start, and no zone means UTC."""
+    if type(when) is datetime and when.tzinfo is UTC:
+        return to_us(when)
     moment = _parse(when)
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day, tzinfo=UTC)
