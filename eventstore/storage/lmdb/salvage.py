@@ -16,6 +16,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 
 from eventstore.errors import IntegrityError, NotAStoreError
 from eventstore.format import records
@@ -36,6 +37,7 @@ _UNPURGED_NODE = _NODE.pack(0, 0, len(UNPURGED_KEY)) + UNPURGED_KEY
 _OVERFLOW_FLAG, _PAGE_HEADER_BYTES = 1, 16
 _PAGE_SIZES = tuple(dict.fromkeys((os.sysconf("SC_PAGE_SIZE"), 4096, 16384, 32768)))
 _CHUNK_BYTES, _OVERLAP_BYTES = 1 << 16, 64
+_RETRY_BYTES = 4096
 _MAX_RECORD_BYTES = MAX_EVENT_BYTES + 1024
 _MAX_MISSING_EVENTS = 10_000_000  # A seq further past the others is from user data that looks like a record.
 
@@ -49,12 +51,15 @@ class Salvage:
         self.is_unpurged = False  # whether any page, in use or not, says that it may hold erased bytes
         self._first = array("Q")  # by seq, the offset of the first node found, or 0
         self._more: dict[int, list[int]] = {}  # by seq, the offsets of any others
+        self._bad_pages: set[int] = set()
+        self._is_searched = False
         self._descriptor = None
         with suppress(FileNotFoundError, NotADirectoryError):
             self._descriptor = os.open(data_path, os.O_RDONLY)
         self.size = 0 if self._descriptor is None else os.fstat(self._descriptor).st_size
         for start in range(0, self.size, _CHUNK_BYTES):
             self._search(start)
+        self._is_searched = True
 
     @property
     def highest_seq(self) -> int:
@@ -118,12 +123,29 @@ class Salvage:
         return None
 
     def _read(self, start: int, size: int) -> bytes:
-        """Return bytes of the file, or none if they cannot be read: a bad sector counts as damage."""
-        with suppress(OSError):
-            return (
-                os.pread(self._descriptor, size, start) if self._descriptor is not None and start < self.size else b""
-            )
-        return b""
+        """Return bytes of the file. After an error it tries each page by itself, to lose no more than it must."""
+        if self._descriptor is None or start >= self.size:
+            return b""
+        try:
+            return os.pread(self._descriptor, size, start)
+        except OSError:
+            end = min(start + size, self.size)
+            bounds = [start, *range(start - start % _RETRY_BYTES + _RETRY_BYTES, end, _RETRY_BYTES), end]
+            return b"".join(self._read_again(self._descriptor, *page) for page in pairwise(bounds))
+
+    def _read_again(self, descriptor: int, start: int, end: int) -> bytes:
+        """Return zeros for a page that the search cannot read, since a bad sector counts as damage.
+
+        A page that fails only later raises, because a repair may have chosen one of its records by then.
+        """
+        if start // _RETRY_BYTES not in self._bad_pages:
+            try:
+                return os.pread(descriptor, end - start, start)
+            except OSError:
+                if self._is_searched:
+                    raise
+                self._bad_pages.add(start // _RETRY_BYTES)
+        return bytes(end - start)
 
 
 class SalvagedRecords:
