@@ -12,7 +12,6 @@ An append passes through these steps:
     Log.write            updates the witness
 """
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -45,18 +44,6 @@ if TYPE_CHECKING:
     from eventstore.log.witness import Witness, WitnessState
 
 _MAX_LOCK_TIMEOUT_SECONDS = 1e9  # `threading` locks reject an infinite timeout.
-
-
-class _ThreadState(threading.local):
-    views_made = 0
-
-
-_thread = _ThreadState()
-
-
-def views_made() -> int:
-    """Return how often this thread has called `Log.view`, as every public read does."""
-    return _thread.views_made
 
 
 class Log:
@@ -162,7 +149,6 @@ class Log:
 
         `fresh` allows no lag. Use it for whatever has a lasting effect, such as a backup, a tag or a revert.
         """
-        _thread.views_made += 1
         if self.shared and not self.closed:
             self.shared.refresh(at_once=fresh)
         return LogView(self, self)

@@ -25,7 +25,9 @@ class Projection(Protocol[State]):
     A projection may also have:
 
     - `upgrades`, which maps (type, version) to a function from that version's data to the next version's;
-    - `dump(state)` and `load(data)`, if its state is more than dicts, lists and plain values.
+    - `dump(state)` and `load(data)`, if its state is more than dicts, lists and plain values;
+    - `is_pure = True`, if its state comes from its own events alone. Its cache then outlives an erasure in another
+      namespace. Otherwise every erasure deletes that cache.
     """
 
     @property
@@ -53,7 +55,8 @@ def project(
     if namespace is not None:
         check_namespace(namespace)
     view = log.view()
-    return fold(view, projection, namespace, view.seq(at), below=True, may_read_store=True)
+    is_pure = getattr(projection, "is_pure", False) is True
+    return fold(view, projection, namespace, view.seq(at), below=True, reads_all=not is_pure)
 
 
 def fold(
@@ -64,16 +67,16 @@ def fold(
     *,
     below: bool,
     max_events: int | None = None,
-    may_read_store: bool = False,
+    reads_all: bool = False,
 ) -> State:
     """Return a projection's state at the seq `until`, using and updating its cache.
 
     Without `below`, it covers exactly one namespace, as the built-in projections do. With `max_events` it may stop
-    before `until`, which is useful only for advancing the cache. `may_read_store` is for a user's projection.
+    before `until`, which is useful only for advancing the cache. `reads_all` is as in `StateCache`.
     """
     scope = f"{namespace}/" if namespace and below else namespace
     while True:
-        cache = StateCache(log, projection, scope, may_read_store=may_read_store)
+        cache = StateCache(log, projection, scope, reads_all=reads_all)
         if (saved := cache.nearest(until)) or cache.is_current():  # Otherwise an erasure has just moved the points.
             break
     initial = projection.initial()

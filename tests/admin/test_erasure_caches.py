@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
@@ -146,9 +147,38 @@ def test_caches_without_a_scope_are_deleted_except_the_hashes(store):
     ]
 
 
-@pytest.mark.parametrize("read", [lambda store: Memory(store, "users/bob").get("zebra"), lambda store: [*store.read()]])
+def read_zebra(store):
+    return Memory(store, "users/bob").get("zebra")
+
+
+def read_zebra_in_a_thread(store):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(read_zebra, store).result()
+
+
+def test_a_projection_that_was_given_another_namespaces_data_loses_its_cache(path):
+    class Given:
+        name, version, initial = "given", 1, list
+
+        def __init__(self, entry):
+            self.text = repr(entry)
+
+        def apply(self, state, event):
+            state[:] = [self.text]
+
+    with EventStore(path) as store:
+        add_users(store)
+        project(store, Given(read_zebra(store)), "users/alice")
+        assert leaks_in_caches(path) == [WORD]
+        store.erase("users/bob")
+        assert (leaks(path), project(store, Given(None), "users/alice")) == ([], ["None"])
+
+
+@pytest.mark.parametrize("read", [read_zebra, read_zebra_in_a_thread, lambda store: [*store.read()]])
 def test_a_projection_that_reads_another_namespace_loses_its_cache(path, read):
-    class Joining(Values):
+    class Joining:
+        name, version, initial, applied = "joining", 1, list, 0
+
         def apply(self, state, event):
             self.applied += 1
             state[:] = [repr(read(store))]

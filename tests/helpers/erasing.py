@@ -28,6 +28,7 @@ class Values:
     """A projection that keeps all data, and counts the events it has applied."""
 
     name, version, applied = "values", 1, 0
+    is_pure = True
 
     def initial(self):
         return []
