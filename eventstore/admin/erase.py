@@ -20,7 +20,7 @@ from eventstore.log.request_keys import earlier_batch, keyed
 from eventstore.log.tombstones import Attribution, apply_erasures
 from eventstore.log.txn import WriteTxn
 from eventstore.util.reporting import Progress, inform
-from eventstore.util.spans import Span, show_spans, spans_of
+from eventstore.util.spans import Span, show_spans, size_of, spans_of
 
 _ALWAYS_OUT_OF_REACH = (
     "Forks, exports and archives that were made earlier.",
@@ -119,8 +119,7 @@ def erase(
     other_copies = [*_describe_other_copies(log, lost), *_ALWAYS_OUT_OF_REACH]
     if earlier:
         spans = [(first, last) for erasure in erasures for first, last in erasure.data["erased"]]
-        count = sum(last - first + 1 for first, last in spans)
-        return Erasure(seq, count, spans, {}, dry_run, purging, other_copies, lost=lost)
+        return Erasure(seq, size_of(spans), spans, {}, dry_run, purging, other_copies, lost=lost)
     derived, exposed, cited = selection.derived(), selection.exposed(), selection.cited()
     return Erasure(
         seq,

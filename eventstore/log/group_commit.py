@@ -58,9 +58,8 @@ class CommitQueue:
                 # An interrupted leader may have sent this batch to the database without learning the outcome.
                 may_be_committed = request.taken and self._log.shared is not None
                 try:
-                    for served, outcome in self._log.write(
-                        partial(write_batches, self._take_waiting), deadline
-                    ).items():
+                    outcomes = self._log.write(partial(write_batches, self._take_waiting), deadline)
+                    for served, outcome in outcomes.items():
                         served.outcome = outcome
                 except StorageError as error:
                     if not self._resolve_failure(request, error, may_be_committed):

@@ -97,10 +97,6 @@ class Log:
     def caches(self) -> Caches:
         return self.backend.caches
 
-    def drop_caches(self) -> None:
-        self.derived.clear()
-        self.caches.clear()
-
     def forget_erased(self) -> None:
         """Drop the in-process state after an erasure, except what has a method `forget_erased(view)` to clean itself.
 

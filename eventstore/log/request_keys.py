@@ -25,8 +25,12 @@ def keyed(request: Draft, idempotency_key: str, arguments: object) -> Draft:
 
 def earlier_batch(log: LogView, request: Draft) -> Iterator[Event]:
     """Yield the batch that was appended for the same keyed request, if there is one."""
-    key = request.body.idempotency_key
-    seq = key and log.read(ReadTxn.seq_of_idempotency_key, REQUEST_NAMESPACE, key)
+    return batch_under(log, REQUEST_NAMESPACE, request.body.idempotency_key)
+
+
+def batch_under(log: LogView, namespace: str, idempotency_key: str | None) -> Iterator[Event]:
+    """Yield the batch that was appended under an idempotency key, if there is one."""
+    seq = idempotency_key and log.read(ReadTxn.seq_of_idempotency_key, namespace, idempotency_key)
     while seq:
         yield (event := log.event(seq))
         seq = 0 if event.ends_batch else seq + 1

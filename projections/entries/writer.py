@@ -281,7 +281,7 @@ def put_data(
     key: str, value: Any, attributes: Attributes, valid_from: When | None, valid_until: When | None, undated: bool
 ) -> dict[str, Any]:
     """Check the key, the value and the interval of a put, and return its event's data."""
-    if check_name(key, "key").startswith((RESERVED_KEY_PREFIX, MESSAGE_PREFIX)) and is_message_key(_check_key(key)):
+    if is_message_key(_check_key(key)):
         raise InvalidInputError(f"Keys like {key!r} belong to messages, which can be deleted but not changed.")
     if attributes.probe is not None and value is not None:
         raise InvalidInputError("An entry with a probe stores no value: pass None, and the probe will give it.")

@@ -17,6 +17,7 @@ from eventstore.log.append import Batch, Outcome, Precondition, idempotency_conf
 from eventstore.log.drafts import Draft
 from eventstore.log.log import Log
 from eventstore.log.points import Point
+from eventstore.log.request_keys import batch_under
 from eventstore.log.retry import StaleReadError, retry_if_stale
 from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
@@ -255,11 +256,7 @@ def _require_running_clock(drafts: Sequence[Draft], time_us: int, clock: Clock) 
 def _appended_under(log: LogView, namespace: str, idempotency_key: str | None) -> list[Event]:
     if idempotency_key is None:
         return []
-    seq = log.read(ReadTxn.seq_of_idempotency_key, namespace, check_name(idempotency_key, "idempotency key"))
-    events = [log.event(seq)] if seq else []
-    while events and not events[-1].ends_batch:
-        events.append(log.event(events[-1].seq + 1))
-    return events
+    return list(batch_under(log, namespace, check_name(idempotency_key, "idempotency key")))
 
 
 def advance_caches(log: Log, events: list[Event]) -> None:

@@ -147,7 +147,8 @@ def values(entries):
 
 
 def drop_caches(store):
-    log_of(store).drop_caches()
+    log_of(store).derived.clear()
+    log_of(store).caches.clear()
 
 
 def missing(reason):

@@ -64,7 +64,7 @@ def test_random_histories_find_what_is_live_and_rank_the_past_as_they_did(store,
         seen.append((memory.at(None), query, options, memory.search(query, **options)))
     assert sum(len(hits) for *_, hits in seen) > 300
     assert check_health(store).ok
-    for forget in (lambda: None, log_of(store).derived.clear, log_of(store).drop_caches):
+    for forget in (lambda: None, log_of(store).derived.clear, lambda: drop_caches(store)):
         forget()
         rng.shuffle(seen)
         assert [view.search(query, **options) for view, query, options, _ in seen] == [hits for *_, hits in seen]

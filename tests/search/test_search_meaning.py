@@ -10,7 +10,7 @@ import pytest
 from eventstore import Embedder, EventStore, EventStoreError, InvalidInputError, Memory, MissingExtraError
 from eventstore.store import log_of
 from eventstore.tools.embedding import _REVISIONS, DEFAULT_MODEL, local_embedder
-from support import cli, cli_json, run_python, samples
+from support import cli, cli_json, drop_caches, run_python, samples
 
 TOPICS = [{"dog", "puppy", "pet"}, {"tea", "coffee", "drink"}, {"oslo", "city"}]
 
@@ -64,7 +64,7 @@ def test_the_past_ranks_as_it_did_among_more_than_are_kept_as_close(store, memor
     fill(400)
     assert memory.search("pet") != hits[:10]
     assert past.search("pet", None) == hits
-    log_of(store).drop_caches()
+    drop_caches(store)
     assert past.search("pet", None) == hits
 
 
