@@ -18,7 +18,7 @@ from eventstore.projections.fold.project import fold
 from eventstore.projections.search.index import InvertedIndex
 from eventstore.projections.windows.state import WindowState
 from eventstore.storage.kv import Erased
-from eventstore.storage.lmdb import cache_files
+from eventstore.storage.lmdb import cache_files, environment
 from eventstore.store import log_of
 from random_agents import act
 from support import data_file, drop_caches, note, run_python, values, wait_until
@@ -389,7 +389,9 @@ def test_a_reader_waits_for_caches_that_are_being_moved(path, monkeypatch, model
     assert (len(hits), model.texts, "users/alice" in replayed) == (ENTRIES, [], False)
 
 
-def test_an_erasure_makes_as_many_file_calls_among_many_users_as_among_few(tmp_path):
+def test_an_erasure_makes_as_many_file_calls_among_many_users_as_among_few(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "_CHECK_SECONDS", 3600)  # Otherwise a slow run lists the volume more often.
+
     def calls_among(users):
         with EventStore(tmp_path / str(users)) as store:
             for number in range(users):
