@@ -109,7 +109,7 @@ def check_seals(records, log_id, secret):
 
 def verify(folder, secret=None):
     manifest = json.loads((folder / "store.json").read_text())
-    require(manifest["format"] == 1, "unknown format")
+    require(manifest["format"] in (1, 2), "unknown format")
     head = (folder / "head").read_bytes() if (folder / "head").exists() else b""
     with lmdb.open(str(folder / manifest["volume"]), readonly=True) as environment, environment.begin() as transaction:
         rows = dict(transaction.cursor())

@@ -10,6 +10,7 @@ from eventstore.format import records
 from eventstore.format.events import Head
 from eventstore.log.copy import read_records
 from eventstore.log.points import Point
+from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.entries import system_events
 from eventstore.projections.entries.attributes import check_choice
@@ -146,6 +147,6 @@ def _binary_losses(subtree: Subtree, format: str) -> list[str]:
 def _archive(log: LogView, until: int) -> Iterator[bytes]:
     """Yield an archive of the log up to a seq. It raises at the end if events were erased in the meantime."""
     head = Head(until, log.event(until).hash) if until else records.EMPTY_HEAD
-    yield from archive.encode(log.log_id, head, read_records(log, 0, until))
+    yield from archive.encode(log.read(ReadTxn.store_format), log.log_id, head, read_records(log, 0, until))
     if log.last_erasure() > until:
         raise ConflictError("Events were erased while the archive was being written. Export it again.")

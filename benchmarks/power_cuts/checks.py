@@ -26,6 +26,8 @@ from benchmarks.power_cuts.session import (
 from eventstore import EventStore, Memory, NewEvent, check_health
 from eventstore.log.tombstones import PendingErasureError
 from eventstore.log.witness import Witness
+from eventstore.storage.kv import store_format
+from eventstore.storage.lmdb.manifest import read_manifest
 from eventstore.store import log_of
 from eventstore.util.spans import seqs_in
 
@@ -137,6 +139,7 @@ def _check_store(root: Path, name: str, promises: Promises) -> None:
         log = log_of(store)
         secret, is_live = log.secret.material if log.secret else None, log.backend.role == "primary"
         is_whole = _check_events(store, promises, is_live)
+        _require(read_manifest(str(root / name)).format >= log.read(store_format), "The manifest's format is too low.")
     witness = _check_witness(root, promises)
     report = check_health(root / name, secret=secret, witness=witness)
     _require(not report.faults, f"{name} does not verify: {[fault.message for fault in report.faults[:2]]}")

@@ -99,6 +99,7 @@ SCENARIOS = {
     "create": Scenario([], [_open, _append]),
     "append": Scenario([_remember], [_append, _batch, _append, _large, _append]),
     "threads": Scenario([_remember], [Session.append_in_threads]),
+    "new format": Scenario([_remember, _back_up], [Session.record_a_read, _append, _back_up, Session.fork]),
     "map growth": Scenario([_open], [_large, _large, _large], _SMALL_MAP),
     "caches": Scenario([Session.remember_many], [Session.fill_caches, _append]),
     "erase": Scenario(_two_users, [_erase, _append, partial(Session.fill_caches, namespaces=[ALICE])]),

@@ -85,6 +85,11 @@ class Session:
         if not warnings:
             self._note_witness()
 
+    def record_a_read(self) -> None:
+        """Append an event that raises the store's format."""
+        [event] = self.store.append([NewEvent(type="langgraph.writes", causes=[1])])
+        self.note("stored", STORE, [(event.seq, event.hash.hex())])
+
     def append_in_threads(self) -> None:
         def write(size: int) -> None:
             for _ in range(2):

@@ -11,7 +11,7 @@ from eventstore.format import records
 from eventstore.format.events import Head
 from eventstore.log import scan
 from eventstore.log.log import Log
-from eventstore.storage.lmdb.manifest import FORMAT_VERSION
+from eventstore.storage.kv import store_format
 from eventstore.util.reporting import Progress
 
 
@@ -55,7 +55,7 @@ def collect_info(log: Log, path: str | None, url: str | None, progress: Progress
     return Info(
         path=path,
         url=url,
-        format=FORMAT_VERSION,
+        format=log.read(store_format),
         log_id=log.backend.log_id,
         role=log.backend.role,
         head=Head(last.seq, last.hash) if last else records.EMPTY_HEAD,

@@ -43,6 +43,7 @@ from eventstore.format.events import (
 from eventstore.util import advice
 from eventstore.util.times import EARLIEST_US, LATEST_US
 
+FIRST_FORMAT, NEWEST_FORMAT = 1, 2  # log/store_format.py says when a store moves from one to the other.
 TABLE = b"r"  # sorts after every other table, so that a new record is always the last row
 TABLE_END = b"s"
 SALT_BYTES = 16

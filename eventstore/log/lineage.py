@@ -47,6 +47,16 @@ def adapter_exposures(event: Event) -> list[int]:
     return [event.causes[position] for position in exposures(event)[1]]
 
 
+def has_adapter_exposures(event: Event) -> bool:
+    """Say whether an event with causes has any `adapter_exposures`. Its data need not be well formed."""
+    if event.type in _TYPES_THAT_ONLY_READ:
+        return True
+    data = event.data if type(event.data) is dict else {}
+    if event.type == RECEIPT:
+        return data.get("of") in _ADAPTER_RECEIPTS
+    return event.type in _ENTRY_TYPES and bool(data.get(SHOWN) or data.get(READ))
+
+
 def cited_causes(event: Event) -> list[int]:
     """Return the causes that an event's writer named, including its sources: all that are not exposures."""
     exposed = exposures(event)[1]

@@ -15,7 +15,7 @@ from eventstore.format.records import MAX_SEQ, record_key, salt_of
 from eventstore.log import append, indexes, lookups, points, tombstones
 from eventstore.log.drafts import Draft
 from eventstore.log.lookups import index_mismatch as index_mismatch
-from eventstore.storage.kv import KvReader, KvWriter, OpenTxn
+from eventstore.storage.kv import KvReader, KvWriter, OpenTxn, store_format
 from eventstore.util.times import EARLIEST_US, LATEST_US
 
 if TYPE_CHECKING:
@@ -87,6 +87,9 @@ class ReadTxn(msgspec.Struct, eq=False):
     def last_erasure(self) -> int:
         """Return the seq of the last erasure, or 0. Whatever was derived before it may hold erased data."""
         return tombstones.last_erasure(self.rows)
+
+    def store_format(self) -> int:
+        return store_format(self.rows)
 
     def key(self, namespace: str, key: str) -> "KeyVersions":
         return KeyVersions(self, indexes.key_prefix(namespace, key))

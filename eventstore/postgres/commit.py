@@ -23,7 +23,7 @@ from eventstore.postgres.clock_check import ClockCheck, elapsed_us
 from eventstore.postgres.connection import Connection, ConnectionLostError
 from eventstore.postgres.log_table import LogState
 from eventstore.postgres.replica_sync import ReplicaSync
-from eventstore.storage.kv import PRIMARY, KvWriter, Row, T, TimeSource
+from eventstore.storage.kv import PRIMARY, KvWriter, Row, T, TimeSource, store_format
 from eventstore.storage.lmdb.head_file import unverified_head
 
 _MAX_CATCH_UP_EVENTS_UNDER_LOCK = 20_000  # A host that is further behind catches up while others write.
@@ -116,7 +116,10 @@ class RemoteCommit(Generic[T]):
             with connection.extended_timeout(max(0, deadline - time.monotonic())):  # The table itself may be locked.
                 remote.insert(connection, capture.records.items())
         self._sent = _SentCommit(result, unverified_head(writer))
-        remote.commit(connection, head=self._sent.head.seq, last_erasure=tombstones.last_erasure(writer))
+        columns = {"head": self._sent.head.seq, "last_erasure": tombstones.last_erasure(writer)}
+        if (needed := store_format(writer)) > state.format:
+            columns["format"] = needed
+        remote.commit(connection, **columns)
         self._sent.is_confirmed = True
 
     def _resolve_in_doubt(self, sent: _SentCommit[T], deadline: float) -> None:

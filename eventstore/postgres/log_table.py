@@ -30,6 +30,7 @@ class LogState(msgspec.Struct, frozen=True):
     `record_start` is the beginning of the record that was asked for, if it exists. `time_us` is the database's clock.
     """
 
+    format: int
     log_id: str
     role: str
     head: int
@@ -187,4 +188,4 @@ def _state_of(rows: list[tuple[Any, ...]]) -> LogState:
     is_in_recovery, schema_version, log_format, log_id, *rest = rows[0]
     refuse_standby(is_in_recovery)
     schema.check_versions(schema_version, log_format)
-    return LogState(log_id.hex, *rest)
+    return LogState(log_format, log_id.hex, *rest)

@@ -3,9 +3,9 @@
 import uuid
 
 from eventstore.errors import NewerFormatError
+from eventstore.format.records import FIRST_FORMAT, NEWEST_FORMAT
 from eventstore.postgres import transactions
 from eventstore.postgres.connection import Connection, refuse_standby
-from eventstore.storage.lmdb.manifest import FORMAT_VERSION
 
 VERSION = 1
 # "evst": the first key of our advisory locks. The second is 0 to create a log, N to rewrite the table of the log with
@@ -51,7 +51,7 @@ def create_log(connection: Connection, name: str, log_id: str | None, role: str,
     if (number := find_log(connection, name)) is None:
         [(number,)] = connection.execute(
             "INSERT INTO eventstore.logs (name, log_id, format, role) VALUES (%s, %s, %s, %s) RETURNING number",
-            [name, uuid.UUID(log_id) if log_id else uuid.uuid4(), FORMAT_VERSION, role],
+            [name, uuid.UUID(log_id) if log_id else uuid.uuid4(), FIRST_FORMAT, role],
         )
         create_records_table(connection, f"records_{number}")
     connection.execute("COMMIT")
@@ -67,9 +67,9 @@ def create_records_table(connection: Connection, table: str, *, is_logged: bool 
     """)
 
 
-def check_versions(schema: int | None, log_format: int = FORMAT_VERSION) -> None:
+def check_versions(schema: int | None, log_format: int = FIRST_FORMAT) -> None:
     """Raise NewerFormatError if the schema or the log's format is newer than this release."""
-    for what, found, known in ("schema", schema or 0, VERSION), ("log's format", log_format, FORMAT_VERSION):
+    for what, found, known in ("schema", schema or 0, VERSION), ("log's format", log_format, NEWEST_FORMAT):
         if found > known:
             raise NewerFormatError(
                 f"The {what} in the database has version {found}, and this release knows up to version {known}. "

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 from eventstore.errors import IntegrityError, LockTimeoutError
+from eventstore.format.records import FIRST_FORMAT, NEWEST_FORMAT
 from eventstore.util import advice
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ Scan = Callable[[bytes, bytes, int, bool], list[Row]]
 TimeSource = Callable[[int | None], int]  # Maps the time of the log's last event, if any, to the time of a write.
 
 PRIMARY, BACKUP, REPLICA = "primary", "backup", "replica"
+FORMAT_KEY = b"mformat_2"  # This row exists if the table holds an event that needs format 2.
 LOG_ID_KEY = b"mlog_id"
 LAST_ERASURE_KEY = b"mlast_erasure"
 UNPURGED_KEY = b"munpurged"  # This row exists while the table's file may still hold erased bytes.
@@ -245,6 +247,11 @@ def run_locked(lock: "threading.RLock", deadline: float, work: Callable[[], T]) 
 def last_erasure(reader: KvReader) -> int:
     """Return the seq of the last erasure that was applied to this table, or 0."""
     return int.from_bytes(reader.get(LAST_ERASURE_KEY) or b"")
+
+
+def store_format(reader: KvReader) -> int:
+    """Return the format that this table's events need."""
+    return FIRST_FORMAT if reader.get(FORMAT_KEY) is None else NEWEST_FORMAT
 
 
 def last_under(reader: KvReader, prefix: bytes, bound: bytes) -> Row | None:

@@ -29,7 +29,7 @@ from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_archive, import_file
 
 REFUSED = "refused"
-STORES = ("lineage.mem", "memories.mem", "moved-in.mem", "reimported.mem")
+STORES = ("items.mem", "lineage.mem", "memories.mem", "moved-in.mem", "reimported.mem")
 
 _CITIES = {"oslo", "paris", "city"}
 _MEANING = Embedder("cities", lambda texts: [[len(_CITIES & set(text.lower().split())), 0] for text in texts])
@@ -43,8 +43,13 @@ def answers(url=None):
     """Return each question's answer as JSON would, or REFUSED. With `url`, ask only that log in PostgreSQL."""
     found, options = {}, {"replica": "replica.mem"} if url else {}
     for name, source in [("shared", url)] if url else zip(STORES, STORES, strict=True):
-        with EventStore(source, create=False, clock=clock, **options) as store:
-            found |= {f"{name} {question}": _answer(ask) for question, ask in _of_store(store)}
+        store = _answer(partial(EventStore, source, create=False, clock=clock, **options))
+        found[f"{name} open"] = store if store == REFUSED else store.info().format
+        if found[f"{name} open"] == 1:
+            with store:
+                found |= {f"{name} {question}": _answer(ask) for question, ask in _of_store(store)}
+        elif store != REFUSED:
+            store.close()
     for file in () if url else sorted(Path("exported").iterdir()):
         found[f"{file} import"] = _answer(partial(_imported, file), InvalidInputError)
     return json.loads(json.dumps(found, default=str))
@@ -167,7 +172,7 @@ def _exported(memory, path):
 
 def _imported(file):
     with tempfile.TemporaryDirectory() as scratch:
-        if file.name == "archive.jsonl":
+        if file.name.startswith("archive"):
             return import_archive(Path(scratch, "new.mem"), file).hash.hex()
         with EventStore.in_memory(clock=clock) as store:
             import_file(store, file)

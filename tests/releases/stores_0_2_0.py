@@ -31,6 +31,7 @@ from support import START, Clock
 def write_all():
     memories()
     lineage()
+    graph_items()
     moved_in()
     exports()
 
@@ -129,10 +130,8 @@ def _plain(store):
 
 def lineage():
     _mcp_agent("lineage.mem")
-    clock = Clock()
-    with EventStore("lineage.mem", clock=clock) as store:
+    with EventStore("lineage.mem", clock=Clock()) as store:
         _graph(store)
-        _items(store, clock)
         asyncio.run(_agent(store))
         _memory_tool(store)
 
@@ -152,17 +151,20 @@ def _graph(store):
             graph.invoke({"messages": [("user", "Where do I pay?")]}, thread(name, run_id=name), durability="sync")
     revert(store, written_by="crawler", derived=True, exclude_runs=["eve"], rewind_threads=True, run="undo")
     Memory(store, "auditor").record(Memory(store, "langgraph/threads/dana").search("NO93"))
-    for _ in range(2):
-        tally_graph(LangGraphSaver(store, "secret", serde=encrypted())).invoke({"steps": []}, thread("t"))
 
 
-def _items(store, clock):
-    items = LangGraphStore(store, "items")
-    items.put(("updated",), "home", {"city": "Paris"})
-    clock.move(hours=1)
-    items.put(("updated",), "home", {"city": "Oslo"})
-    items.put(("indexed",), "card", {"city": "Oslo", "number": "4111"}, index=["city"])
-    items.put(("long", "label " * 200), "key " * 300, {"city": "Bonn"})
+def graph_items():
+    """These record no reads, and so leave their store at format 1."""
+    clock = Clock()
+    with EventStore("items.mem", clock=clock) as store:
+        items = LangGraphStore(store, "items")
+        items.put(("updated",), "home", {"city": "Paris"})
+        clock.move(hours=1)
+        items.put(("updated",), "home", {"city": "Oslo"})
+        items.put(("indexed",), "card", {"city": "Oslo", "number": "4111"}, index=["city"])
+        items.put(("long", "label " * 200), "key " * 300, {"city": "Bonn"})
+        for _ in range(2):
+            tally_graph(LangGraphSaver(store, "secret", serde=encrypted())).invoke({"steps": []}, thread("t"))
 
 
 async def _agent(store):
@@ -246,8 +248,10 @@ def exports():
         for name in ("tagged.md", "tagged.csv"):
             export_file(Memory(store, "tagged"), f"exported/{name}")
     with EventStore("lineage.mem", clock=_a_week_later, readonly=True) as store:
-        for name, namespace in ("items", "items"), ("thread", "langgraph/threads/dana"):
-            export_file(Memory(store, namespace), f"exported/{name}.json")
+        export_file(Memory(store, "langgraph/threads/dana"), "exported/thread.json")
+        export_file(store, "exported/archive-lineage.jsonl")
+    with EventStore("items.mem", clock=_a_week_later, readonly=True) as store:
+        export_file(Memory(store, "items"), "exported/items.json")
     with EventStore("reimported.mem", clock=_a_week_later) as store:
         import_file(store, "exported/ann-history.json", "ann")
         import_file(store, "exported/thread.json", "graph/threads/dana")

@@ -12,10 +12,11 @@ import tarfile
 import pytest
 
 from eventstore import EventStore, Memory, check_health
+from eventstore.tools.adapters.anthropic import MemoryTool
 from releases import questions
 from releases.programs import topics
 from releases.questions import REFUSED
-from support import ROOT, files_holding, run_python, values
+from support import ROOT, files_holding, python_command, run_python, values
 
 COMMIT = "6f8a2c2"  # release 0.1.0
 
@@ -24,11 +25,8 @@ KNOWN_DIFFERENCES = {
     "It has no view of a thread's messages, not of its own threads either": (
         r"\S+ \w+/threads/\w+ (history|messages|conversations|diff|search)"
     ),
-    "Its erasure reads no version, and follows every cause, also an exposure in another namespace": (
-        r"lineage\.mem (langgraph/store/company|openai/sessions/trip|team) erase derived"
-    ),
     "It passes over a shortened namespace without reading its events": (
-        r"lineage\.mem items/store/long/\S+ store( namespaces)?"
+        r"items\.mem items/store/long/\S+ store( namespaces)?"
     ),
     "Its revert may bring back the summary of a deleted message, as it does in its own stores": (
         r"memories\.mem summarised revert \d+"
@@ -36,12 +34,10 @@ KNOWN_DIFFERENCES = {
 }
 # One read for each thing that it must not pass over.
 REFUSALS = [
-    "lineage.mem files view /memories/old.md",
-    "lineage.mem items/store/indexed store",
-    "lineage.mem items/store/updated store",
-    "lineage.mem mcp messages",
-    "lineage.mem notes get pack",
-    "lineage.mem openai/sessions/trip session",
+    "exported/archive-lineage.jsonl import",
+    "items.mem items/store/indexed store",
+    "items.mem items/store/updated store",
+    "lineage.mem open",
     "memories.mem learned context",
     "memories.mem overridden get home",
     "memories.mem prompts/ann context",
@@ -55,15 +51,14 @@ REFUSALS = [
 ANSWERS = [
     "exported/archive.jsonl import",
     "exported/filtered.json import",
-    "lineage.mem langgraph/threads/bob saver",
-    "lineage.mem secret/threads/t saver",
+    "items.mem secret/threads/t saver",
     "memories.mem filtered context",
     "memories.mem learned entries",
     "memories.mem plain search below",
     "memories.mem retried history",
     "memories.mem tagged get plain",
     "moved-in.mem saver/threads/t saver",
-    *(f"{name} verify" for name in questions.STORES),
+    *(f"{name} verify" for name in questions.STORES if name != "lineage.mem"),
 ]
 
 pytestmark = [pytest.mark.in_ram, pytest.mark.parametrize("release", ["0.2.0"])]
@@ -127,3 +122,24 @@ def test_its_erasure_leaves_nothing_in_our_caches_and_we_see_what_it_wrote(earli
     with EventStore(path) as store:
         hits = Memory(store, "plain").search("painting sailing", below=True)
         assert (values(hit.entry for hit in hits), check_health(store).faults) == (["Sailing"], [])
+
+
+def test_it_cannot_erase_from_a_store_that_got_a_recorded_read_while_it_had_it_open(earlier, release, path):
+    code = """
+        with EventStore(path) as store:
+            Memory(store, "company").put("/memories/bank.md", "NO93")
+            print(flush=True)
+            input()
+            try:
+                store.erase("company", derived=True)
+            except Exception as error:
+                print(type(error).__name__)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(python_command(code, path), env=earlier, **pipes) as process:
+        process.stdout.readline()
+        with EventStore(path) as store:
+            tool = MemoryTool(store, "company")
+            tool.call({"command": "view", "path": "/memories/bank.md"})
+            tool.call({"command": "create", "path": "/memories/rent.md", "file_text": "Due on the 1st"})
+        assert process.communicate("\n")[0] == "NewerFormatError\n"

@@ -145,9 +145,9 @@ def test_another_programs_store_json_makes_no_store(tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(path):
-    replace_manifest(fill(path, 1), format=2, volume={"of another": "shape"})
+    replace_manifest(fill(path, 1), format=3, volume={"of another": "shape"})
     for use in (EventStore, check_health):
-        with pytest.raises(NewerFormatError, match="has format 2, and this release reads up to format 1"):
+        with pytest.raises(NewerFormatError, match="has format 3, and this release reads up to format 2"):
             use(path)
 
 

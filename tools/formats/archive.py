@@ -2,7 +2,7 @@
 
 A header is followed by one line for each event. docs/format.md describes the records.
 
-{"format": "eventstore.archive", "version": 1, "log_id": ..., "seq": the last, "hash": the last}
+{"format": "eventstore.archive", "version": the store's format, "log_id": ..., "seq": the last, "hash": the last}
 {"seq": 1, "hash": ..., "record": the record in base64}
 """
 
@@ -17,6 +17,7 @@ from eventstore.admin.restore import ArchivedLog, check_restore, restore
 from eventstore.errors import IntegrityError, InvalidInputError
 from eventstore.format import records
 from eventstore.format.events import Head
+from eventstore.format.records import FIRST_FORMAT, NEWEST_FORMAT
 from eventstore.location import check_path
 from eventstore.log.log import Log
 from eventstore.log.scan import EventAndRecord, checked_records
@@ -30,7 +31,6 @@ from eventstore.util.reporting import Progress, inform
 from eventstore.util.temporary import temporary_path, temporary_scope
 
 NAME = "eventstore.archive"
-VERSION = 1
 
 
 class ArchiveHeader(msgspec.Struct, frozen=True):
@@ -53,8 +53,8 @@ def looks_like(document: Any) -> bool:
     return type(document) is dict and document.get("format") == NAME
 
 
-def encode(log_id: str, head: Head, found: Iterable[EventAndRecord]) -> Iterator[bytes]:
-    yield msgspec.json.encode(ArchiveHeader(NAME, VERSION, log_id, head.seq, head.hash.hex())) + b"\n"
+def encode(log_format: int, log_id: str, head: Head, found: Iterable[EventAndRecord]) -> Iterator[bytes]:
+    yield msgspec.json.encode(ArchiveHeader(NAME, log_format, log_id, head.seq, head.hash.hex())) + b"\n"
     for event, record in found:
         yield msgspec.json.encode(_ArchiveLine(event.seq, event.hash.hex(), record)) + b"\n"
 
@@ -62,9 +62,10 @@ def encode(log_id: str, head: Head, found: Iterable[EventAndRecord]) -> Iterator
 def decode_header(document: Any) -> ArchiveHeader:
     if not looks_like(document):
         raise InvalidInputError(f'It is not an archive, which begins with an object that has "format": "{NAME}".')
-    if document.get("version") != VERSION:
+    if document.get("version") not in (FIRST_FORMAT, NEWEST_FORMAT):
         raise InvalidInputError(
-            f"It is version {document.get('version')!r:.20} of the archive, and this release reads {VERSION}."
+            f"It is version {document.get('version')!r:.20} of the archive, and this release reads up to "
+            f"{NEWEST_FORMAT}."
         )
     try:
         return msgspec.convert(document, ArchiveHeader)

@@ -22,6 +22,8 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from eventstore.errors import (
     ClosedError,
     EventStoreError,
@@ -32,7 +34,17 @@ from eventstore.errors import (
     StorageError,
 )
 from eventstore.format import records
-from eventstore.storage.kv import LOG_ID_KEY, PRIMARY, Arguments, BulkTarget, KvReader, KvWriter, T, last_erasure
+from eventstore.storage.kv import (
+    LOG_ID_KEY,
+    PRIMARY,
+    Arguments,
+    BulkTarget,
+    KvReader,
+    KvWriter,
+    T,
+    last_erasure,
+    store_format,
+)
 from eventstore.storage.lmdb import manifest, volumes
 from eventstore.storage.lmdb.cache_files import CacheFiles
 from eventstore.storage.lmdb.create import ensure_store
@@ -246,6 +258,8 @@ class LmdbBackend:
                             self._head_file.check(writer, recorded)
                             result = work(writer)
                             head = unverified_head(writer)
+                            if (needed := store_format(writer)) > self._manifest.format:
+                                manifest.replace_manifest(self.folder, replace(self._manifest, format=needed))
                             transaction.commit()
                     except LmdbError as error:
                         raise current.error_for(error, "write to") from error

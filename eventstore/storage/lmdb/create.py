@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from eventstore.errors import ConflictError, IntegrityError, LockTimeoutError, NotAStoreError
 from eventstore.format import records
-from eventstore.storage.kv import PRIMARY, BulkTarget
+from eventstore.storage.kv import PRIMARY, BulkTarget, store_format
 from eventstore.storage.lmdb import head_file, locks, manifest
 from eventstore.storage.lmdb.environment import create_volume
 from eventstore.storage.lmdb.volumes import StagingVolume
@@ -123,9 +123,11 @@ def _make_folder(folder: str) -> None:
 
 
 def _create(folder: str, log_id: str, role: str, fill: Callable[[BulkTarget], None] | None) -> None:
-    content = manifest.Manifest(manifest.FORMAT_VERSION, log_id, role, _FIRST_VOLUME)
+    def write_manifest(log_format: int) -> None:
+        write_file(unfinished, manifest.Manifest(log_format, log_id, role, _FIRST_VOLUME).encode(), sync=True)
+
     unfinished, volume = os.path.join(folder, _UNFINISHED), os.path.join(folder, _FIRST_VOLUME)
-    write_file(unfinished, content.encode(), sync=True)
+    write_manifest(records.FIRST_FORMAT)
     with suppress(PermissionError):  # It may be another user's mount point. Our files are private anyway.
         os.chmod(folder, FOLDER_MODE)
     sync_folder(folder)
@@ -138,6 +140,8 @@ def _create(folder: str, log_id: str, role: str, fill: Callable[[BulkTarget], No
         with closing(StagingVolume(volume, log_id)) as staging:
             fill(staging)
             head = staging.read(head_file.unverified_head)
+            if (log_format := staging.read(store_format)) != records.FIRST_FORMAT:
+                write_manifest(log_format)
     write_file(os.path.join(folder, head_file.NAME), head_file.encode_head(log_id, head), sync=True)
     sync_folder(folder)
     os.rename(unfinished, os.path.join(folder, manifest.NAME))

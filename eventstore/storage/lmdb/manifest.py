@@ -1,6 +1,6 @@
 """The manifest, `store.json`: a store's format version, log id, role and current volume.
 
-The file is only ever replaced by a rename, so every process sees a change of volume, role or id as one step.
+The file is only ever replaced by a rename, so every process sees a change of any of them as one step.
 """
 
 import os
@@ -9,10 +9,10 @@ import re
 import msgspec
 
 from eventstore.errors import IntegrityError, NewerFormatError, NotAStoreError
+from eventstore.format.records import FIRST_FORMAT, NEWEST_FORMAT
 from eventstore.util import advice
 from eventstore.util.fs import replace_file
 
-FORMAT_VERSION = 1
 NAME = "store.json"
 
 
@@ -23,7 +23,7 @@ class Manifest(msgspec.Struct, frozen=True):
     volume: str
 
     def __post_init__(self) -> None:
-        if self.format != FORMAT_VERSION:
+        if not FIRST_FORMAT <= self.format <= NEWEST_FORMAT:
             raise ValueError(f"there is no format {self.format}")
         if not re.fullmatch(r"[0-9a-f]{32}", self.log_id):
             raise ValueError("its log_id is not 32 hex digits")
@@ -60,10 +60,10 @@ def read_manifest(folder: str) -> Manifest:
         raise NotAStoreError(f"The store at {folder} was moved or deleted while it was open.") from None
     try:
         version = msgspec.json.decode(content, type=_FormatVersion).format
-        if version > FORMAT_VERSION:
+        if version > NEWEST_FORMAT:
             raise NewerFormatError(
                 f"The store at {folder} has format {version}, and this release reads up to format "
-                f"{FORMAT_VERSION}. Upgrade eventstore-memory to open it."
+                f"{NEWEST_FORMAT}. Upgrade eventstore-memory to open it."
             )
         return msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

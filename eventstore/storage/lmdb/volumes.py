@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from eventstore.errors import IntegrityError, LockTimeoutError, StorageError
-from eventstore.storage.kv import Arguments, KvReader, KvWriter, T
+from eventstore.storage.kv import Arguments, KvReader, KvWriter, T, store_format
 from eventstore.storage.lmdb import locks, manifest
 from eventstore.storage.lmdb.environment import DATA_FILE, LOCK_FILE, Reopen, Volume, create_volume
 from eventstore.util import advice, atfork
@@ -117,12 +117,13 @@ def staging_volume(folder: str, log_id: str, size_bytes: int) -> Iterator[Stagin
 
 def switch(folder: str, staging: StagingVolume, log_id: str, role: str) -> None:
     """Make the staging volume the current one. The caller holds the writer lock."""
+    content = manifest.Manifest(staging.read(store_format), log_id, role, staging.name)
     staging.close()
     path = os.path.join(folder, staging.name)
     for each in (path, os.path.join(path, DATA_FILE), os.path.join(path, LOCK_FILE)):
         inherit_access(each, folder)
     sync_folder(folder)
-    manifest.replace_manifest(folder, manifest.Manifest(manifest.FORMAT_VERSION, log_id, role, staging.name))
+    manifest.replace_manifest(folder, content)
 
 
 def stale_volumes(folder: str) -> list[str]:
