@@ -309,12 +309,9 @@ def last_if_undated(reader: KvReader, prefix: bytes, until: int) -> int | None:
     row_key, packed = reader.before(prefix + b"\xff") or (b"", b"")
     if not row_key.startswith(prefix + UNDATED):
         return None if row_key.startswith(prefix) else 0
-    if (seq := int.from_bytes(packed[-8:])) <= until:
-        return seq
-    seqs = unpack_list(packed)
-    return (
-        seqs[position - 1] if (position := bisect_right(seqs, until)) else last_listed(reader, prefix + UNDATED, until)
-    )
+    seqs = _list_format(len(packed) // 8).unpack_from(packed)
+    position = bisect_right(seqs, until)
+    return seqs[position - 1] if position else last_listed(reader, prefix + UNDATED, until)
 
 
 def has_full_list(reader: KvReader, prefix: bytes) -> bool:

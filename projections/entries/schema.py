@@ -230,10 +230,21 @@ def has_metadata(entry: Entry, metadata: dict[str, Any] | None) -> bool:
 def entry_of(event: Event) -> Entry:
     """Return an event's entry as it was written. Whether it has expired depends on the view, and is not set here."""
     key, data = event.key or "", event.data
+    if event.type == PUT and len(data) == 1 and not event.source_count:  # The usual case, spelled out for speed.
+        return Entry(
+            event.namespace,
+            key,
+            data["value"],
+            event.seq,
+            event.time_us,
+            event.actor,
+            event.run,
+            event.reason,
+            event.causes,
+            event.valid_from,
+        )
     written = event.seq, event.time_us, event.actor, event.run, event.reason, event.causes
     if event.type == PUT:
-        if len(data) == 1 and not event.source_count:
-            return Entry(event.namespace, key, data["value"], *written, event.valid_from)
         return Entry(
             event.namespace,
             key,
