@@ -16,6 +16,8 @@ from eventstore.util.spans import Span, spans_of
 
 # Erasure belongs to the log, but must know where memory's events hold the same text as others.
 _PUT, _MESSAGE, _DELETE = "memory.put", "memory.message", "memory.delete"
+# An entry may share a key with these events of a LangGraph thread, which are not versions of it.
+_THREAD_TYPES = ("langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion")
 
 
 class Kept(msgspec.Struct, frozen=True):
@@ -104,7 +106,8 @@ class Selection:
             # An event that was taken as unrelated is looked at again, with those before it.
             after = 0 if until or event.seq in self._unrelated else self._key_until.get(name, 0)
             self._key_until[name] = max(self._key_until.get(name, 0), last)
-            events = list(log.events_of(*name, after, last))
+            foreign = () if event.type in _THREAD_TYPES else _THREAD_TYPES
+            events = [each for each in log.events_of(*name, after, last) if each.type not in foreign]
         deletes = (each.seq for each in events if each.type == _DELETE and each.seq < event.seq)
         boundary = 0 if until else max(deletes, default=0)
         related = [each for each in events if each.seq > boundary and not self._has_erased_content(each.seq)]

@@ -16,7 +16,7 @@ from eventstore.projections.entries.live_keys import KEYS, KEYS_OR_EXPIRED, conv
 from eventstore.projections.entries.schema import DELETE, PUT, is_memory_event, is_override_pointer, is_retraction
 from eventstore.projections.fold.cache import Cache, cache_group
 from eventstore.projections.fold.state_cache import PERMANENT_PART
-from eventstore.projections.threads.saver_events import CHECKPOINT_WALK, THREAD_KEY, TYPES, StoredCheckpoint
+from eventstore.projections.threads.saver_events import CHECKPOINT_WALK, TYPES, StoredCheckpoint, deleted_at
 from eventstore.util.times import to_us
 
 _Check = Callable[[int, list[DeadRange]], bool]  # Says whether ranges that were saved at a seq hide something.
@@ -79,7 +79,7 @@ def _has_entry(include_expired: bool, conversation: str | None, key: KeyVersions
 
 
 def _has_checkpoint(namespace: str, key: KeyVersions, point: Point) -> bool:
-    events = map(key.event, key.undated(key.txn.key(namespace, THREAD_KEY).last_undated(point.seq), point.seq))
+    events = map(key.event, key.undated(deleted_at(key.txn, namespace, point.seq), point.seq))
     return StoredCheckpoint.current([event for event in events if event.type in TYPES]) is not None
 
 

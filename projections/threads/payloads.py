@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from eventstore.format.events import Event
-from eventstore.log.txn import KeyVersions
 from eventstore.log.view import LogView
 from eventstore.projections.threads.ropes import ARRAY_HEADER_BYTES, Rope, RopeReader
-from eventstore.projections.threads.saver_events import PART, PARTS, Value, is_thread_event
+from eventstore.projections.threads.saver_events import PART, PARTS, Value, is_thread_event, last_saver_event
 from eventstore.projections.threads.shapes import MESSAGES, OVERWRITE, is_pair
 from eventstore.projections.threads.values import (
     DAMAGED,
@@ -113,12 +112,8 @@ class Payloads:
         return loaded if isinstance(loaded, Undecoded) else msgspec.msgpack.encode(loaded)
 
     def _part(self, name: str) -> Rope | None:
-        event = self.log.read_key(self.namespace, PARTS + name, _last_event)
+        event = self.log.read_key(self.namespace, PARTS + name, last_saver_event)
         return event.data if event and event.type == PART and is_thread_event(event) else None
-
-
-def _last_event(key: KeyVersions) -> Event | None:
-    return key.event(seq) if (seq := key.last_undated()) else None
 
 
 def _split(array: bytes, offset: int) -> list[Item]:

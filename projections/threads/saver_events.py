@@ -1,7 +1,8 @@
 """Reads the events that `LangGraphSaver` writes, without LangGraph. docs/format.md lists their fields.
 
 A checkpoint, its writes and its deletion share a key. Keys sort by checkpoint id within each graph, so the key index
-finds the latest checkpoint with one seek.
+finds the latest checkpoint with one seek. A memory may write entries under the same keys, so readers pass over events
+of other types.
 
 A serialized value is stored as a rope of bytes and parts. A part is named by its hash, so a thread stores it once.
 
@@ -12,14 +13,15 @@ that holds a snapshot of it, and the writes since.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Final, NamedTuple
 
 import msgspec
 from blake3 import blake3
 
 from eventstore.format.events import Event
-from eventstore.log.txn import ReadTxn
+from eventstore.format.records import MAX_SEQ
+from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.threads.ropes import Rope, RopeReader
 from eventstore.projections.threads.values import Undecoded, decode_value
@@ -272,8 +274,28 @@ def declared_delta_channels(saved: Event, load: Callable[[Value], Any]) -> list[
 
 def has_thread(txn: ReadTxn, namespace: str) -> bool:
     """Return whether a saver has written to a namespace. If it has no key like a checkpoint's, that takes one seek."""
-    keys = islice(txn.keys(namespace, ROOT_GRAPH), _MAX_FOREIGN_KEYS)
-    return any(key.event(key.first_seq()).type in TYPES for key in keys)
+    keys = txn.keys(namespace, ROOT_GRAPH)
+    if "/threads/" in namespace:
+        return any(key.event(seq).type in TYPES for key in keys for seq in key.undated())
+    # Elsewhere such keys are mostly a program's own, and may be many. Only an import puts a thread there.
+    firsts = [key.event(key.first_seq()) for key in islice(keys, _MAX_FOREIGN_KEYS)]
+    oldest = islice(txn.view().events_in(namespace, 0, txn.last_seq(), below=False), 1) if firsts else ()
+    return any(event.type in TYPES for event in chain(firsts, oldest))
+
+
+def last_saver_event(key: KeyVersions, until: int = MAX_SEQ) -> Event | None:
+    """Return a key's last event that has one of the saver's types."""
+    while seq := key.last_undated(until):
+        if (event := key.event(seq)).type in TYPES:
+            return event
+        until = seq - 1
+    return None
+
+
+def deleted_at(txn: ReadTxn, namespace: str, until: int = MAX_SEQ) -> int:
+    """Return the seq at which a whole thread was last deleted, or 0."""
+    deletion = last_saver_event(txn.key(namespace, THREAD_KEY), until)
+    return deletion.seq if deletion else 0
 
 
 def counted_writes(checkpoint: StoredCheckpoint) -> list[tuple[Event, str, Value]]:

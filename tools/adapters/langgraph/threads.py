@@ -25,10 +25,11 @@ from eventstore.projections.threads.saver_events import (
     PARTS,
     ROOT_GRAPH,
     SUBGRAPHS,
-    THREAD_KEY,
     TYPES,
     StoredCheckpoint,
     Value,
+    deleted_at,
+    last_saver_event,
 )
 from eventstore.tools.adapters.langgraph.chunking import Chunker
 from eventstore.tools.adapters.langgraph.thread_cache import ThreadCache, checked_thread_cache, thread_cache
@@ -57,7 +58,7 @@ class LogThread(NamedTuple):
 
     def is_empty(self) -> bool:
         """Return whether nothing was written since the thread was last deleted, or ever."""
-        return self.log.read(lambda txn: txn.last_seq(self.namespace, THREAD_KEY) == txn.last_seq(self.namespace))
+        return self.log.read(lambda txn: deleted_at(txn, self.namespace) == txn.last_seq(self.namespace))
 
     def find(self, checkpoint_ns: str, checkpoint_id: str | None) -> StoredCheckpoint | None:
         """Return the checkpoint with this id or, without an id, the graph's latest."""
@@ -116,14 +117,13 @@ class LogThread(NamedTuple):
 
     def part(self, txn: ReadTxn, name: str) -> Rope:
         """Return a stored part, or raise IntegrityError if it is missing."""
-        versions = txn.key(self.namespace, PARTS + name)
-        if not (seq := versions.last_undated()):
+        if (event := self._part_event(txn, name)) is None:
             raise IntegrityError(
                 f"A checkpoint in {self.namespace!r} needs {PARTS}{name}, which was erased or lost. "
                 f"If it was lost, restore it with {REPAIR_COMMAND}. Otherwise erase the whole thread.",
                 None,
             )
-        rope: Rope = _check_version(versions.event(seq)).data
+        rope: Rope = _check_version(event).data
         return rope
 
     def missing_parts(self, txn: ReadTxn, events: Sequence[NewEvent], part: Callable[[str], Rope]) -> list[NewEvent]:
@@ -134,7 +134,7 @@ class LogThread(NamedTuple):
         known = checked_thread_cache(txn, self.namespace).parts
         missing = saver_events.reachable_parts(
             (rope for each in events for rope in saver_events.ropes_in(each.type, each.data)),
-            lambda name: None if name in known or self._last_seq(txn, PARTS + name) else part(name),
+            lambda name: None if name in known or self._part_event(txn, name) else part(name),
         )
         actor, run = events[-1].actor, events[-1].run
         return [
@@ -159,7 +159,7 @@ class LogThread(NamedTuple):
         def given_part(txn: ReadTxn, name: str) -> Rope:
             if name not in parts:
                 raise StaleReadError(_STALE)
-            return parts.to_store(name, lambda other: bool(self._last_seq(txn, PARTS + other)))
+            return parts.to_store(name, lambda other: bool(self._part_event(txn, other)))
 
         def add_parts(txn: ReadTxn, _: int) -> bool:
             drafts[:-1] = draft_events(self.missing_parts(txn, [event], partial(given_part, txn)))
@@ -201,7 +201,7 @@ class LogThread(NamedTuple):
         starts = [stop[:end] for end in range(len(prefix), len(stop)) if len(stop[:end].encode()) < SORTED_KEY_BYTES]
 
         def written(txn: ReadTxn) -> list[_Found]:
-            found = ((start, self.events(txn, start)) for start in starts if self._last_seq(txn, start))
+            found = ((start, self.events(txn, start)) for start in starts if txn.last_seq(self.namespace, start))
             return [(start, start, StoredCheckpoint.current(events)) for start, events in found]
 
         def scan(bound: bytes | None) -> Iterator[tuple[bytes, _KeyAndNext]]:
@@ -211,7 +211,7 @@ class LogThread(NamedTuple):
         def read(txn: ReadTxn, row: _KeyAndNext) -> _Found | Dead:
             key, following = row
             checkpoint = StoredCheckpoint.current(self._events_in(txn, key))
-            if checkpoint or max(txn.same_key(key).last_undated(), self._last_seq(txn, THREAD_KEY)) > until:
+            if checkpoint or max(txn.same_key(key).last_undated(), deleted_at(txn, self.namespace)) > until:
                 return key.sorted_key, following.sorted_key if following else "", checkpoint
             return Dead()
 
@@ -232,11 +232,11 @@ class LogThread(NamedTuple):
 
     def _events_in(self, txn: ReadTxn, key: KeyVersions) -> list[Event]:
         versions = txn.same_key(key)
-        events = (_check_version(versions.event(seq)) for seq in versions.undated(self._last_seq(txn, THREAD_KEY)))
+        events = (_check_version(versions.event(seq)) for seq in versions.undated(deleted_at(txn, self.namespace)))
         return [event for event in events if event.type in TYPES]
 
-    def _last_seq(self, txn: ReadTxn, key: str) -> int:
-        return txn.key(self.namespace, key).last_undated()
+    def _part_event(self, txn: ReadTxn, name: str) -> Event | None:
+        return last_saver_event(txn.key(self.namespace, PARTS + name))
 
 
 def append_planned(

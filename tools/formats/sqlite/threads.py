@@ -7,7 +7,7 @@ would hide what the saver has written here, or bring back what was deleted.
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -34,6 +34,7 @@ from eventstore.projections.threads.saver_events import (
     Value,
     join,
     key_of,
+    last_saver_event,
 )
 from eventstore.tools.adapters.ids import segment
 from eventstore.tools.formats.sqlite.checkpoints import CheckpointRow, EventMaker, WriteRow, is_encrypted
@@ -203,7 +204,8 @@ class _ThreadHere:
         """Return the events as this import's writes, without the parts that the thread has already."""
 
         def missing(txn: ReadTxn) -> list[NewEvent]:
-            return [each for each in events if each.type != PART or not txn.last_seq(self._namespace, each.key)]
+            key = partial(txn.key, self._namespace)
+            return [each for each in events if each.type != PART or not last_saver_event(key(str(each.key)))]
 
         by = {"actor": self._writer.actor, "run": self._writer.run, "reason": self._writer.reason}
         return [PendingWrite(draft_event(replace(event, **by))) for event in self._log.read(missing)]
