@@ -15,6 +15,7 @@ from eventstore.format.events import LOST, Event
 from eventstore.format.scope import WHOLE_LOG
 from eventstore.log import lookups, scan, tombstones
 from eventstore.log.cache_upkeep import CacheUpkeep
+from eventstore.log.drafts import draft_events
 from eventstore.log.log import Log
 from eventstore.log.request_keys import earlier_batch, keyed
 from eventstore.log.tombstones import Attribution, apply_erasures
@@ -93,6 +94,8 @@ def erase(
         spans = spans_of(sorted(selection.namespaces))
         if not spans and idempotency_key is None:  # With a key it is recorded, or a retry could take later events.
             return []
+        if replacements := selection.replacements(txn.view()):
+            txn.append(draft_events(replacements))
         _, *erasures = txn.append([request, *tombstones.erasure_drafts(spans)])
         apply_erasures(txn.rows, erasures)
         return erasures

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from eventstore.errors import ForbiddenError
-from eventstore.format.events import BOOKKEEPING, Event
+from eventstore.format.events import BOOKKEEPING, Event, NewEvent
 from eventstore.format.scope import WHOLE_LOG, NamespaceScope
 from eventstore.format.validate import RESERVED_KEY_PREFIX, is_under
 from eventstore.log import lineage
@@ -17,7 +17,7 @@ from eventstore.util.spans import Span, spans_of
 # Erasure belongs to the log, but must know where memory's events hold the same text as others.
 _PUT, _MESSAGE, _DELETE = "memory.put", "memory.message", "memory.delete"
 # An entry may share a key with these events of a LangGraph thread, which are not versions of it.
-_THREAD_TYPES = ("langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion")
+_THREAD_TYPES = ("langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion", "langgraph.reads")
 
 
 class Kept(msgspec.Struct, frozen=True):
@@ -55,6 +55,10 @@ class Selection:
 
     def is_spared(self, log: LogView, copy: Event) -> bool:
         return False
+
+    def replacements(self, log: LogView) -> list[NewEvent]:
+        """Return the events to append with the erasure, which keep something of the chosen. It runs under the lock."""
+        return []
 
     def derived(self) -> list[Span]:
         """Return the events that stay, and came from the chosen by causes alone."""

@@ -20,7 +20,7 @@ SHOWN, READ = "shown", "read"  # fields of an entry's data: how many of its last
 
 _ENTRY_TYPES = ("memory.put", "memory.message", "memory.delete")
 _ADAPTER_RECEIPTS = ("reads", "history")
-_TYPES_THAT_ONLY_READ = ("langgraph.checkpoint", "langgraph.writes")
+_TYPES_THAT_ONLY_READ = ("langgraph.checkpoint", "langgraph.writes", "langgraph.reads")
 
 
 def start_depth(source: Event) -> int:

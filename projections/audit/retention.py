@@ -8,13 +8,13 @@ from typing import NamedTuple
 from eventstore.admin.erase import Erasure, erase
 from eventstore.admin.erase_selection import Kept, Selection, has_values
 from eventstore.errors import InvalidInputError
-from eventstore.format.events import Event
+from eventstore.format.events import Event, NewEvent
 from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, check_name, check_namespace, is_under
 from eventstore.log.points import Point
 from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.log.view import LogView
-from eventstore.projections.audit.thread_retention import judge_thread
+from eventstore.projections.audit.thread_retention import ThreadVerdict, judge_thread
 from eventstore.projections.entries import resolve, system_events
 from eventstore.projections.entries.attributes import SUMMARY
 from eventstore.projections.entries.reader import apply_expiry
@@ -91,6 +91,7 @@ class _RetentionSelection(Selection):
         self._before_us, self._prefix, self._types = before_us, prefix, types
         self._verdicts: dict[str, dict[str | None, list[int]]] = {}  # each namespace's seqs by why they stay, or None
         self._spared: dict[int, str] = {}
+        self._threads: dict[str, ThreadVerdict] = {}
 
     def extend(self, log: LogView, after: int, until: int) -> None:
         self._cutoff = Point(log.read(ReadTxn.seq_at_time, self._before_us - 1, until), self._before_us)
@@ -122,6 +123,12 @@ class _RetentionSelection(Selection):
         if is_spared and copy.data is not None and copy.seq > self._cutoff.seq:
             self._spared[copy.seq] = copy.namespace
         return is_spared
+
+    def replacements(self, log: LogView) -> list[NewEvent]:
+        reads = (each for thread in self._threads.values() for each in thread.reads.items())
+        return [
+            event for seq, event in reads if not log.event(seq).is_placeholder
+        ]  # Another erasure may have come first.
 
     def kept(self) -> list[Kept]:
         groups = {(name, why): seqs for name, verdict in self._verdicts.items() for why, seqs in verdict.items() if why}
@@ -169,8 +176,10 @@ class _RetentionSelection(Selection):
         for key, events in keys.items():
             for seq, why in log.read_key(namespace, key, self._judge_key, events):
                 verdict[why].append(seq)
-        for seq, why in judge_thread(log, namespace, self._cutoff.seq, until) if has_thread else ():
-            verdict[why].append(seq)
+        if has_thread:
+            self._threads[namespace] = thread = judge_thread(log, namespace, self._cutoff.seq, until)
+            for seq, why in thread.reasons.items():
+                verdict[why].append(seq)
         return verdict
 
     def _key_event(self, event: Event) -> _KeyEvent:

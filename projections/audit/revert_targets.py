@@ -56,7 +56,7 @@ class Targets:
 
     `by_key` has the seqs to undo, by namespace and key. `edits` has the later versions that were edited from one of
     them and stay, each with the seq of that one. `by_thread` has the events of LangGraph threads, by namespace.
-    `other_puts` has, by run, the puts since the first of those that are not chosen.
+    `other_puts` has, by run, the puts that are not chosen, from the first chosen event on.
     """
 
     def __init__(self, choice: Choice) -> None:
@@ -86,7 +86,7 @@ class Targets:
         is_named = self._choice.selection.names(log, event)
         depth = lineage.start_depth(event) if is_named else self._depth_of(log, event)
         if depth is None or self._choice.excludes(event):
-            if self.by_thread and event.type == PUT and event.run and not event.source_count:
+            if self._depths and event.type == PUT and event.run and not event.source_count:
                 self.other_puts[event.run].append(event.seq)
             if event.type == PUT and event.sources and (origin := self._edited_from.get(event.sources[0])):
                 self._note_edit(event, origin)

@@ -11,6 +11,7 @@ from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, check_name
 from eventstore.log.points import check_seq
 from eventstore.log.view import LogView
 from eventstore.projections.entries.schema import PUT, Entry, entry_of, has_same_value, is_override_pointer
+from eventstore.projections.threads.saver_events import READS
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -31,7 +32,7 @@ class Selection(msgspec.Struct, frozen=True):
             return False
         if self.seqs:
             return event.seq in self.seqs
-        return not (is_bookkeeping(event) or _only_renews_ttl(log, event))
+        return not (is_bookkeeping(event) or event.type == READS or _only_renews_ttl(log, event))
 
 
 def check_selection(seqs: Sequence[int | HasSeq], runs: Sequence[str], actor: str | None, until: int) -> Selection:

@@ -4,13 +4,15 @@ It needs neither LangGraph nor the saver's serializer, so it also works on encry
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from eventstore.format.events import Event
+from eventstore.format.events import Event, NewEvent
 from eventstore.log.view import LogView
 from eventstore.projections.entries.schema import VERSION, newer_format_error
 from eventstore.projections.threads.saver_events import (
     DELETION,
     PART,
+    READS,
     TYPES,
     StoredCheckpoint,
     StoredThread,
@@ -30,29 +32,64 @@ _SHARED = "These hold text that is still part of a thread's checkpoints, or of i
 _FOREIGN = "These have an event type of the LangGraph saver, but the saver did not write them."
 
 
-def judge_thread(log: LogView, namespace: str, cutoff: int, until: int) -> Iterator[tuple[int, str | None]]:
-    """Yield the seq of each event up to the seq `cutoff`, with the reason to keep it, or None to erase it.
+class ThreadVerdict(NamedTuple):
+    """What retention does to one thread.
 
-    A thread that has only deletions after the cutoff is erased completely, including those deletions.
+    `reasons` has, by seq, the reason to keep an old event, or None to erase it. `reads` has the events to append, each
+    by the seq of its checkpoint.
     """
+
+    reasons: dict[int, str | None]
+    reads: dict[int, NewEvent]
+
+
+def judge_thread(log: LogView, namespace: str, cutoff: int, until: int) -> ThreadVerdict:
+    """Judge a thread's events up to the seq `cutoff`. One that has had no step since is erased completely."""
     events: list[Event] = []
+    reasons: dict[int, str | None] = {}
     for event in log.events_in(namespace, 0, until, below=False):
         if is_thread_event(event):
             events.append(event)
         elif event.type in TYPES and event.version != VERSION:
             raise newer_format_error(event)
         elif event.type in TYPES and event.seq <= cutoff:
-            yield event.seq, _FOREIGN
-    if all(event.seq <= cutoff or event.type == DELETION for event in events):
-        yield from ((event.seq, None) for event in events)
-        return
+            reasons[event.seq] = _FOREIGN
+    if all(event.seq <= cutoff or event.type in (DELETION, READS) for event in events):
+        return ThreadVerdict(reasons | dict.fromkeys(event.seq for event in events), {})
     thread = StoredThread(log, events)
-    reasons = {event.seq: why for key, why in _needed_keys(thread, cutoff).items() for event in thread.events_of(key)}
-    needed_parts = thread.parts_used_by(event for event in events if event.seq > cutoff or event.seq in reasons)
+    needed = {event.seq: why for key, why in _needed_keys(thread, cutoff).items() for event in thread.events_of(key)}
+    needed_parts = thread.parts_used_by(event for event in events if event.seq > cutoff or event.seq in needed)
+    staying_keys = set()
     for event in events:
-        if event.seq <= cutoff:
+        if event.type == READS:  # Whatever its age, it goes with the earlier events of its key.
+            reasons |= {} if event.key in staying_keys else {event.seq: None}
+        elif event.seq <= cutoff:
             is_shared = event.type == PART and part_name(event) in needed_parts
-            yield event.seq, _SHARED if is_shared else reasons.get(event.seq)
+            reasons[event.seq] = _SHARED if is_shared else needed.get(event.seq)
+        if event.seq not in reasons or reasons[event.seq]:
+            staying_keys.add(event.key)
+    return ThreadVerdict(reasons, dict(_erased_reads(thread, {seq for seq, why in reasons.items() if why is None})))
+
+
+def _erased_reads(thread: StoredThread, erased: set[int]) -> Iterator[tuple[int, NewEvent]]:
+    """Yield the seq of each checkpoint that stays and was built on erased steps, with an event that cites their reads.
+
+    The checkpoint may still hold what they read, so `impact` and `revert` must go on finding it.
+    """
+    steps = {checkpoint.key: (checkpoint, inputs) for checkpoint, inputs in thread.inputs()}
+    for key, (checkpoint, own) in steps.items():
+        if checkpoint.saved.seq in erased:
+            continue
+        inputs, parent_key, seen = [*own], checkpoint.parent_key, set()
+        while parent_key in steps and parent_key not in seen and steps[parent_key][0].saved.seq in erased:
+            seen.add(parent_key)
+            parent, earlier = steps[parent_key]
+            inputs += earlier
+            parent_key = parent.parent_key
+        still_cited = {cause for event in own if event.seq not in erased for cause in event.causes}
+        if causes := {cause for event in inputs for cause in event.causes} - still_cited:
+            saved = checkpoint.saved
+            yield saved.seq, NewEvent(type=READS, namespace=saved.namespace, key=key, data={}, causes=sorted(causes))
 
 
 def _needed_keys(thread: StoredThread, cutoff: int) -> dict[str, str]:

@@ -18,6 +18,7 @@ from eventstore.projections.threads.saver_events import (
     CHECKPOINT,
     DELETION,
     IMPORTED,
+    READS,
     WRITES,
     StoredCheckpoint,
     StoredThread,
@@ -63,7 +64,7 @@ def plan_thread(log: LogView, chosen: Sequence[Event], until: int, writer: Entry
     thread = StoredThread(log, filter(is_thread_event, log.events_in(namespace, 0, until, below=False)))
     if deletions := [event for event in chosen if event.type == DELETION]:
         _undo_rewind(thread, deletions, plan)
-    steps = [event for event in chosen if event.type in (CHECKPOINT, WRITES)]
+    steps = [event for event in chosen if event.type in (CHECKPOINT, WRITES, READS)]
     tainted, live = _tainted(thread, {event.seq for event in steps}), _live(thread, steps)
     if not live and tainted.isdisjoint(thread.checkpoints):
         return plan
@@ -95,7 +96,7 @@ def plan_thread(log: LogView, chosen: Sequence[Event], until: int, writer: Entry
 
 def _undo_rewind(thread: StoredThread, deletions: list[Event], plan: ThreadPlan) -> None:
     """Save again what an earlier revert deleted, unless the thread has gone on since. Other deletions stay."""
-    last = thread.events[-len(deletions) :]
+    last = [event for event in thread.events if event.type != READS][-len(deletions) :]
     if last != deletions or not all(event.run for event in deletions):  # Only a revert's deletions have a run.
         plan.not_undone += deletions
         return
@@ -136,20 +137,9 @@ def _imported(live: list[Event]) -> dict[str, list[str | None] | None]:
 
 def _tainted(thread: StoredThread, chosen: set[int]) -> set[str]:
     """Return the keys of the checkpoints that are chosen, or were built on chosen work. Deleted ones pass that on."""
-    saved = {event.key: StoredCheckpoint(event, []) for event in thread.events if event.type == CHECKPOINT}
     tainted: set[str] = set()
-    has_child: set[str | None] = set()
-    for each in sorted(saved.values(), key=lambda each: each.id):
-        parent = thread.parent(each)
-        # A parent's writes went into its first child, or into the one that their own run saved. The rest are forks.
-        is_first = each.parent_key not in has_child
-        has_child.add(each.parent_key)
-        used = (
-            event.seq
-            for event in (parent.written if parent else ())
-            if event.run == each.saved.run or (is_first and event.seq < each.saved.seq)
-        )
-        if each.saved.seq in chosen or each.parent_key in tainted or not chosen.isdisjoint(used):
+    for each, inputs in thread.inputs():
+        if each.parent_key in tainted or any(event.seq in chosen for event in inputs):
             tainted.add(each.key)
     return tainted
 

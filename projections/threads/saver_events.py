@@ -27,7 +27,9 @@ from eventstore.projections.threads.ropes import Rope, RopeReader
 from eventstore.projections.threads.values import Undecoded, decode_value
 
 CHECKPOINT, WRITES, PART, DELETION = "langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion"
-TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION})
+# Retention writes this under a checkpoint's key. Its causes are what the erased steps before that checkpoint had read.
+READS = "langgraph.reads"
+TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION, READS})
 ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "langgraph.thread"
 CHECKPOINT_WALK = "checkpoints"  # the name under which the ranges of deleted checkpoints are saved
 
@@ -70,7 +72,7 @@ class _DeletionData(msgspec.Struct):
     runs: list[str | None]
 
 
-_SHAPES = {CHECKPOINT: _CheckpointData, WRITES: _WritesData, PART: list, DELETION: _DeletionData | None}
+_SHAPES = {CHECKPOINT: _CheckpointData, WRITES: _WritesData, PART: list, DELETION: _DeletionData | None, READS: dict}
 
 
 class StoredCheckpoint(NamedTuple):
@@ -179,6 +181,23 @@ class StoredThread:
     def parent(self, child: StoredCheckpoint) -> StoredCheckpoint | None:
         """Return the parent as the child was built on it, even if it has been pruned since."""
         return StoredCheckpoint.as_parent(self.events_of(child.parent_key or ""), child)
+
+    def inputs(self) -> Iterator[tuple[StoredCheckpoint, list[Event]]]:
+        """Yield each checkpoint, deleted or not, oldest first, with the events that it adds to its parent's state.
+
+        A parent's writes went into its first child, or into the one that their own run saved. The rest are forks.
+        """
+        saved = {event.key: StoredCheckpoint(event, []) for event in self.events if event.type == CHECKPOINT}
+        has_child: set[str | None] = set()
+        for each in sorted(saved.values(), key=lambda each: each.id):
+            parent, is_first = self.parent(each), each.parent_key not in has_child
+            has_child.add(each.parent_key)
+            used = (
+                event
+                for event in (parent.written if parent else ())
+                if event.run == each.saved.run or (is_first and event.seq < each.saved.seq)
+            )
+            yield each, [each.saved, *used, *(event for event in self.events_of(each.key) if event.type == READS)]
 
     def parts_used_by(self, events: Iterable[Event]) -> Collection[str]:
         """Return the names of the stored parts that these events refer to, directly or through other parts."""

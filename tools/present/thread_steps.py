@@ -6,7 +6,7 @@ from typing import Any
 from eventstore.format.events import Event
 from eventstore.projections.entries.schema import Entry
 from eventstore.projections.entries.text import as_text, speaker_of
-from eventstore.projections.threads.saver_events import CHECKPOINT, DELETION, INPUT, PART, THREAD_KEY
+from eventstore.projections.threads.saver_events import CHECKPOINT, DELETION, INPUT, PART, READS, THREAD_KEY
 from eventstore.projections.threads.shapes import REMOVE_ALL, Chat, Removal, messages_in
 from eventstore.projections.threads.steps import StepDecoder, Update
 from eventstore.projections.threads.values import Undecoded
@@ -22,7 +22,7 @@ _MAX_MESSAGES_IN_A_LINE = 4
 
 def describe_step(steps: StepDecoder, event: Event, shorten: Callable[[str], str]) -> str:
     """Return what an event of a thread wrote or deleted. `shorten` is applied to each message and value."""
-    if event.type in (PART, DELETION):
+    if event.type in (PART, DELETION, READS):
         return describe_undecoded(event)
     parts = [text for update in steps.updates(event) if (text := _update_text(update, shorten))]
     if event.type == CHECKPOINT:
@@ -36,6 +36,8 @@ def describe_undecoded(event: Event) -> str:
     """Return what an event of a thread is, as far as the event alone tells."""
     if event.type == PART:
         return "a piece of a long value"
+    if event.type == READS:
+        return "what erased steps of a thread had read"
     if event.type == DELETION:
         return f"deletes {deleted_by(event)}"
     return "a step of a thread" if event.type == CHECKPOINT else "what a task of a thread wrote"

@@ -10,6 +10,7 @@ from eventstore.projections.threads.saver_events import (
     CHECKPOINT,
     DELETION,
     INPUT,
+    READS,
     WRITES,
     StoredCheckpoint,
     StoredThread,
@@ -64,7 +65,7 @@ class _ThreadRows:
 
     def steps(self) -> Iterator[Row]:
         """Yield what each step wrote, and each deletion. A checkpoint adds only the values that no write explains."""
-        events = self._thread.events
+        events = [event for event in self._thread.events if event.type != READS]
         saved = {event.key: event for event in events if event.type == CHECKPOINT}
         written = {(each.key, write[1]) for each in events if each.type == WRITES for write in each.data["writes"]}
         answered = {key for key, _ in written}

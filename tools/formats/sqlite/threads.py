@@ -24,12 +24,14 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, WriteCondition
 from eventstore.projections.threads.ropes import Rope
 from eventstore.projections.threads.saver_events import (
+    CHECKPOINT,
     DELETION,
     IMPORTED,
     PART,
     PARTS,
     THREAD_KEY,
     TYPES,
+    WRITES,
     StoredCheckpoint,
     Value,
     join,
@@ -167,7 +169,7 @@ class _ThreadHere:
 
     def _steps(self) -> Iterator[Event]:
         events = self._log.events_in(self._namespace, 0, self._last_seq, below=False)
-        return (event for event in events if event.type in TYPES and event.type not in (PART, DELETION))
+        return (event for event in events if event.type in (CHECKPOINT, WRITES))
 
     def _events_of(self, key: str) -> list[Event]:
         events = self._log.events_of(self._namespace, key, 0, self._last_seq) if self._last_seq else ()
