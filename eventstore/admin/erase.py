@@ -79,6 +79,8 @@ def erase(
     seen, earlier = view.seq(), list(earlier_batch(view, request))
     if not earlier:
         selection.extend(view, 0, seen)
+        if not dry_run:
+            selection.prepare(view)
 
     def work(txn: WriteTxn) -> list[Event]:
         before, erasures = txn.last_erasure(), append_and_apply(txn)

@@ -56,6 +56,9 @@ class Selection:
     def is_spared(self, log: LogView, copy: Event) -> bool:
         return False
 
+    def prepare(self, log: LogView) -> None:
+        """Do what needs the chosen events, just before they are erased. It runs under no lock."""
+
     def replacements(self, log: LogView) -> list[NewEvent]:
         """Return the events to append with the erasure, which keep something of the chosen. It runs under the lock."""
         return []

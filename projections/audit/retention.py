@@ -20,6 +20,7 @@ from eventstore.projections.entries.attributes import SUMMARY
 from eventstore.projections.entries.reader import apply_expiry
 from eventstore.projections.entries.schema import MESSAGE, PUT, RETRACTION, TRACE, TYPES, entry_of, is_override_pointer
 from eventstore.projections.entries.tool_calls import call_ids
+from eventstore.projections.search.thread_vectors import keep_vectors
 from eventstore.projections.threads import saver_events
 from eventstore.store import EventStore, log_of
 from eventstore.util.reporting import Progress
@@ -124,11 +125,13 @@ class _RetentionSelection(Selection):
             self._spared[copy.seq] = copy.namespace
         return is_spared
 
+    def prepare(self, log: LogView) -> None:
+        keep_vectors(log, [name for name, thread in self._threads.items() if thread.is_thinned], self.namespaces)
+
     def replacements(self, log: LogView) -> list[NewEvent]:
+        """Return the threads' records of erased reads, unless another erasure has just taken their checkpoints."""
         reads = (each for thread in self._threads.values() for each in thread.reads.items())
-        return [
-            event for seq, event in reads if not log.event(seq).is_placeholder
-        ]  # Another erasure may have come first.
+        return [event for seq, event in reads if not log.event(seq).is_placeholder]
 
     def kept(self) -> list[Kept]:
         groups = {(name, why): seqs for name, verdict in self._verdicts.items() for why, seqs in verdict.items() if why}

@@ -36,11 +36,12 @@ class ThreadVerdict(NamedTuple):
     """What retention does to one thread.
 
     `reasons` has, by seq, the reason to keep an old event, or None to erase it. `reads` has the events to append, each
-    by the seq of its checkpoint.
+    by the seq of its checkpoint. A thread `is_thinned` if some of its events go, and some stay.
     """
 
     reasons: dict[int, str | None]
     reads: dict[int, NewEvent]
+    is_thinned: bool
 
 
 def judge_thread(log: LogView, namespace: str, cutoff: int, until: int) -> ThreadVerdict:
@@ -55,7 +56,7 @@ def judge_thread(log: LogView, namespace: str, cutoff: int, until: int) -> Threa
         elif event.type in TYPES and event.seq <= cutoff:
             reasons[event.seq] = _FOREIGN
     if all(event.seq <= cutoff or event.type in (DELETION, READS) for event in events):
-        return ThreadVerdict(reasons | dict.fromkeys(event.seq for event in events), {})
+        return ThreadVerdict(reasons | dict.fromkeys(event.seq for event in events), {}, False)
     thread = StoredThread(log, events)
     needed = {event.seq: why for key, why in _needed_keys(thread, cutoff).items() for event in thread.events_of(key)}
     needed_parts = thread.parts_used_by(event for event in events if event.seq > cutoff or event.seq in needed)
@@ -68,7 +69,8 @@ def judge_thread(log: LogView, namespace: str, cutoff: int, until: int) -> Threa
             reasons[event.seq] = _SHARED if is_shared else needed.get(event.seq)
         if event.seq not in reasons or reasons[event.seq]:
             staying_keys.add(event.key)
-    return ThreadVerdict(reasons, dict(_erased_reads(thread, {seq for seq, why in reasons.items() if why is None})))
+    erased = {seq for seq, why in reasons.items() if why is None}
+    return ThreadVerdict(reasons, dict(_erased_reads(thread, erased)), bool(erased))
 
 
 def _erased_reads(thread: StoredThread, erased: set[int]) -> Iterator[tuple[int, NewEvent]]:

@@ -42,7 +42,7 @@ from eventstore.projections.search.liveness import LiveDocs as LiveDocs
 from eventstore.projections.search.liveness import Liveness, SavedLiveness
 from eventstore.projections.search.postings import Postings, PostingsReader, PostingsWriter, TermPostings
 from eventstore.projections.search.related_words import Rule
-from eventstore.projections.search.thread_documents import ThreadDocuments, ThreadIndexer
+from eventstore.projections.search.thread_documents import ThreadDocuments, ThreadIndexer, label_of
 from eventstore.projections.search.vocabulary import Vocabulary
 from eventstore.projections.threads.payloads import Payloads
 from eventstore.util.times import EARLIEST_US, to_us
@@ -123,7 +123,7 @@ class InvertedIndex:
     def label(self, document: int) -> str:
         """Return what tells a document from any other that its event could give. Only a thread's message needs one."""
         message = self._threads.messages.get(document)
-        return f"{message.key} {message.digest}" if message else ""
+        return label_of(message) if message else ""
 
     def entries(self, log: LogView, documents: Iterable[int]) -> dict[int, Entry]:
         """Return the documents' entries as they were written, without those that have been erased since."""

@@ -24,6 +24,11 @@ class ThreadDocuments(msgspec.Struct, array_like=True):
     ledgers: dict[str, bytes] = {}
 
 
+def label_of(message: Message) -> str:
+    """Return what tells a message from the others that its event brings in."""
+    return f"{message.key} {message.digest}"
+
+
 class ThreadIndexer:
     """Follows the threads of one index. A saved thread's ledger is decoded only if the thread goes on."""
 

@@ -5,6 +5,7 @@ from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 
 from eventstore import EventStore, erase_before, impact, revert
+from eventstore.log.log import Log
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from exporting import DeltaState, on, say
 from support import cli
@@ -131,8 +132,6 @@ def test_the_record_of_reads_is_not_a_step(log, clock):
 
 
 def test_a_thread_that_is_erased_during_retention_stays_erased(log, clock, monkeypatch):
-    from eventstore.log.log import Log
-
     item(log)
     say(graph := bot(log), "bank")
     cutoff, write = clock.move(days=100), Log.write

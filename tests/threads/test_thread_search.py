@@ -1,11 +1,12 @@
 """`search` finds a thread's messages while they are on its current branch."""
 
 import pytest
+from erasing import VECTOR, Model, leaks
 from langchain_core.messages import RemoveMessage
 from langgraph.graph import MessagesState
-from thread_graphs import THREAD, replying, thread_of
+from thread_graphs import SHAPES, THREAD, replying, thread_of
 
-from eventstore import Embedder, EventStore, Memory, check_health
+from eventstore import Embedder, EventStore, Memory, check_health, erase_before
 from exporting import chatbot, on, say
 from support import cli, files_holding, values
 
@@ -86,3 +87,45 @@ def test_a_receipt_of_hits_cites_the_events_that_wrote_them(store, durability):
     assert receipt.causes == (hits[0].seq,)
     assert "zebra" not in str(receipt.data)
     assert [piece.entry for piece in memory.shown(receipt).pieces] == [hits[0].entry]
+
+
+@pytest.mark.seeds(4)
+def test_retention_keeps_the_vectors_of_the_messages_that_stay(store, clock, seed):
+    shape, embedded = SHAPES[["add_messages", "pairs", "window", "delta"][seed % 4]], []
+    graph = shape.graph(store)
+    names = [(THREAD, False), (THREAD, True), ("langgraph", True)]
+
+    def search():
+        views = ((Memory(store, name, embedder=embedder(embedded)), below) for name, below in names)
+        return [sorted(hit.entry.value for hit in view.search("kitten", None, below=below)) for view, below in views]
+
+    for text in "a car", "a cat " + " ".join(map(str, range(900))), "tea", "tea":
+        shape.say(graph, text)
+    for text in "the cat", "tea":
+        search()
+        cutoff = clock.move(days=100)
+        shape.say(graph, text)
+        expected = search()
+        embedded.clear()
+        erase_before(store, cutoff, purge=False)
+        assert (search(), embedded) == (expected, [])
+    assert any(event.is_placeholder for event in store.read(placeholders=True))
+
+
+def test_retention_keeps_no_vector_of_a_message_that_goes(path, clock):
+    model = Model()
+    with EventStore(path, clock=clock) as store:
+        graph = chatbot(store, "langgraph")
+        first = say(graph, "zebra")["messages"][0]
+        say(graph, "tea")
+        Memory(store, "langgraph", embedder=model.embedder).search("tea", below=True)
+        assert VECTOR in leaks(path)
+        graph.update_state(on(), {"messages": [RemoveMessage(first.id)]})
+        cutoff = clock.move(days=100)
+        say(graph, "coffee")
+        erase_before(store, cutoff)
+    assert leaks(path) == []
+    with EventStore(path, clock=clock) as store:
+        model.texts.clear()
+        Memory(store, "langgraph", embedder=model.embedder).search("query", below=True)
+        assert [text for text in model.texts if text != "query"] == ["coffee", "6 letters"]
