@@ -380,3 +380,16 @@ def test_ended_runs_are_forgotten_and_a_waiting_one_is_not():
         compiled(None, {"slow": slow}, store=items).invoke({"messages": []})
         assert reached(store, 1)[0] == {"slow"}
         assert sum(type(each).__name__ == "GraphRun" for each in gc.get_objects()) < 200
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_graph_that_gets_its_callers_config_with_another_thread_id_passes_its_reads_up(store, poison, is_async):
+    helper = compiled(None, {"answer": answer})
+
+    def call(_, config):
+        return helper.invoke({"messages": ["bank?"]}, {"configurable": config["configurable"] | {"thread_id": "inner"}})
+
+    graph = compiled(store, {"call": call})
+    turn = {"messages": []}, config("outer")
+    asyncio.run(graph.ainvoke(*turn)) if is_async else graph.invoke(*turn)
+    assert reached(store, poison) == ({"bank?"}, {"inner", "outer"})

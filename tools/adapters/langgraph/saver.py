@@ -77,8 +77,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         stored = thread.find(_checkpoint_ns(config), get_checkpoint_id(config))
         found = stored and self._to_tuple(thread, stored)
         if run := run_of(config):
-            if not _checkpoint_ns(config):
-                run.note_caller(RunningTask.current())
+            run.note_caller(RunningTask.current())
             if stored and found and _is_unfinished(found):
                 self._resume_reads(run, config, thread, stored)
         return found
