@@ -11,6 +11,7 @@ from langgraph.graph import StateGraph
 from langgraph.store.base import GetOp, InvalidNamespaceError, Item, PutOp, SearchOp
 
 from eventstore import Embedder, EventStore, InvalidInputError, Memory, NotAWriterError, revert, why
+from eventstore.store import log_of
 from eventstore.tools.adapters.langgraph import LangGraphStore
 from eventstore.tools.adapters.langgraph.items import ItemReader
 from support import START, files_holding, writer_lock_held
@@ -260,3 +261,20 @@ def test_the_event_loop_turns_while_an_async_put_waits_for_the_lock(path):
 
     with EventStore(path, lock_timeout_seconds=10) as store:
         asyncio.run(main(LangGraphStore(store)))
+
+
+@pytest.mark.parametrize("root", ["langgraph", by_user])
+@pytest.mark.parametrize("call", [GetOp(("bob",), "k"), PutOp(("bob",), "k", {}), SearchOp(("bob",))])
+def test_the_next_call_forgets_the_names_that_another_handle_has_erased(path, root, call):
+    with EventStore(path) as store, EventStore(path) as other:
+        items = LangGraphStore(store, root)
+        for labels, key in (("bob",), "k"), (("ann", "zebra"), "zebra"), (("ann", "pets"), "cat"):
+            items.put(labels, key, {})
+        assert [len(items.search(prefix)) for prefix in ((), ("ann",), ("bob",))] == [3, 2, 1]
+        assert "zebra" in repr(log_of(store).derived)
+        other.erase(items.locate(("ann", "zebra"), "zebra")[0], purge=False)
+        items.batch([call])
+        assert "zebra" not in repr(log_of(store).derived)
+        assert [item.key for item in items.search(("ann",))] == ["cat"]
+        assert items.search(("ann",), offset=1) == []
+        assert items.list_namespaces() == [("ann", "pets"), ("bob",)]

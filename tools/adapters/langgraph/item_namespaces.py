@@ -108,6 +108,12 @@ class _Directory(msgspec.Struct, frozen=True):
         return {*(namespace for _, namespace in self.paths[start:end]), *self.unsorted, *self.recent}
 
 
+def drop_erased_directory(log: LogView) -> None:
+    """Drop the directory after another handle's erasure, since it may have an erased name."""
+    if (kept := log.derived.get(_Directory)) and kept.epoch != cache_epoch(log):
+        log.derived.pop(_Directory, None)
+
+
 def _directory_at(log: LogView, until: int) -> _Directory:
     """Return a directory that goes at least up to a seq. A handle keeps it, and adds only the events since."""
     epoch, index = cache_epoch(log), _NamespaceIndex()

@@ -56,6 +56,12 @@ def newest_first(log: LogView, scope: str | None, point: Point) -> Iterator[Vers
     return (version for version in heapq.merge(changed, unchanged, reverse=True) if version.expires_us > point.time_us)
 
 
+def drop_erased_listings(log: LogView) -> None:
+    """Drop the listings that another handle's erasure has touched, since they may never be asked for again."""
+    if cached := log.derived.get(_Listing):
+        cached.forget_erased(log)
+
+
 class _Listing(msgspec.Struct, frozen=True):
     """The versions of a scope at the seq `until`. It is never changed, so threads share it without a lock.
 
@@ -78,10 +84,15 @@ class _Listing(msgspec.Struct, frozen=True):
 class _Listings(dict[str | None, _Listing]):
     """A handle's listings by scope, least recently used first."""
 
+    epoch: tuple[int, int] | None = None  # when the erased ones were last dropped
+
     def forget_erased(self, log: LogView) -> None:
+        if (epoch := cache_epoch(log)) == self.epoch:
+            return
         for scope, listing in self.copy().items():
             if not listing.is_intact(log):
                 self.pop(scope, None)
+        self.epoch = epoch
 
 
 def _listing_at(log: LogView, scope: str | None, until: int) -> _Listing:
@@ -95,7 +106,6 @@ def _listing_at(log: LogView, scope: str | None, until: int) -> _Listing:
     listing = _caught_up(log, scope, known, until) if known else None
     if listing is None:
         listing = _sorted_anew(log, scope, known.watch if known else None, until)
-        cached.forget_erased(log)
         _evict(cached)
     cached.pop(scope, None)
     cached[scope] = listing

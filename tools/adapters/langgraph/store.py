@@ -43,7 +43,8 @@ from eventstore.projections.search.types import Embedder, check_embedder
 from eventstore.store import EventStore, log_of
 from eventstore.tools.adapters.langgraph.item_index import ItemIndex, calling_loop, embedded_paths
 from eventstore.tools.adapters.langgraph.item_names import ItemNamespace, entry_key, item_key, whole_names
-from eventstore.tools.adapters.langgraph.item_namespaces import NamespaceMap, Root
+from eventstore.tools.adapters.langgraph.item_namespaces import NamespaceMap, Root, drop_erased_directory
+from eventstore.tools.adapters.langgraph.item_order import drop_erased_listings
 from eventstore.tools.adapters.langgraph.item_values import converted
 from eventstore.tools.adapters.langgraph.items import FoundItem, ItemReader
 from eventstore.tools.adapters.langgraph.runs import RunningTask
@@ -88,6 +89,8 @@ class LangGraphStore(BaseStore):
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run the operations. Reads see the items as they were before the batch, and its puts are atomic."""
         log, task = self._log.view(), RunningTask.current()
+        drop_erased_listings(log)
+        drop_erased_directory(log)
         items: ItemReader | None = None
         read: list[FoundItem] = []
         puts: dict[tuple[str, str], tuple[ItemNamespace, PutOp]] = {}
