@@ -11,6 +11,8 @@ from typing import Any
 
 import click
 
+TIME_WIDTH = len("2026-03-01T12:00:00.000001Z")  # of a column of times, of which some may have no fraction
+
 _UNSAFE_IN_A_LINE = "[\x00-\x1f{}]"
 _UNSAFE_IN_A_BLOCK = "\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f{}]"
 _MAX_TRUNCATED_CHARACTERS = 100

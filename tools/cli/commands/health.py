@@ -11,7 +11,7 @@ from eventstore.projections.health.check import HealthReport
 from eventstore.tools.cli import options
 from eventstore.tools.cli.open_store import open_store
 from eventstore.tools.cli.options import secret_and_witness
-from eventstore.tools.cli.output import failure, print_json, print_line, show_time
+from eventstore.tools.cli.output import TIME_WIDTH, failure, print_json, print_line, show_time
 from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.cli.sparkline import sparkline
 from eventstore.tools.cli.values import read_if_given
@@ -212,11 +212,10 @@ def _print_history(path: str, as_json: bool) -> None:
     if not generations:
         print_line("No generation yet. --record appends one.")
         return
-    print_line(
-        f"{'Generation':>10}  {'Time':<20}  {'State':<8}  {'Fitness':>8}  {'Events':>9}  {'Broken':>7}  {'Repairs':>7}"
-    )
+    headings = f"{'Fitness':>8}  {'Events':>9}  {'Broken':>7}  {'Repairs':>7}"
+    print_line(f"{'Generation':>10}  {'Time':<{TIME_WIDTH}}  {'State':<8}  {headings}")
     for each in generations:
         counts = f"{each.health_score:>8.6g}  {each.total:>9,}  {each.broken:>7,}  {each.repairs:>7,}"
-        print_line(f"{each.number:>10}  {show_time(each.time)}  {each.state:<8}  {counts}")
+        print_line(f"{each.number:>10}  {show_time(each.time):<{TIME_WIDTH}}  {each.state:<8}  {counts}")
     print_line(f"Fitness  {sparkline([each.health_score for each in generations])}")
     print_line(f"Repairs  {sparkline([each.repairs for each in generations])}")

@@ -9,7 +9,7 @@ from eventstore.projections.entries.attributes import GRADES, STRATA
 from eventstore.projections.search.types import Hit
 from eventstore.tools.cli import options
 from eventstore.tools.cli.open_store import open_search_view, write
-from eventstore.tools.cli.output import failure, print_json, print_line, show_time
+from eventstore.tools.cli.output import TIME_WIDTH, failure, print_json, print_line, show_time
 from eventstore.tools.cli.progress import progress_bar
 from eventstore.tools.cli.render import show_entry
 from eventstore.tools.present.ranges import check_times
@@ -104,14 +104,15 @@ def similar(
 
 def _print_hits(hits: list[Hit], as_json: bool, matcher: Matcher | None, *, with_namespace: bool) -> None:
     if hits and not as_json:
-        print_line(f"{'Seq':>6}  {'Score':>6}  {'Valid from':<20}  Entry")
+        print_line(f"{'Seq':>6}  {'Score':>6}  {'Valid from':<{TIME_WIDTH}}  Entry")
     for hit in hits:
         if as_json:
             print_json(hit)
         else:
             prefix = f"{hit.entry.namespace}  " if with_namespace else ""
             shown = show_entry(hit.entry, lambda text: _excerpt(text, matcher))
-            print_line(f"{hit.seq:>6}  {hit.score:6.2f}  {show_time(hit.entry.valid_from)}  {prefix}{shown}")
+            valid_from = show_time(hit.entry.valid_from)
+            print_line(f"{hit.seq:>6}  {hit.score:6.2f}  {valid_from:<{TIME_WIDTH}}  {prefix}{shown}")
 
 
 def _excerpt(text: str, matcher: Matcher | None) -> str:

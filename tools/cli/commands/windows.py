@@ -9,7 +9,7 @@ from eventstore.projections.entries.attributes import STRATA
 from eventstore.projections.windows.departures import Departure
 from eventstore.tools.cli import options
 from eventstore.tools.cli.open_store import not_found, open_view
-from eventstore.tools.cli.output import print_json, print_line, show_time, truncate
+from eventstore.tools.cli.output import TIME_WIDTH, print_json, print_line, show_time, truncate
 from eventstore.tools.cli.progress import until_ctrl_c
 from eventstore.tools.cli.render import show_entry
 from eventstore.tools.present.json_fields import fields_of
@@ -101,15 +101,14 @@ def conversations(path: str, namespace: str, at: str | None, as_json: bool) -> N
     with open_view(path, namespace, at) as view:
         found = view.conversations()
     if not as_json:
-        print_line(
-            f"{'Messages':>8}  {'Turns':>6}  {'Tokens':>9}  {'Last':<20}  Conversation" if found else "No messages."
-        )
+        header = f"{'Messages':>8}  {'Turns':>6}  {'Tokens':>9}  {'Last':<{TIME_WIDTH}}  Conversation"
+        print_line(header if found else "No messages.")
     for each in found:
         counts = f"{each.messages:>8,}  {each.turns:>6,}  {each.tokens:>9,}"
         if as_json:
             print_json(each)
         else:
-            print_line(f"{counts}  {show_time(each.last_time)}  {each.name or '(none)'}")
+            print_line(f"{counts}  {show_time(each.last_time):<{TIME_WIDTH}}  {each.name or '(none)'}")
 
 
 @options.store_command()
