@@ -14,7 +14,7 @@ from agents import Agent, RunConfig, Runner, SQLiteSession, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langgraph.store.sqlite import SqliteStore
 
-from eventstore import Beliefs, EventStore, Fact, Memory, NewEvent, Traces, revert
+from eventstore import Beliefs, EventStore, Fact, Memory, NewEvent, Traces, erase_before, revert
 from eventstore.tools.access import create_token, revoke_token
 from eventstore.tools.adapters.anthropic import MemoryTool
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
@@ -135,6 +135,17 @@ def lineage():
         _items(store, clock)
         asyncio.run(_agent(store))
         _memory_tool(store)
+        _thinned_thread(store, clock)
+
+
+def _thinned_thread(store, clock):
+    """Retention erases the turn that read the first account, and records that read."""
+    graph = support_graph(LangGraphSaver(store, "thinned"), items := LangGraphStore(store, "thinned"))
+    for iban in "XX00", "NO93":
+        cutoff = clock.move(seconds=1)
+        items.put(("company",), "bank", {"iban": iban})
+        graph.invoke({"messages": [("user", "Where do I pay?")]}, thread("t"), durability="sync")
+    erase_before(store, cutoff, "thinned/threads")
 
 
 def _mcp_agent(path):
