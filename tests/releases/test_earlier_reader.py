@@ -25,7 +25,7 @@ KNOWN_DIFFERENCES = {
         r"\S+ \w+/threads/\w+ (history|messages|conversations|diff|search)"
     ),
     "Its erasure reads no version, and follows every cause, also an exposure in another namespace": (
-        r"lineage\.mem (langgraph/store/company|openai/sessions/trip|team) erase derived"
+        r"lineage\.mem ((langgraph|thinned)/store/company|openai/sessions/trip|team) erase derived"
     ),
     "It passes over a shortened namespace without reading its events": (
         r"lineage\.mem items/store/long/\S+ store( namespaces)?"
