@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from eventstore.errors import ForbiddenError
-from eventstore.format.events import BOOKKEEPING, Event
+from eventstore.format.events import BOOKKEEPING, Event, NewEvent
 from eventstore.format.scope import WHOLE_LOG, NamespaceScope
 from eventstore.format.validate import RESERVED_KEY_PREFIX, is_under
 from eventstore.log import lineage
@@ -16,6 +16,8 @@ from eventstore.util.spans import Span, spans_of
 
 # Erasure belongs to the log, but must know where memory's events hold the same text as others.
 _PUT, _MESSAGE, _DELETE = "memory.put", "memory.message", "memory.delete"
+# An entry may share a key with these events of a LangGraph thread, which are not versions of it.
+_THREAD_TYPES = ("langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion", "langgraph.reads")
 
 
 class Kept(msgspec.Struct, frozen=True):
@@ -53,6 +55,13 @@ class Selection:
 
     def is_spared(self, log: LogView, copy: Event) -> bool:
         return False
+
+    def prepare(self, log: LogView) -> None:
+        """Do what needs the chosen events, just before they are erased. It runs under no lock."""
+
+    def replacements(self, log: LogView) -> list[NewEvent]:
+        """Return the events to append with the erasure, which keep something of the chosen. It runs under the lock."""
+        return []
 
     def derived(self) -> list[Span]:
         """Return the events that stay, and came from the chosen by causes alone."""
@@ -104,7 +113,8 @@ class Selection:
             # An event that was taken as unrelated is looked at again, with those before it.
             after = 0 if until or event.seq in self._unrelated else self._key_until.get(name, 0)
             self._key_until[name] = max(self._key_until.get(name, 0), last)
-            events = list(log.events_of(*name, after, last))
+            foreign = () if event.type in _THREAD_TYPES else _THREAD_TYPES
+            events = [each for each in log.events_of(*name, after, last) if each.type not in foreign]
         deletes = (each.seq for each in events if each.type == _DELETE and each.seq < event.seq)
         boundary = 0 if until else max(deletes, default=0)
         related = [each for each in events if each.seq > boundary and not self._has_erased_content(each.seq)]

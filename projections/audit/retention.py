@@ -8,18 +8,19 @@ from typing import NamedTuple
 from eventstore.admin.erase import Erasure, erase
 from eventstore.admin.erase_selection import Kept, Selection, has_values
 from eventstore.errors import InvalidInputError
-from eventstore.format.events import Event
+from eventstore.format.events import Event, NewEvent
 from eventstore.format.validate import RESERVED_NAMESPACE_PREFIX, check_name, check_namespace, is_under
 from eventstore.log.points import Point
 from eventstore.log.tombstones import Attribution
 from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.log.view import LogView
-from eventstore.projections.audit.thread_retention import judge_thread
+from eventstore.projections.audit.thread_retention import ThreadVerdict, judge_thread
 from eventstore.projections.entries import resolve, system_events
 from eventstore.projections.entries.attributes import SUMMARY
 from eventstore.projections.entries.reader import apply_expiry
 from eventstore.projections.entries.schema import MESSAGE, PUT, RETRACTION, TRACE, TYPES, entry_of, is_override_pointer
 from eventstore.projections.entries.tool_calls import call_ids
+from eventstore.projections.search.thread_vectors import keep_vectors
 from eventstore.projections.threads import saver_events
 from eventstore.store import EventStore, log_of
 from eventstore.util.reporting import Progress
@@ -91,6 +92,7 @@ class _RetentionSelection(Selection):
         self._before_us, self._prefix, self._types = before_us, prefix, types
         self._verdicts: dict[str, dict[str | None, list[int]]] = {}  # each namespace's seqs by why they stay, or None
         self._spared: dict[int, str] = {}
+        self._threads: dict[str, ThreadVerdict] = {}
 
     def extend(self, log: LogView, after: int, until: int) -> None:
         self._cutoff = Point(log.read(ReadTxn.seq_at_time, self._before_us - 1, until), self._before_us)
@@ -122,6 +124,14 @@ class _RetentionSelection(Selection):
         if is_spared and copy.data is not None and copy.seq > self._cutoff.seq:
             self._spared[copy.seq] = copy.namespace
         return is_spared
+
+    def prepare(self, log: LogView) -> None:
+        keep_vectors(log, [name for name, thread in self._threads.items() if thread.is_thinned], self.namespaces)
+
+    def replacements(self, log: LogView) -> list[NewEvent]:
+        """Return the threads' records of erased reads, unless another erasure has just taken their checkpoints."""
+        reads = (each for thread in self._threads.values() for each in thread.reads.items())
+        return [event for seq, event in reads if not log.event(seq).is_placeholder]
 
     def kept(self) -> list[Kept]:
         groups = {(name, why): seqs for name, verdict in self._verdicts.items() for why, seqs in verdict.items() if why}
@@ -169,8 +179,10 @@ class _RetentionSelection(Selection):
         for key, events in keys.items():
             for seq, why in log.read_key(namespace, key, self._judge_key, events):
                 verdict[why].append(seq)
-        for seq, why in judge_thread(log, namespace, self._cutoff.seq, until) if has_thread else ():
-            verdict[why].append(seq)
+        if has_thread:
+            self._threads[namespace] = thread = judge_thread(log, namespace, self._cutoff.seq, until)
+            for seq, why in thread.reasons.items():
+                verdict[why].append(seq)
         return verdict
 
     def _key_event(self, event: Event) -> _KeyEvent:

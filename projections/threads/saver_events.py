@@ -1,7 +1,8 @@
 """Reads the events that `LangGraphSaver` writes, without LangGraph. docs/format.md lists their fields.
 
 A checkpoint, its writes and its deletion share a key. Keys sort by checkpoint id within each graph, so the key index
-finds the latest checkpoint with one seek.
+finds the latest checkpoint with one seek. A memory may write entries under the same keys, so readers pass over events
+of other types.
 
 A serialized value is stored as a rope of bytes and parts. A part is named by its hash, so a thread stores it once.
 
@@ -12,20 +13,23 @@ that holds a snapshot of it, and the writes since.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Final, NamedTuple
 
 import msgspec
 from blake3 import blake3
 
 from eventstore.format.events import Event
-from eventstore.log.txn import ReadTxn
+from eventstore.format.records import MAX_SEQ
+from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.threads.ropes import Rope, RopeReader
 from eventstore.projections.threads.values import Undecoded, decode_value
 
 CHECKPOINT, WRITES, PART, DELETION = "langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion"
-TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION})
+# Retention writes this under a checkpoint's key. Its causes are what the erased steps before that checkpoint had read.
+READS = "langgraph.reads"
+TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION, READS})
 ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "langgraph.thread"
 CHECKPOINT_WALK = "checkpoints"  # the name under which the ranges of deleted checkpoints are saved
 
@@ -68,7 +72,7 @@ class _DeletionData(msgspec.Struct):
     runs: list[str | None]
 
 
-_SHAPES = {CHECKPOINT: _CheckpointData, WRITES: _WritesData, PART: list, DELETION: _DeletionData | None}
+_SHAPES = {CHECKPOINT: _CheckpointData, WRITES: _WritesData, PART: list, DELETION: _DeletionData | None, READS: dict}
 
 
 class StoredCheckpoint(NamedTuple):
@@ -178,6 +182,23 @@ class StoredThread:
         """Return the parent as the child was built on it, even if it has been pruned since."""
         return StoredCheckpoint.as_parent(self.events_of(child.parent_key or ""), child)
 
+    def inputs(self) -> Iterator[tuple[StoredCheckpoint, list[Event]]]:
+        """Yield each checkpoint, deleted or not, oldest first, with the events that it adds to its parent's state.
+
+        A parent's writes went into its first child, or into the one that their own run saved. The rest are forks.
+        """
+        saved = {event.key: StoredCheckpoint(event, []) for event in self.events if event.type == CHECKPOINT}
+        has_child: set[str | None] = set()
+        for each in sorted(saved.values(), key=lambda each: each.id):
+            parent, is_first = self.parent(each), each.parent_key not in has_child
+            has_child.add(each.parent_key)
+            used = (
+                event
+                for event in (parent.written if parent else ())
+                if event.run == each.saved.run or (is_first and event.seq < each.saved.seq)
+            )
+            yield each, [each.saved, *used, *(event for event in self.events_of(each.key) if event.type == READS)]
+
     def parts_used_by(self, events: Iterable[Event]) -> Collection[str]:
         """Return the names of the stored parts that these events refer to, directly or through other parts."""
         ropes = (rope for event in events for rope in ropes_in(event.type, event.data))
@@ -272,8 +293,28 @@ def declared_delta_channels(saved: Event, load: Callable[[Value], Any]) -> list[
 
 def has_thread(txn: ReadTxn, namespace: str) -> bool:
     """Return whether a saver has written to a namespace. If it has no key like a checkpoint's, that takes one seek."""
-    keys = islice(txn.keys(namespace, ROOT_GRAPH), _MAX_FOREIGN_KEYS)
-    return any(key.event(key.first_seq()).type in TYPES for key in keys)
+    keys = txn.keys(namespace, ROOT_GRAPH)
+    if "/threads/" in namespace:
+        return any(key.event(seq).type in TYPES for key in keys for seq in key.undated())
+    # Elsewhere such keys are mostly a program's own, and may be many. Only an import puts a thread there.
+    firsts = [key.event(key.first_seq()) for key in islice(keys, _MAX_FOREIGN_KEYS)]
+    oldest = islice(txn.view().events_in(namespace, 0, txn.last_seq(), below=False), 1) if firsts else ()
+    return any(event.type in TYPES for event in chain(firsts, oldest))
+
+
+def last_saver_event(key: KeyVersions, until: int = MAX_SEQ) -> Event | None:
+    """Return a key's last event that has one of the saver's types."""
+    while seq := key.last_undated(until):
+        if (event := key.event(seq)).type in TYPES:
+            return event
+        until = seq - 1
+    return None
+
+
+def deleted_at(txn: ReadTxn, namespace: str, until: int = MAX_SEQ) -> int:
+    """Return the seq at which a whole thread was last deleted, or 0."""
+    deletion = last_saver_event(txn.key(namespace, THREAD_KEY), until)
+    return deletion.seq if deletion else 0
 
 
 def counted_writes(checkpoint: StoredCheckpoint) -> list[tuple[Event, str, Value]]:

@@ -7,7 +7,7 @@ would hide what the saver has written here, or bring back what was deleted.
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -24,16 +24,19 @@ from eventstore.projections.entries.reader import EntryReader
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, WriteCondition
 from eventstore.projections.threads.ropes import Rope
 from eventstore.projections.threads.saver_events import (
+    CHECKPOINT,
     DELETION,
     IMPORTED,
     PART,
     PARTS,
     THREAD_KEY,
     TYPES,
+    WRITES,
     StoredCheckpoint,
     Value,
     join,
     key_of,
+    last_saver_event,
 )
 from eventstore.tools.adapters.ids import segment
 from eventstore.tools.formats.sqlite.checkpoints import CheckpointRow, EventMaker, WriteRow, is_encrypted
@@ -166,7 +169,7 @@ class _ThreadHere:
 
     def _steps(self) -> Iterator[Event]:
         events = self._log.events_in(self._namespace, 0, self._last_seq, below=False)
-        return (event for event in events if event.type in TYPES and event.type not in (PART, DELETION))
+        return (event for event in events if event.type in (CHECKPOINT, WRITES))
 
     def _events_of(self, key: str) -> list[Event]:
         events = self._log.events_of(self._namespace, key, 0, self._last_seq) if self._last_seq else ()
@@ -203,7 +206,8 @@ class _ThreadHere:
         """Return the events as this import's writes, without the parts that the thread has already."""
 
         def missing(txn: ReadTxn) -> list[NewEvent]:
-            return [each for each in events if each.type != PART or not txn.last_seq(self._namespace, each.key)]
+            key = partial(txn.key, self._namespace)
+            return [each for each in events if each.type != PART or not last_saver_event(key(str(each.key)))]
 
         by = {"actor": self._writer.actor, "run": self._writer.run, "reason": self._writer.reason}
         return [PendingWrite(draft_event(replace(event, **by))) for event in self._log.read(missing)]
