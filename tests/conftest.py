@@ -15,7 +15,7 @@ from eventstore.log.txn import KeyVersions
 from eventstore.postgres.address import Address
 from eventstore.postgres.commit import RemoteCommit
 from eventstore.postgres.listener import listener_for
-from eventstore.projections.entries import dead_ranges, live_keys
+from eventstore.projections.entries import dead_ranges, live_keys, upkeep
 from eventstore.util.urls import Url
 from servers import PASSWORD, Relay, find_pgbouncer, find_programs, running_pooler, running_server
 from support import Clock, faults_in_process, missing
@@ -64,6 +64,8 @@ def eager_ranges(monkeypatch):
     monkeypatch.setattr(dead_ranges, "MIN_RANGE_STEPS", 1)
     monkeypatch.setattr(dead_ranges, "MIN_STEPS_TO_SAVE", 1)
     monkeypatch.setattr(dead_ranges, "MIN_EVENTS_TO_CATCH_UP", 1000)
+    monkeypatch.setattr(upkeep, "_MAX_EVENTS_WITHOUT_UPKEEP", 0)
+    monkeypatch.setattr(upkeep, "DELETES_BETWEEN_WALKS", 8)
     monkeypatch.setattr(live_keys, "_MAX_SPANS_WALKED_APART", 1)
     monkeypatch.setattr(KeyVersions, "is_long", lambda _: True)
 

@@ -1,6 +1,6 @@
 """Walking through a namespace's keys or messages in the index's order, past the keys that have no entry any more."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -99,11 +99,15 @@ class LiveKeys:
         def read(key: KeyVersions) -> tuple[bytes, Found | Dead]:
             return key.position, self._read(key)
 
-        def position_of(span: Span) -> bytes:
-            return key_position(self._namespace, numbered_key(MESSAGE_PREFIX, span[0 if reverse else 1]))
+        def key_of(span: Span) -> str:
+            return numbered_key(MESSAGE_PREFIX, span[0 if reverse else 1])
 
-        split = (len(spans) if reverse else 0) if bound is None else bisect_left(spans, bound, key=position_of)
-        for number in reversed(range(split)) if reverse else range(split, len(spans)):
+        splits = [len(spans) if reverse else 0]
+        if bound is not None:
+            splits.append(bisect_left(spans, bound, key=lambda span: key_position(self._namespace, key_of(span))))
+        if beyond is not None:
+            splits.append((bisect_right if reverse else bisect_left)(spans, beyond, key=key_of))
+        for number in reversed(range(min(splits))) if reverse else range(max(splits), len(spans)):
             start, stop = _bounds(spans[number], reverse, beyond)
             if start <= stop:
                 yield from self._log.map_keys(

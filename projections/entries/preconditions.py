@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from eventstore.errors import NotAWriterError
+from eventstore.format.events import HasSeq
 from eventstore.log.points import Point
 from eventstore.log.retry import StaleReadError
 from eventstore.log.txn import ReadTxn
 from eventstore.projections.entries import system_events
 from eventstore.projections.entries.reader import EntryReader, current_entry
-from eventstore.projections.entries.schema import Entry
 from eventstore.projections.entries.writer import EntryWriter, WriteCondition
 
 
-def key_unchanged(namespace: str, key: str, entry: Entry | None) -> WriteCondition:
+def key_unchanged(namespace: str, key: str, entry: HasSeq | None) -> WriteCondition:
     """Return the condition that a key still has the entry which the plan read."""
 
     def holds(txn: ReadTxn, now: Point) -> bool:

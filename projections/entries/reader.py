@@ -81,10 +81,10 @@ class EntryReader(msgspec.Struct, frozen=True):
         """Return each key's entry, without calling probes."""
         return list(self.resolve_many(list(keys), self.resolver(None)))
 
-    def resolve_many(self, keys: Sequence[str], resolver: _Resolver) -> Iterator[Entry | None]:
+    def resolve_many(self, keys: Sequence[str], resolver: Callable[[KeyVersions], T]) -> Iterator[T]:
         """Yield what a resolver finds for each key, lazily, a few keys in each transaction."""
 
-        def chunk(txn: ReadTxn, start: int) -> list[Entry | None]:
+        def chunk(txn: ReadTxn, start: int) -> list[T]:
             return [resolver(txn.key(self.namespace, key)) for key in keys[start : start + MAX_KEYS_PER_TXN]]
 
         for start in range(0, len(keys), MAX_KEYS_PER_TXN):

@@ -124,16 +124,22 @@ def is_from_model(message: dict[str, Any]) -> bool:
 
 def call_ids(entry: Entry) -> tuple[set[str], set[str]]:
     """Return the ids of the calls that a message makes, and of those in earlier messages that it answers."""
+    return call_ids_in(entry.message or {})
+
+
+def call_ids_in(message: dict[str, Any]) -> tuple[set[str], set[str]]:
+    """Like `call_ids`, for a message that is not in an entry."""
     calls: set[str] = set()
     results: set[str] = set()
-    for item in items_of(entry.message or {}):
+    for item in items_of(message):
         made, answered = _ids_in_common_fields(item)
         if (name := item_call_id(item)) is not None:
             (answered if is_output_item(item) else made).append(name)
         if type(caller := item.get("caller")) is dict and "caller_id" in caller:
             answered.append(caller["caller_id"])  # A program that waits for its own calls is sent without an output.
-        results |= set(map(str, answered)) - calls
-        calls = calls - set(map(str, answered)) | set(map(str, made))
+        if made or answered:
+            results |= set(map(str, answered)) - calls
+            calls = calls - set(map(str, answered)) | set(map(str, made))
     return calls, results
 
 

@@ -34,11 +34,11 @@ from eventstore.projections.entries.schema import (
     PUT,
     is_message_key,
     is_override_pointer,
+    is_retraction,
 )
-from eventstore.projections.entries.settings import GOLDEN
 from eventstore.projections.entries.summary_lookup import entries_quoting
 from eventstore.projections.entries.system_events import COMPLETION
-from eventstore.projections.entries.upkeep import is_large_retraction, sampled_endings, save_dead_ranges
+from eventstore.projections.entries.upkeep import is_sampled, sampled_endings, save_dead_ranges
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite
 from eventstore.projections.fold.project import fold
 from eventstore.projections.windows.state import WindowFold
@@ -264,8 +264,8 @@ def advance_caches(log: Log, events: list[Event]) -> None:
     if endings := sampled_endings(events):
         with suppress(EventStoreError):  # The write is durable, and must not seem to have failed.
             save_dead_ranges(log.view(), endings)
-    is_due = any(each.seq * GOLDEN % 1 * _EVENTS_BETWEEN_CATCH_UPS < 1 or each.type == COMPLETION for each in events)
-    if is_due or (endings and any(map(is_large_retraction, endings))):
+    is_due = any(is_sampled(each.seq, _EVENTS_BETWEEN_CATCH_UPS) or each.type == COMPLETION for each in events)
+    if is_due or (endings and any(map(is_retraction, endings))):  # A retraction is slow to fold.
         _advance_folds(log, events)
 
 
@@ -284,6 +284,6 @@ def _advance_folds(log: Log, events: list[Event]) -> None:
         conversations = {event.data.get("conversation") for event in events if event.type == MESSAGE}
         if state.meta.has_conversations and len(conversations) <= _MAX_CONVERSATIONS_PER_CATCH_UP:
             fold(view, ConversationIndex(), last.namespace, last.seq, below=False, max_events=max_events)
-        LiveKeys(view, last.namespace, Point(last.seq, last.time_us)).catch_up()
+        LiveKeys(view, last.namespace, view.point()).catch_up()  # Ranges may be dead only since after the last event.
         if state.meta.has_causes:
             fold(view, Citations(view, recent=True), last.namespace, last.seq, below=False, max_events=max_events)

@@ -16,6 +16,7 @@ from cryptography.fernet import InvalidToken
 
 from eventstore import EventStore, InvalidInputError, check_health, erase_before, revert, why
 from eventstore.format import records
+from eventstore.projections.entries.writer import EntryWriter
 from eventstore.store import log_of
 from eventstore.tools.adapters.openai_agents import AgentsSession, item_cache
 from eventstore.tools.adapters.openai_agents import session as session_module
@@ -378,6 +379,35 @@ def test_a_read_costs_the_same_however_much_was_popped_and_cleared(store, monkey
         return len(read)
 
     assert 0 < run(events_read_after(35)) == run(events_read_after(70))
+
+
+def test_a_first_read_and_a_clear_of_a_short_session_decode_each_item_once(monkeypatch):
+    session = AgentsSession("chat", store := EventStore.in_memory())
+    run(session.add_items(said(*range(60))))
+    read, decode = [], records.decode_record
+    monkeypatch.setattr(records, "decode_record", lambda *record: read.append(record) or decode(*record))
+    assert run(session.get_items(20)) == said(*range(40, 60))
+    assert len(read) == 21  # The last is read twice, since the cache is checked against it.
+    run(session.clear_session())
+    assert len(read) < 21 + 70
+    assert log_of(store).caches.groups(0) == []
+
+
+@pytest.mark.parametrize("how", ["delete", "erase"])
+def test_a_clear_does_not_delete_an_item_that_went_after_it_was_read(session, store, monkeypatch, how):
+    run(session.add_items(said("one", "two", "three")))
+    memory, delete = session.memory, EntryWriter.delete
+    gone = memory.messages()[1].key
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(EntryWriter, "delete", delete)
+        memory.delete(gone) if how == "delete" else store.erase(memory.namespace, gone, purge=False)
+        return delete(*arguments, **options)
+
+    monkeypatch.setattr(EntryWriter, "delete", overtaken)
+    run(session.clear_session())
+    assert run(session.get_items()) == []
+    assert sum(entry.deleted for entry in memory.history(gone)) == (how == "delete")
 
 
 def test_a_second_read_decodes_only_what_is_new_and_gives_items_that_the_caller_may_change(session, monkeypatch):

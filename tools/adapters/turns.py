@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eventstore.projections.entries.schema import Entry
-from eventstore.projections.entries.tool_calls import call_ids, is_from_model
+from eventstore.projections.entries.tool_calls import call_ids_in, is_from_model
 
 Item = dict[str, Any]
 
@@ -70,7 +70,7 @@ def is_opaque(item: dict[str, Any]) -> bool:
 
 
 def is_output(item: Item) -> bool:
-    calls, results = call_ids(as_entry(item))
+    calls, results = call_ids_in(item)
     return bool(results) and not calls
 
 
@@ -90,7 +90,7 @@ def link_items(
     linker = _Linker(turn, dict(earlier_calls))
     links = []
     for position, item in enumerate(items):
-        own, (calls, results) = position - len(items), call_ids(as_entry(item))
+        own, (calls, results) = position - len(items), call_ids_in(item)
         answered = [linker.calls[name] for name in sorted(results) if name in linker.calls]
         if results and not calls:
             links.append(linker.output(own, answered))

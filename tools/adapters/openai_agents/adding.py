@@ -14,7 +14,7 @@ from eventstore.tools.adapters.openai_agents.interrupted import Interrupted, fin
 from eventstore.tools.adapters.openai_agents.live_messages import unmatched_ids
 from eventstore.tools.adapters.openai_agents.receipts import history_receipt
 from eventstore.tools.adapters.openai_agents.runs import Phase, SpanReads, Step, seqs_read
-from eventstore.tools.adapters.turns import Item, Link, Turn, as_entry, input_length, is_opaque, link_items
+from eventstore.tools.adapters.turns import Item, Link, Turn, input_length, is_opaque, link_items
 
 
 def add_outside_run(log: Log, writer: EntryWriter, items: Sequence[Item], seen: Sequence[int]) -> None:
@@ -82,7 +82,7 @@ def _writes(
 
 
 def _earlier_calls(log: Log, writer: EntryWriter, items: Sequence[Item], run: str | None) -> Interrupted:
-    ids = unmatched_ids(map(as_entry, items))
+    ids = unmatched_ids(items)
     return find_calls(_reader(log, writer), ids, run) if ids else Interrupted()
 
 

@@ -23,7 +23,7 @@ class Interrupted(NamedTuple):
 def find_calls(reader: EntryReader, ids: set[str], run: str | None) -> Interrupted:
     """Return the stored calls with these ids, and their turn. Of two with one id, the unanswered one of `run` wins."""
     for limit in _ITEMS_SEARCHED:
-        entries = last_messages(reader, limit, include_hidden=True).entries
+        entries = last_messages(reader, limit, include_hidden=True).entries()
         outputs = [entry for entry in entries if entry.causes and is_output(entry.message or {})]
         answered = {entry.causes[0] for entry in outputs}
         ranked = sorted(entries, key=lambda entry: (entry.seq not in answered, entry.run == run))
@@ -42,6 +42,6 @@ def find_calls(reader: EntryReader, ids: set[str], run: str | None) -> Interrupt
 
 def find_last_step(reader: EntryReader, run: str | None) -> Interrupted:
     """Return the turn that encrypted items go on with: that of the last item of `run`, or else of the last of all."""
-    entries = last_messages(reader, _ITEMS_SEARCHED[0]).entries
+    entries = last_messages(reader, _ITEMS_SEARCHED[0]).entries()
     last = [entry for entry in entries if entry.run == run][-1:] or entries[-1:]
     return Interrupted(turn=Turn(latest=tuple(entry.seq for entry in last)))

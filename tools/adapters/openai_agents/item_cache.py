@@ -17,11 +17,12 @@ from eventstore.log.points import Point
 from eventstore.log.txn import ReadTxn, index_mismatch
 from eventstore.log.view import LogView
 from eventstore.projections.entries.reader import EntryReader
-from eventstore.projections.entries.schema import entry_of, is_retraction
-from eventstore.projections.entries.tool_calls import call_ids
+from eventstore.projections.entries.schema import is_retraction
+from eventstore.projections.entries.tool_calls import call_ids_in
 from eventstore.tools.adapters.openai_agents.live_messages import (
     adds_message,
     changes_message,
+    item_of,
     last_messages,
     seq_of_message,
     unmatched_ids,
@@ -93,8 +94,8 @@ def last_items(
         return tail.seqs[start:], list(map(_decode, tail.encoded[start:]))
 
     wanted = limit + _SPARE_ITEMS if tail and limit else limit
-    entries, watched_ids = last_messages(EntryReader(log, namespace, Point(last.seq, last.time_us)), wanted)
-    seqs, items = [entry.seq for entry in entries], [entry.message or {} for entry in entries]
+    messages, watched_ids = last_messages(EntryReader(log, namespace, Point(last.seq, last.time_us)), wanted)
+    seqs, items = [event.seq for event in messages], list(map(item_of, messages))
     encoded = list(map(_encode, items))
     is_complete = wanted is None or len(seqs) < wanted
     size_bytes = _BYTES_PER_SESSION + _size_bytes(encoded)
@@ -116,15 +117,15 @@ def _epoch_and_events(txn: ReadTxn, namespace: str, first: int, until: int) -> t
 
 def _caught_up(tail: _Tail, events: list[Event], limit: int | None) -> _Tail | None:
     """Return a tail with the later events applied, or None if the session has to be read anew."""
-    if not tail.is_complete and unmatched_ids(map(entry_of, filter(adds_message, events))):
+    if not tail.is_complete and unmatched_ids(map(item_of, filter(adds_message, events))):
         return None  # Their calls may have been reverted before the tail begins.
     seqs, encoded, size_bytes, is_complete = tail.seqs[:], tail.encoded[:], tail.size_bytes, tail.is_complete
     for event in events:
         if adds_message(event):
-            if tail.watched_ids and not all(map(tail.watched_ids.isdisjoint, call_ids(entry_of(event)))):
+            if tail.watched_ids and not all(map(tail.watched_ids.isdisjoint, call_ids_in(item_of(event)))):
                 return None
             seqs.append(event.seq)
-            encoded.append(_encode(event.data["message"]))
+            encoded.append(_encode(item_of(event)))
             size_bytes += _size_bytes(encoded[-1:])
         elif changes_message(event):
             if is_retraction(event):
@@ -142,4 +143,4 @@ def _caught_up(tail: _Tail, events: list[Event], limit: int | None) -> _Tail | N
 
 
 def _size_bytes(encoded: list[bytes]) -> int:
-    return sum(len(each) * 3 // 2 + _BYTES_PER_ITEM for each in encoded)  # msgspec allocates up to half as much again.
+    return sum(map(len, encoded)) * 3 // 2 + _BYTES_PER_ITEM * len(encoded)  # msgspec allocates up to 50% more.

@@ -16,6 +16,7 @@ from eventstore.format.events import Event
 from eventstore.log.drafts import numbered_key
 from eventstore.log.points import Point
 from eventstore.log.view import LogView
+from eventstore.projections.entries import resolve
 from eventstore.projections.entries.reader import EntryReader, current_entry
 from eventstore.projections.entries.schema import (
     MESSAGE,
@@ -26,9 +27,10 @@ from eventstore.projections.entries.schema import (
     is_message_key,
     is_retraction,
 )
-from eventstore.projections.entries.tool_calls import call_ids, exchanges
+from eventstore.projections.entries.tool_calls import call_ids, call_ids_in, exchanges
+from eventstore.projections.entries.upkeep import is_short
 from eventstore.projections.fold.project import fold
-from eventstore.tools.adapters.turns import is_opaque
+from eventstore.tools.adapters.turns import Item, is_opaque
 
 _MAX_EVENTS_PASSED = 32
 _MAX_REVERTED_CALLS = 256
@@ -38,8 +40,11 @@ _MAX_STEP_ITEMS = 64  # how far from a message an erased partner is looked for, 
 class Messages(NamedTuple):
     """Messages, oldest first. A new message with one of `watched_ids` may be hidden, or end the hiding of others."""
 
-    entries: list[Entry]
+    events: list[Event]
     watched_ids: frozenset[str] = frozenset()
+
+    def entries(self) -> list[Entry]:
+        return list(map(entry_of, self.events))
 
 
 def last_messages(reader: EntryReader, limit: int | None, *, include_hidden: bool = False) -> Messages:
@@ -47,27 +52,29 @@ def last_messages(reader: EntryReader, limit: int | None, *, include_hidden: boo
     if include_hidden or not (last_erasure := reader.log.last_erasure()):
         return _read_back(reader, limit, include_hidden)
     wanted = None if limit is None else limit + _MAX_STEP_ITEMS
-    entries, watched_ids = _read_back(reader, wanted, False)
-    broken = list(_broken_by_erasure(reader.log, entries, last_erasure))
-    if broken and len(entries) == wanted:
-        entries, watched_ids = last_messages(reader, None)
+    events, watched_ids = _read_back(reader, wanted, False)
+    broken = list(_broken_by_erasure(reader.log, events, last_erasure))
+    if broken and len(events) == wanted:
+        events, watched_ids = last_messages(reader, None)
     else:
         hidden = {entry.seq for group in broken for entry in group}
-        entries = [entry for entry in entries if entry.seq not in hidden]
+        events = [event for event in events if event.seq not in hidden]
         watched_ids = watched_ids.union(*(call_ids(entry)[0] for group in broken for entry in group))
-    return Messages(entries if limit is None else entries[max(0, len(entries) - limit) :], watched_ids)
+    return Messages(events if limit is None else events[max(0, len(events) - limit) :], watched_ids)
 
 
 def save_live_messages(log: LogView, namespace: str) -> None:
     """Bring the cache of live messages up to date, so that the next process need not replay what was deleted."""
     with suppress(EventStoreError):  # The deletes are durable, and must not seem to have failed.
-        fold(log, _LiveMessages(log), namespace, log.seq(), below=False)
+        if not is_short(log, namespace, until := log.seq()):
+            fold(log, _LiveMessages(log), namespace, until, below=False)
 
 
-def _broken_by_erasure(log: LogView, entries: list[Entry], last_erasure: int) -> Iterator[list[Entry]]:
+def _broken_by_erasure(log: LogView, events: list[Event], last_erasure: int) -> Iterator[list[Entry]]:
     """Yield the groups of messages that cannot be sent since a part of them was erased. The log has no more of it."""
-    if not entries or entries[0].seq > last_erasure:
+    if not events or events[0].seq > last_erasure:
         return
+    entries = list(map(entry_of, events))
     waiting: set[str] = set()
     for entry in entries:  # Where an id is used again, an exchange would pair such an output with an older call.
         calls, results = call_ids(entry)
@@ -116,46 +123,50 @@ def _read_back(reader: EntryReader, limit: int | None, include_hidden: bool) -> 
 
     It reads the log backwards, and so needs no cache for a session that has only grown or lost a few messages.
     """
-    found: dict[int, Entry] = {}
+    found: dict[int, Event] = {}
     deleted: set[int] = set()
-    uncalled: set[str] | None = None  # Past the limit, it reads on to the calls of the outputs, in case of a revert.
-    events_past_limit = 0
-    for event in reader.log.events_in(reader.namespace, 0, reader.point.seq, below=False, reverse=True):
-        if len(found) == limit:
-            uncalled = unmatched_ids(reversed(found.values())) if uncalled is None else uncalled
-            if not uncalled:
-                break
-            events_past_limit += 1
-        if adds_message(event):
-            if uncalled:
-                uncalled -= call_ids(entry_of(event))[0]
-            elif event.seq not in deleted:
-                found[event.seq] = entry_of(event)
-        elif changes_message(event):
-            deleted.add(seq_of_message(event))
-            if is_retraction(event) or len(deleted) > _MAX_EVENTS_PASSED + len(found) // 4:
+    events = reader.log.events_in(reader.namespace, 0, reader.point.seq, below=False, reverse=True)
+
+    def needs_projection(other: Event) -> bool:
+        if not changes_message(other):
+            return False
+        deleted.add(seq_of_message(other))
+        return is_retraction(other) or len(deleted) > _MAX_EVENTS_PASSED + len(found) // 4
+
+    while len(found) != limit and (event := next(events, None)):
+        if not adds_message(event):
+            if needs_projection(event):
                 return _by_projection(reader, limit, found, include_hidden)
-        if events_past_limit > _MAX_EVENTS_PASSED:
+        elif event.seq not in deleted:
+            found[event.seq] = event
+    messages = list(reversed(found.values()))
+    # Past the limit, it reads on to the calls of the outputs, in case of a revert.
+    uncalled, passed = unmatched_ids(map(item_of, messages)) if len(found) == limit else set(), 0
+    while uncalled and (event := next(events, None)):
+        if adds_message(event):
+            uncalled -= call_ids_in(item_of(event))[0]
+        if (passed := passed + 1) > _MAX_EVENTS_PASSED or (not adds_message(event) and needs_projection(event)):
             return _by_projection(reader, limit, found, include_hidden)
-    return Messages(list(reversed(found.values())))
+    return Messages(messages)
 
 
-def unmatched_ids(oldest_first: Iterable[Entry]) -> set[str]:
+def unmatched_ids(oldest_first: Iterable[Item]) -> set[str]:
     """Return the ids of the calls that these messages answer, and that are not among them."""
     made: set[str] = set()
     unmatched: set[str] = set()
-    for calls, results in map(call_ids, oldest_first):
+    for calls, results in map(call_ids_in, oldest_first):
         unmatched |= results - made
         made |= calls
     return unmatched
 
 
-def _by_projection(reader: EntryReader, limit: int | None, found: dict[int, Entry], include_hidden: bool) -> Messages:
+def _by_projection(reader: EntryReader, limit: int | None, found: dict[int, Event], include_hidden: bool) -> Messages:
     """Return the last messages that the projection lists. The log confirms those that were not `found` in it yet."""
     state = fold(reader.log, _LiveMessages(reader.log), reader.namespace, reader.point.seq, below=False)
     hidden = set() if include_hidden else {seq for _, seqs in state["hidden"] for seq in seqs}
     seqs = [seq for seq in state["live"] if seq not in hidden][-(limit or 0) :]
-    older = filter(None, reader.get_many(message_key(seq) for seq in seqs if seq not in found))
+    unread = [message_key(seq) for seq in seqs if seq not in found]
+    older = filter(None, reader.resolve_many(unread, lambda key: resolve.current(key, reader.point)))
     watched_ids = frozenset(state["reverted_calls"]).union(*(ids for ids, _ in state["hidden"]))
     return Messages([*older, *(found[seq] for seq in seqs if seq in found)], watched_ids)
 
@@ -204,7 +215,7 @@ class _LiveMessages:
 
     def _note_reverted(self, state: _State, seq: int, *, is_live: bool) -> None:
         message = self._log.event(seq)
-        if adds_message(message) and (calls := call_ids(entry_of(message))[0]):
+        if adds_message(message) and (calls := call_ids_in(item_of(message))[0]):
             others = [name for name in state["reverted_calls"] if name not in calls]
             state["reverted_calls"] = others if is_live else [*others, *sorted(calls)][-_MAX_REVERTED_CALLS:]
 
@@ -214,7 +225,7 @@ class _LiveMessages:
             if not exchange.is_whole:
                 yield [[] if exchange.lacks_call else sorted(exchange.unanswered), [e.seq for e in exchange.messages]]
         # Encrypted items do not show which are calls, so all that was saved of one step stays together.
-        opaque = [event for event in live if is_opaque(event.data["message"])]
+        opaque = [event for event in live if is_opaque(item_of(event))]
         first_of: dict[int, int] = {}
         for event in opaque:
             first_of[event.seq] = first_of.get(event.seq - 1, event.seq) if self._continues_step(event) else event.seq
@@ -244,6 +255,11 @@ class _LiveMessages:
 
 def adds_message(event: Event) -> bool:
     return event.type == MESSAGE and is_memory_event(event)
+
+
+def item_of(message: Event) -> Item:
+    item: Item = message.data["message"]
+    return item
 
 
 def changes_message(event: Event) -> bool:

@@ -20,6 +20,7 @@ from agents.memory import (
 )
 
 from eventstore.errors import InvalidInputError
+from eventstore.format.events import BOOKKEEPING_NAMESPACE, Event, HasSeq
 from eventstore.format.validate import check_namespace
 from eventstore.log.aio import in_thread
 from eventstore.log.log import Log
@@ -28,8 +29,7 @@ from eventstore.log.retry import StaleReadError
 from eventstore.log.txn import ReadTxn
 from eventstore.projections.entries.preconditions import key_unchanged
 from eventstore.projections.entries.reader import EntryReader
-from eventstore.projections.entries.schema import Entry
-from eventstore.projections.entries.upkeep import is_sampled
+from eventstore.projections.entries.upkeep import DELETES_BETWEEN_WALKS, is_sampled
 from eventstore.projections.entries.writer import EntryWriter, PendingWrite, compose_message
 from eventstore.projections.memory.memory import Memory, writer_of
 from eventstore.projections.memory.transaction import transact_with_result
@@ -174,7 +174,7 @@ class AgentsSession(SessionABC):
             item = cast(TResponseInputItem, entry.message)
             if validate:
                 validate(item)
-            return _deletes(writer, [entry], None), item
+            return _deletes(reader, writer, [entry], None), item
 
         return _delete_with_result(log, writer, plan)
 
@@ -183,7 +183,7 @@ class AgentsSession(SessionABC):
         log, writer = self._writer("clear_session")
 
         def plan(reader: EntryReader) -> tuple[list[PendingWrite], None]:
-            return _deletes(writer, last_messages(reader, None, include_hidden=True).entries[::-1], None), None
+            return _deletes(reader, writer, last_messages(reader, None, include_hidden=True).events[::-1], None), None
 
         _delete_with_result(log, writer, plan)
 
@@ -196,8 +196,8 @@ class AgentsSession(SessionABC):
             def is_unchanged(txn: ReadTxn, _: Point) -> bool:
                 return txn.last_seq(reader.namespace, None) <= reader.point.seq
 
-            removed = last_messages(reader, None if last is None else len(last)).entries
-            writes = _merge(writer, removed, added)
+            removed = last_messages(reader, None if last is None else len(last)).events
+            writes = _merge(reader, writer, removed, added)
             if last is None:
                 return writes, True
             if [each.seq for each in removed] != last:
@@ -214,7 +214,7 @@ class AgentsSession(SessionABC):
 def _delete_with_result(
     log: Log, writer: EntryWriter, plan: Callable[[EntryReader], tuple[list[PendingWrite], T]]
 ) -> T:
-    """Run a plan that deletes messages. After about one in 16 of those, save which are left."""
+    """Run a plan that deletes messages. Now and then, save which are left."""
     seqs = range(0)
 
     def noting_seqs(reader: EntryReader) -> tuple[list[PendingWrite], T]:
@@ -224,7 +224,7 @@ def _delete_with_result(
         return writes, result
 
     result = transact_with_result(log, writer, noting_seqs)
-    if any(map(is_sampled, seqs)):
+    if any(is_sampled(seq, DELETES_BETWEEN_WALKS) for seq in seqs):
         save_live_messages(log.view(), writer.namespace)
     return result
 
@@ -238,14 +238,24 @@ def _to_messages(items: Sequence[object]) -> list[dict[str, Any]]:
     return [compose_message(item) for item in items]
 
 
-def _deletes(writer: EntryWriter, removed: list[Entry], deleted_as: str | None) -> list[PendingWrite]:
-    return [
-        writer.delete(each.key, deleted_as=deleted_as).only_if(key_unchanged(each.namespace, each.key, each))
-        for each in removed
-    ]
+def _deletes(
+    reader: EntryReader, writer: EntryWriter, removed: Sequence[HasSeq], deleted_as: str | None
+) -> list[PendingWrite]:
+    """Return the deletes of messages that a reader has found, on condition that all are still live."""
+    found = {message_key(each.seq): each for each in removed}
+
+    def are_live(txn: ReadTxn, now: Point) -> bool:
+        if max(map(txn.last_seq_in, (reader.namespace, BOOKKEEPING_NAMESPACE))) <= reader.point.seq:
+            return True  # Nothing was written here since, nor erased.
+        return all(key_unchanged(reader.namespace, key, each)(txn, now) for key, each in found.items())
+
+    writes = [writer.delete(key, deleted_as=deleted_as) for key in found]
+    return writes and [writes[0].only_if(are_live), *writes[1:]]
 
 
-def _merge(writer: EntryWriter, removed: list[Entry], added: list[dict[str, Any]]) -> list[PendingWrite]:
+def _merge(
+    reader: EntryReader, writer: EntryWriter, removed: list[Event], added: list[dict[str, Any]]
+) -> list[PendingWrite]:
     """Return the writes that replace old messages with their compacted form.
 
     The new messages count as copies of the old, so they are erased or reverted with any of them, and a revert also
@@ -253,12 +263,12 @@ def _merge(writer: EntryWriter, removed: list[Entry], added: list[dict[str, Any]
     size of the batch linear.
     """
     if not (removed and added):
-        return _deletes(writer, removed, None) + [writer.message(each, None, None) for each in added]
+        return _deletes(reader, writer, removed, None) + [writer.message(each, None, None) for each in added]
     first = writer.with_reason(None, range(-len(removed), 0)).message(
         added[0], None, None, sources=[each.seq for each in removed]
     )
     return [
-        *_deletes(writer, removed, "merged"),
+        *_deletes(reader, writer, removed, "merged"),
         first,
         *(writer.message(each, None, None, sources=[-1]) for each in added[1:]),
     ]
