@@ -12,19 +12,20 @@ from langgraph.checkpoint.base import empty_checkpoint
 from eventstore import EventStore, IntegrityError, InvalidInputError, Memory, revert
 from eventstore.format import records
 from eventstore.log.txn import KeyVersions
-from eventstore.projections.entries import dead_ranges, resolve, version_walks
+from eventstore.projections.entries import dead_ranges, live_keys, resolve, version_walks
 from eventstore.projections.health.cache_check import check_caches
 from eventstore.projections.memory.listings import messages_after
 from eventstore.projections.memory.view import reader_of
 from eventstore.store import log_of
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
+from eventstore.tools.adapters.langgraph.item_directory import Directory
 from eventstore.verify.report import Phase
 from support import ROOT, START, files_holding, keys, note, run_python
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "small_reads.py")
 HISTORIES, put_versions = BENCHMARK["HISTORIES"], BENCHMARK["put_versions"]
 THREAD = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
-WALKED_ONCE = {"expired keys", "users with a root each"}  # No write can save what these need.
+WALKED_ONCE = {"expired keys"}  # No write can save what these need.
 KEYS = ["a", "ab", "b", "x" * 70, "x" * 71]
 
 
@@ -56,13 +57,14 @@ def plain_walks(monkeypatch):
 @pytest.mark.in_ram
 @pytest.mark.parametrize("name", HISTORIES)
 def test_a_small_read_of_a_newly_opened_store_does_not_walk_over_the_history(path, cost, name):
+    size, limit = (600, 300) if name == "messages deleted one by one" else (200, 200)  # Deletes save less often.
     with EventStore(path) as store:
-        reads = HISTORIES[name](store, 200)
+        reads = HISTORIES[name](store, size)
     for work, read in reads.items():
         with EventStore(path, readonly=True) as store:
             if name in WALKED_ONCE or work == "context()":  # The windows have up to 256 events to fold.
                 read(store)
-            assert cost(read, store) < 200, work
+            assert cost(read, store) < limit, work
 
 
 def test_writes_to_a_key_cost_the_same_after_many_were_reverted_or_scheduled(cost):
@@ -80,6 +82,30 @@ def test_writes_to_a_key_cost_the_same_after_many_were_reverted_or_scheduled(cos
     assert late < 1.5 * early
     reader = reader_of(memory)
     assert cost(reader.log.read_key, "default", "slot", resolve.current_and_future_versions, reader.point) < 150 * 20
+
+
+def test_deleting_a_message_costs_the_same_however_many_were_deleted_before(cost, monkeypatch):
+    memory, spans, bounds = Memory(EventStore.in_memory()), [], live_keys._bounds
+    monkeypatch.setattr(live_keys, "_bounds", lambda *given: spans.append(1) or bounds(*given))
+    names = BENCHMARK["add_messages"](memory, 1500)
+    assert cost(lambda: [memory.delete(name) for name in names]) < 16 * len(names)
+    assert len(spans) < 3 * len(names)
+
+
+def test_the_pages_of_an_interleaved_conversation_begin_behind_any_key():
+    memory = Memory(EventStore.in_memory())
+    names = BENCHMARK["add_messages"](memory, 20)
+    for key in "a", "message/", *names, "z":
+        later, earlier = (keys(messages_after(memory, "a", key, reverse=each)) for each in (False, True))
+        assert later == [name for name in names[::2] if name > key]
+        assert earlier == [name for name in names[::2] if name < key][::-1]
+
+
+def test_a_first_context_folds_few_of_many_reverts(cost):
+    store = EventStore.in_memory()
+    for number in range(60):
+        revert(store, seqs=[Memory(store).put("k", number)])
+    assert cost(Memory(store).context) < 600
 
 
 @pytest.mark.parametrize("is_dated", [False, True])
@@ -145,7 +171,7 @@ def test_the_health_check_finds_a_range_that_hides_something(name, monkeypatch):
     Memory(store).put("k", "stays", valid_from="2000-01-01")
     everything = [dead_ranges.DeadRange(b"", b"\xff", 0)]
     monkeypatch.setattr(dead_ranges.RangeFormat, "dump", lambda _, ranges: msgspec.msgpack.encode(everything))
-    HISTORIES[name](store, 64)
+    HISTORIES[name](store, 150)
     assert check_of_caches(store)[0]
 
 
@@ -259,6 +285,31 @@ def test_a_store_with_a_root_for_each_user_finds_the_namespaces_that_come_and_go
     items.put(("ann-b",), "k", {})
     store.erase("users/ann/store/ann/n00", purge=False)
     assert items.list_namespaces(prefix=("ann",)) == [("ann", f"n{number:02}") for number in range(1, 80)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_directory_has_each_namespace_under_every_path_that_may_spell_its_labels(seed):
+    rng, directory, names = random.Random(seed), Directory(), set()
+    segments = ["store", "store", "stores", "a", "a-b", "a0", "é", "%~1"]
+
+    def path(most):
+        return "".join(f"/{each}" for each in rng.choices(segments, k=rng.randint(0, most)))
+
+    for _ in range(40):
+        added = {f"root{path(2)}/store{path(2)}" for _ in range(rng.randint(0, 4))}
+        directory, names, wanted = directory.including(added), names | added, f"/store{path(2)}"
+        assert directory.candidates(wanted) == {name for name in names if f"{wanted}/" in f"{name}/" or "%~" in name}
+    assert directory == Directory().including(names)
+
+
+def test_a_first_search_with_a_root_for_each_user_reads_few_events_after_single_puts(cost):
+    store = EventStore.in_memory()
+    items = LangGraphStore(store, lambda labels: f"users/{labels[-1]}")
+    for number in range(400):
+        items.put((f"team{number // 2}", f"u{number}"), "k", {})
+    log_of(store).derived.clear()  # as in a new process
+    assert cost(lambda: items.list_namespaces(prefix=("team7",))) < 120
+    assert items.list_namespaces(prefix=("team7",)) == [("team7", "u14"), ("team7", "u15")]
 
 
 PURGE_DURING_A_GET = """

@@ -4,27 +4,22 @@ The log's indexes know a namespace only by its hash, so the list is a cached pro
 have no live item, so readers check the entries themselves.
 """
 
-import re
-from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator
-from math import isqrt
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
 from eventstore.errors import InvalidInputError
 from eventstore.format.events import Event
 from eventstore.format.validate import check_writable_namespace
+from eventstore.log.log import Log
 from eventstore.log.view import LogView
 from eventstore.projections.entries.schema import PUT
-from eventstore.projections.fold.cache import cache_epoch
 from eventstore.projections.fold.project import fold
 from eventstore.tools.adapters.ids import unescape
+from eventstore.tools.adapters.langgraph.item_directory import advance_directory, directory_at, may_put_item
 from eventstore.tools.adapters.langgraph.item_names import HASHED, STORE, ItemNamespace, Labels, item_namespace
 
 Root = str | Callable[[Labels], str]
-
-_STORE_SEGMENT = re.compile(f"/{STORE}")
-_MAX_RECENT = 64
 
 
 class NamespaceMap:
@@ -47,7 +42,7 @@ class NamespaceMap:
         """Yield the namespaces whose labels start with `prefix`. With a root function, they may be anywhere."""
         path = item_namespace("", prefix).namespace
         if callable(self._root):
-            candidates = _directory_at(log, until).candidates(path)
+            candidates = directory_at(log, until).candidates(path)
         else:
             candidates = fold(log, _NamespaceIndex(), self.of(prefix).scope, until, below=True)
         for namespace in candidates:
@@ -61,6 +56,11 @@ class NamespaceMap:
             return [self.of(prefix).scope]
         roots = sorted({location.root for location in self.under(log, prefix, until)})
         return [item_namespace(root, prefix).scope for root in roots]
+
+    def advance_caches(self, log: Log, events: Sequence[Event]) -> None:
+        """Update what `under` needs in a new process, after these events were appended."""
+        if callable(self._root):
+            advance_directory(log, events)
 
     def parse(self, log: LogView, namespace: str, until: int) -> ItemNamespace | None:
         """Return the item namespace that maps to a log namespace, if any."""
@@ -88,47 +88,6 @@ def _possible_labels(log: LogView, namespace: str, until: int) -> Iterator[Label
             yield tuple(labels)
 
 
-class _Directory(msgspec.Struct, frozen=True):
-    """All of a log's namespaces that may hold items, up to the seq `until`. Threads share it, so it is never changed.
-
-    `paths` has, sorted, each end of a namespace that may spell its labels, with the namespace. `unsorted` has those
-    with a hashed label, and `recent` those that came since the sort.
-    """
-
-    epoch: Hashable
-    until: int
-    known: set[str]
-    paths: list[tuple[str, str]]
-    unsorted: set[str]
-    recent: set[str]
-
-    def candidates(self, path: str) -> set[str]:
-        """Return the namespaces whose labels may begin as a path does."""
-        start, end = (bisect_left(self.paths, (bound,)) for bound in (path, path + "0"))  # "0" comes after the slash.
-        return {*(namespace for _, namespace in self.paths[start:end]), *self.unsorted, *self.recent}
-
-
-def _directory_at(log: LogView, until: int) -> _Directory:
-    """Return a directory that goes at least up to a seq. A handle keeps it, and adds only the events since."""
-    epoch, index = cache_epoch(log), _NamespaceIndex()
-    kept: _Directory | None = log.derived.get(_Directory)
-    if kept and kept.epoch == epoch and until <= kept.until:
-        return kept
-    if kept and kept.epoch == epoch and until - kept.until <= _MAX_RECENT + len(kept.known):
-        written = index.initial()
-        for event in log.events(kept.until, until):
-            index.apply(written, event)
-        recent = kept.recent | (written - kept.known)
-        if len(recent) <= _MAX_RECENT + isqrt(len(kept.known)):
-            kept = log.derived[_Directory] = msgspec.structs.replace(kept, until=until, recent=recent)
-            return kept
-    known = fold(log, index, None, until, below=True)
-    paths = sorted((name[found.start() :], name) for name in known for found in _STORE_SEGMENT.finditer(name))
-    unsorted = {name for name in known if HASHED in name}
-    kept = log.derived[_Directory] = _Directory(epoch, until, known, paths, unsorted, set())
-    return kept
-
-
 class _NamespaceIndex:
     """Lists the namespaces that may hold items."""
 
@@ -139,7 +98,7 @@ class _NamespaceIndex:
         return set()
 
     def apply(self, state: set[str], event: Event) -> None:
-        if event.type == PUT and f"/{STORE}" in event.namespace:
+        if may_put_item(event):
             state.add(event.namespace)
 
     def dump(self, state: set[str]) -> bytes:

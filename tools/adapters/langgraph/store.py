@@ -193,7 +193,7 @@ class LangGraphStore(BaseStore):
                 write if writer.namespace == first.namespace else write.only_if(may_write(writer))
                 for writer, write in writes
             ]
-            commit(self._log, first, checked, None)
+            self._namespace_map.advance_caches(self._log, commit(self._log, first, checked, None))
 
 
 def _lifetime_of(entry: Entry, reader: EntryReader) -> Ttl:
