@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from itertools import islice
 from operator import methodcaller, truediv
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from agents.testing import ScriptedModel, assistant_message
 
 from benchmarks.workload import make_writes
 from eventstore import EventStore
+from eventstore.log.aio import in_thread
+from eventstore.store import log_of
 from eventstore.tools.adapters.openai_agents import AgentsSession
 
 TASKS = 16
@@ -36,14 +39,14 @@ class Race:
         self.seconds: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         self.cpu_seconds: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
 
-    async def measure(self, name: str, pair: tuple[Any, Any], work: Work) -> None:
+    async def measure(self, name: str, pair: tuple[Any, Any], work: Work, *, compare: bool = True) -> None:
         answers = []
         for side in (1, 0) if len(self.seconds[name][0]) % 2 else (0, 1):
             start, cpu_start = time.perf_counter(), time.process_time()
             answers.append(await work(pair[side]))
             self.seconds[name][side].append(time.perf_counter() - start)
             self.cpu_seconds[name][side].append(time.process_time() - cpu_start)
-        if answers[0] != answers[1]:
+        if compare and answers[0] != answers[1]:
             raise click.ClickException(f"The sessions gave different answers to: {name}")
 
     def table(self) -> str:
@@ -53,6 +56,17 @@ class Race:
             ratio, cpu_ratio = (statistics.median(map(truediv, *each)) for each in (sides, self.cpu_seconds[name]))
             rows.append(f"| {name} | {ours:.2f} ms | {theirs:.2f} ms | {ratio:.2f} | {cpu_ratio:.2f} |")
         return "\n".join(rows)
+
+
+class EventsOnly:
+    """The least that a first read must do: fetch a session's last events in a thread, check them and decode them."""
+
+    def __init__(self, store: EventStore, namespace: str) -> None:
+        self._log, self._namespace, self._until = log_of(store), namespace, store.head.seq
+
+    async def get_items(self, limit: int | None) -> object:
+        events = self._log.view().events_in(self._namespace, 0, self._until, below=False, reverse=True)
+        return await in_thread(list, islice(events, limit))
 
 
 async def one_run(session: Any) -> object:
@@ -90,6 +104,8 @@ async def compete(ours: list[Any], theirs: list[Any], path: Path, turns: int, re
             with EventStore(path) as unread:  # A new handle has no items in its cache.
                 fresh = AgentsSession(ours[0].session_id, unread), theirs[0]
                 await race.measure(f"get_items, {name}, first in a process", fresh, methodcaller("get_items", limit))
+                least = EventsOnly(unread, ours[0].memory.namespace), theirs[0]
+                await race.measure(f"only the events of {name}", least, methodcaller("get_items", limit), compare=False)
     for each in zip(ours[1:], theirs[1:], strict=True):
         await race.measure(f"clear_session, of {2 * repeats:,}", each, lambda session: session.clear_session())
     return race

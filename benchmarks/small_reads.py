@@ -1,6 +1,9 @@
 """The time of small reads at ten times the dead history, or ten times the users, over their time before.
 
 A first call is made on a newly opened copy of the store, as its writer left it. Times are CPU time.
+
+Writers save caches only now and then, so a first call also depends on how long ago the last save happens to be. To
+average that out, `--shifts` repeats each history behind different numbers of unrelated events.
 """
 
 import asyncio
@@ -20,13 +23,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.store.base import PutOp
 
-from eventstore import EventStore, Memory, revert
+from eventstore import EventStore, Memory, NewEvent, revert
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from eventstore.tools.adapters.openai_agents import AgentsSession
 
 Read = Callable[[EventStore], object]
 History = Callable[[EventStore, int], dict[str, Read]]  # Writes a history of some size, and returns its reads.
 
+SHIFT_EVENTS = 31
 HISTORIES: dict[str, History] = {}
 THREAD: RunnableConfig = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
 PAST, FUTURE, HOUR = datetime(2001, 1, 1, tzinfo=UTC), datetime(2201, 1, 1, tzinfo=UTC), timedelta(hours=1)
@@ -252,12 +256,14 @@ def medians(measure: Callable[[int], float], rounds: int) -> list[float]:
     return [statistics.median(side) for side in zip(*found, strict=True)]
 
 
-def rows_of(write: History, size: int, root: Path) -> dict[str, list[list[float]]]:
+def rows_of(write: History, size: int, root: Path, shift: int) -> dict[str, list[list[float]]]:
     """Return, for the writing and for each read, its times in both stores: warm, and as the first call."""
     paths, reads = [root / "small", root / "large"], dict[str, Read]()
     rows: dict[str, list[list[float]]] = defaultdict(list, {"writing it, for each": [[]]})
     for path, count in zip(paths, (size, 10 * size), strict=True):
         with EventStore(path) as store:
+            if shift:
+                store.append([NewEvent(type="note", namespace="unrelated")] * (SHIFT_EVENTS * shift))
             start = time.process_time()
             reads = write(store, count)
             rows["writing it, for each"][0].append(1000 * (time.process_time() - start) / count)
@@ -271,19 +277,25 @@ def rows_of(write: History, size: int, root: Path) -> dict[str, list[list[float]
 
 @click.command(help=__doc__)
 @click.option("--size", default=1000, show_default=True, type=click.IntRange(10), help="The smaller history's size.")
+@click.option("--shifts", default=1, show_default=True, type=click.IntRange(1), help="Runs to take the mean of.")
 @click.option("--only", default="", help="Measure only the histories with this in their name.")
 @click.option(
     "--folder", default=".", type=click.Path(exists=True, file_okay=False), help="A folder on the disk to use."
 )
-def main(size: int, only: str, folder: str) -> None:
+def main(size: int, shifts: int, only: str, folder: str) -> None:
     click.echo(f"| History | Work | ms at {size:,} and {10 * size:,} | Ratio | As the first call | Ratio |")
     click.echo("|---|---|---|---|---|---|")
     for name, write in HISTORIES.items():
         if only in name:
-            with tempfile.TemporaryDirectory(dir=folder, suffix=".mem") as root:
-                for work, pairs in rows_of(write, size, Path(root)).items():
-                    cells = [f"{small:.2f}, {large:.2f} | {large / small:.1f}" for small, large in pairs]
-                    click.echo(f"| {name} | {work} | {' | '.join([*cells, '|'][:2])} |")
+            runs = []
+            for shift in range(shifts):
+                with tempfile.TemporaryDirectory(dir=folder, suffix=".mem") as root:
+                    runs.append(rows_of(write, size, Path(root), shift))
+            for work in runs[0]:
+                columns = zip(*(rows[work] for rows in runs), strict=True)
+                pairs = (map(statistics.mean, zip(*column, strict=True)) for column in columns)
+                cells = [f"{small:.2f}, {large:.2f} | {large / small:.1f}" for small, large in pairs]
+                click.echo(f"| {name} | {work} | {' | '.join([*cells, '|'][:2])} |")
 
 
 if __name__ == "__main__":
