@@ -101,10 +101,11 @@ def deleted_keys(store: EventStore, size: int) -> dict[str, Read]:
 @history
 def expired_keys(store: EventStore, size: int) -> dict[str, Read]:
     (memory := Memory(store)).put("z", "stays")
+    seconds = 0.2 + size / 2000  # They must outlast the write, which would save them as dead otherwise.
     with memory.batch() as batch:
         for number in range(size):
-            batch.put(f"k{number}", number, ttl=0.001)
-    time.sleep(0.01)
+            batch.put(f"k{number}", number, ttl=seconds)
+    time.sleep(seconds)
     return {"entries(limit=20)": MESSAGES["entries(limit=20)"]}
 
 
