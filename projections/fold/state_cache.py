@@ -45,6 +45,10 @@ class StateCache:
                 return seq, *saved
         return None
 
+    def last_seq(self, until: int) -> int:
+        """Return the seq of the latest point up to `until`, or 0, without loading or checking it."""
+        return max((seq for seq in (*self._recent.seqs(), *self._permanent.seqs()) if seq <= until), default=0)
+
     def is_current(self) -> bool:
         return self._recent.is_current()
 

@@ -41,9 +41,10 @@ from eventstore.projections.entries.writer import (
 from eventstore.projections.memory.transaction import commit
 from eventstore.projections.search.types import Embedder, check_embedder
 from eventstore.store import EventStore, log_of
+from eventstore.tools.adapters.langgraph.item_directory import drop_erased_directory
 from eventstore.tools.adapters.langgraph.item_index import ItemIndex, calling_loop, embedded_paths
 from eventstore.tools.adapters.langgraph.item_names import ItemNamespace, entry_key, item_key, whole_names
-from eventstore.tools.adapters.langgraph.item_namespaces import NamespaceMap, Root, drop_erased_directory
+from eventstore.tools.adapters.langgraph.item_namespaces import NamespaceMap, Root
 from eventstore.tools.adapters.langgraph.item_order import drop_erased_listings
 from eventstore.tools.adapters.langgraph.item_values import converted
 from eventstore.tools.adapters.langgraph.items import FoundItem, ItemReader
@@ -196,7 +197,7 @@ class LangGraphStore(BaseStore):
                 write if writer.namespace == first.namespace else write.only_if(may_write(writer))
                 for writer, write in writes
             ]
-            commit(self._log, first, checked, None)
+            self._namespace_map.advance_caches(self._log, commit(self._log, first, checked, None))
 
 
 def _lifetime_of(entry: Entry, reader: EntryReader) -> Ttl:
