@@ -66,7 +66,8 @@ class WindowItem(msgspec.Struct, array_like=True, gc=False):
 
     def score(self, uses: int) -> float:
         kind = FACT if self.is_promoted else self.kind
-        return _KIND_WEIGHTS[kind] * self.weight * self.relevance * (1 + 0.1 * min(uses, _MAX_COUNTED_USES))
+        counted = uses if uses < _MAX_COUNTED_USES else _MAX_COUNTED_USES  # Calling `min` would double the time.
+        return _KIND_WEIGHTS[kind] * self.weight * self.relevance * (1 + 0.1 * counted)
 
 
 class Window:
@@ -85,6 +86,14 @@ class Window:
         self._new = {seq: item for seq, item in self.items.items() if item.is_new}
         self._by_end_time = sorted((item.ends_us, seq) for seq, item in self.items.items() if item.ends_us != NEVER_US)
         self._sort_eviction_order()
+
+    @property
+    def turnover(self) -> int:
+        """The number of equal items, added in a row, after which each further one only evicts the oldest of them.
+
+        Until then, each one takes up one more place in the window, or ends the protection of an earlier item.
+        """
+        return self.capacity // 4 + self.capacity + 1
 
     def add(self, item: WindowItem) -> None:
         """Insert an item. The caller must first remove what `to_evict` yields."""
@@ -146,15 +155,17 @@ class Window:
             yield self.items[self._eviction_order[0][2]]
 
     def _sort_eviction_order(self) -> None:
-        self._eviction_order = sorted(_eviction_key(item) for item in self.items.values() if item.kind != ANCHOR)
+        self._eviction_keys = {seq: _eviction_key(item) for seq, item in self.items.items() if item.kind != ANCHOR}
+        self._eviction_order = sorted(self._eviction_keys.values())
 
     def _enqueue(self, item: WindowItem) -> None:
         if item.kind != ANCHOR:
-            insort(self._eviction_order, _eviction_key(item))
+            self._eviction_keys[item.seq] = key = _eviction_key(item)
+            insort(self._eviction_order, key)
 
     def _dequeue(self, item: WindowItem) -> None:
         if item.kind != ANCHOR:
-            del self._eviction_order[bisect_left(self._eviction_order, _eviction_key(item))]
+            del self._eviction_order[bisect_left(self._eviction_order, self._eviction_keys.pop(item.seq))]
 
 
 def decayed(relevance: float, factor: float) -> float:

@@ -7,6 +7,7 @@ The projection removes only those that no later view could show, so that they do
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 
 import msgspec
 
@@ -15,13 +16,14 @@ from eventstore.log.drafts import numbered_key
 from eventstore.log.points import Point
 from eventstore.log.view import LogView
 from eventstore.projections.entries import system_events
-from eventstore.projections.entries.attributes import SUMMARY, WORKING_TASK
+from eventstore.projections.entries.attributes import FACT, LEARNING, SUMMARY, WORKING_TASK
 from eventstore.projections.entries.reader import EntryReader, can_expire
 from eventstore.projections.entries.resolve import current_and_future_versions
 from eventstore.projections.entries.schema import (
     DELETE,
     MESSAGE,
     MESSAGE_PREFIX,
+    PUT,
     RETRACTION,
     TRACE,
     TYPES,
@@ -41,6 +43,7 @@ from eventstore.util.times import to_us
 SHORT_TERM, LONG_TERM = "short_term", "long_term"
 _KNOWN_TYPES = TYPES | system_events.SYSTEM_TYPES | {RETRACTION, TRACE}
 _MAX_REMEMBERED_KEYS = 1024
+_PLAIN_FIELDS = frozenset({"value", "undated", "metadata"})  # the fields of a put that have no effect on a window
 # Called with (key, window name, reason) for each item removed from a window. The reason "moved" means that the entry
 # only lost an item that it shared with another version. Usually it left the memory at the same time.
 RemovalListener = Callable[[str, str, str], None]
@@ -60,7 +63,9 @@ class Score(msgspec.Struct, frozen=True):
 
 
 def window_state_at(log: LogView, namespace: str, until: int) -> "WindowState":
-    return fold(log, WindowFold(log), namespace, until, below=False)
+    state = fold(log, WindowFold(log), namespace, until, below=False)
+    state.flush()
+    return state
 
 
 def window_state_of(reader: EntryReader) -> "WindowState":
@@ -135,11 +140,35 @@ class WindowState:
         self.long = Window(LONG_TERM, meta.settings.long_term_capacity, long)
         self.items = {item.key: item for item in (*short, *long)}
         self.listener: RemovalListener | None = None
+        self._buffered: dict[str, tuple[int, datetime | None]] = {}  # by key, the seq and valid_from of a put
+        self._buffered_us = 0  # the time of those puts
 
     @property
     def max_keys_outside(self) -> int:
         """An upper bound on the number of keys that are in neither window, whether they are live or not."""
         return self.meta.keys_added - len(self.items)
+
+    def apply_buffered(self, log: LogView, event: Event) -> None:
+        """Like `apply`, but faster for a batch of plain puts of new keys. Call `flush` before reading the windows."""
+        key, is_plain = event.key or "", _is_plain_put(event)
+        if self._buffered and (
+            not is_plain or event.time_us != self._buffered_us or key in self._buffered or key in self.items
+        ):
+            self.flush()
+        if is_plain and key not in self.items:
+            self.meta.period.add(event)
+            self.meta.keys_added += 1
+            self._buffered[key], self._buffered_us = (event.seq, event.valid_from), event.time_us
+        else:
+            self.apply(log, event)
+
+    def flush(self) -> None:
+        """Insert the buffered puts. Their items are equal, so the last few give the same window as all would."""
+        now_us = self._buffered_us
+        for key, (seq, valid_from) in list(self._buffered.items())[-self.long.turnover :]:
+            starts_us = to_us(valid_from) if valid_from else now_us
+            self._insert(WindowItem(seq, key, FACT, LEARNING, 1.0, starts_us, NEVER_US), now_us)
+        self._buffered.clear()
 
     def apply(self, log: LogView, event: Event) -> None:
         """Update the windows for the next event of the namespace."""
@@ -286,14 +315,20 @@ class WindowFold:
         return WindowState(WindowMeta(), (), ())
 
     def apply(self, state: WindowState, event: Event) -> None:
-        state.apply(self._log, event)
+        state.apply_buffered(self._log, event)
 
     def dump(self, state: WindowState) -> bytes:
+        state.flush()
         items = (list(window.items.values()) for window in (state.short, state.long))
         return msgspec.msgpack.encode((state.meta, *items))
 
     def load(self, data: bytes) -> WindowState:
         return WindowState(*_decode(data))
+
+
+def _is_plain_put(event: Event) -> bool:
+    """Say whether an event puts a fact with the default attributes, no end and no causes."""
+    return event.type == PUT and not event.causes and _PLAIN_FIELDS.issuperset(event.data) and has_known_version(event)
 
 
 def _item_for(entry: Entry) -> WindowItem:

@@ -3,10 +3,11 @@ from datetime import timedelta
 
 import pytest
 
-from eventstore import InvalidInputError, Memory, NewerFormatError, NewEvent, NotFoundError
+from eventstore import EventStore, InvalidInputError, Memory, NewerFormatError, NewEvent, NotFoundError
 from eventstore.log.drafts import draft_event
+from eventstore.projections.windows.state import WindowFold
 from eventstore.store import log_of
-from support import START, keys, note, values
+from support import START, Clock, keys, note, values
 
 G = 0.618033988749895
 
@@ -267,3 +268,30 @@ def test_a_window_agrees_with_the_rules_as_the_docs_give_them(memory, seed):
                 enter(entry, 0)
             held[key][3] += 1
         assert keys(memory.long_term()) == sorted(held, key=lambda key: held[key][0])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_buffering_plain_puts_gives_the_windows_that_applying_each_gives(seed):
+    rng, clock = random.Random(seed), Clock()
+    with EventStore.in_memory(clock=clock) as store:
+        memory, log = Memory(store), log_of(store)
+        odd = [{"kind": "anchor"}, {"stratum": "identity"}, {"weight": 0.5}, {"weight": 1.5}, {"weight": 3}]
+        odd.append({"kind": "fact", "ttl": 2})
+        for step in range(30):
+            clock.move(seconds=rng.choice([0, 1]))
+            if step % 10 == 0:
+                memory.configure(long_term_capacity=rng.choice([1, 3, 4, 8, 13]))
+            odd_share, keys = rng.choice([0, 0, 0.05, 1]), rng.choice([20, 10**6, 10**6])
+            plain = rng.choice([{}, {"valid_from": "2020-01-01"}, {"metadata": {"a": 1}}])
+            with memory.batch() as batch:
+                for _ in range(rng.randint(1, 40)):
+                    batch.put(f"k{rng.randrange(keys)}", 1, **rng.choice(odd) if rng.random() < odd_share else plain)
+            for entry in memory.long_term()[: rng.randint(0, 3)]:
+                memory.touch(entry.key)
+        fold = WindowFold(view := log.view())
+        buffered, one_by_one = fold.initial(), fold.initial()
+        for event in store.read():
+            fold.apply(buffered, event)
+            one_by_one.apply(view, event)
+            if event.ends_batch and rng.random() < 0.7:
+                assert fold.dump(buffered) == fold.dump(one_by_one)
