@@ -369,6 +369,7 @@ def test_memory_does_not_grow_with_the_records(path, file, monkeypatch, record):
     monkeypatch.setattr(json_records, "WINDOW_CHARACTERS", 1000)
     monkeypatch.setattr("eventstore.tools.formats.detection._PREFIX_CHARACTERS", 1000)
     monkeypatch.setattr("eventstore.log.scan._ROWS_PER_FETCH", 16)
+    monkeypatch.setattr("eventstore.tools.ingest.keyed.MAX_KEYS_PER_TXN", 16)
     peaks = []
     with EventStore(path) as store:
         for count in (200, 2200):

@@ -78,6 +78,7 @@ class Mem0Source(KeyedSource):
     """Imports mem0's memories and changes. With `user` it takes that user's, and without it allows only one user."""
 
     format = MEM0
+    adds_single_version_as_is = False
 
     def __init__(self, records: Iterable[Record], bad: BadRecords, database: TempDb, user: str | None) -> None:
         self._user = None if user is None else check_name(user, "user")

@@ -38,17 +38,30 @@ class KeyHistory(msgspec.Struct):
     copies: list[int] = []
 
 
+class NewKey(msgspec.Struct, frozen=True, gc=False):
+    """A key that had no event at the seq `found_at`. As a write's condition, it raises if the key has one by then."""
+
+    namespace: str
+    key: str
+    found_at: int
+
+    def __call__(self, txn: ReadTxn, now: Point) -> bool:
+        if now.seq != self.found_at and txn.last_seq(self.namespace, self.key):
+            raise _changed_error(self.namespace, self.key)
+        return True
+
+
 class KeyState:
     """Reads one key as it is just before an import appends to it, and guards those writes.
 
-    `new_at` is a seq of the log at which `find_new_keys` found no event of the key, which saves reading it again.
+    `new` is given if `find_new_keys` found no event of the key, which saves reading it again.
     """
 
-    __slots__ = ("_history", "key", "last_seq", "new_at", "reader", "writer")
+    __slots__ = ("_history", "key", "last_seq", "new", "reader", "writer")
 
-    def __init__(self, reader: EntryReader, writer: EntryWriter, key: str, new_at: int | None = None) -> None:
-        self.key, self.writer, self.new_at = key, writer, new_at
-        self.last_seq = reader.log.read(ReadTxn.last_seq, reader.namespace, key) if new_at is None else 0
+    def __init__(self, reader: EntryReader, writer: EntryWriter, key: str, new: NewKey | None = None) -> None:
+        self.key, self.writer, self.new = key, writer, new
+        self.last_seq = reader.log.read(ReadTxn.last_seq, reader.namespace, key) if new is None else 0
         self._history: KeyHistory | None = None
         self.reader = reader if self.last_seq <= reader.point.seq else reader.at(reader.log.point())
 
@@ -139,12 +152,6 @@ class KeyState:
             self.history.copies = []
         return [writes[0].only_if(self.is_untouched), *writes[1:]]
 
-    def is_still_new(self, txn: ReadTxn, now: Point) -> bool:
-        """The condition that the key has no event. It raises otherwise."""
-        if now.seq != self.new_at and txn.last_seq(self.reader.namespace, self.key):
-            raise self._changed_error()
-        return True
-
     def is_untouched(self, txn: ReadTxn, _: Point) -> bool:
         """The condition that only this import has written to the key since it was read. It raises otherwise."""
         if (seq := txn.last_seq(self.reader.namespace, self.key)) <= self.last_seq:
@@ -152,16 +159,17 @@ class KeyState:
         last = txn.event(seq)
         if is_imported(last) and last.run == self.writer.run:  # The key's versions began in the batch before.
             return True
-        raise self._changed_error()
-
-    def _changed_error(self) -> StaleReadError:
-        namespace = self.reader.namespace
-        return StaleReadError(f"Other writers keep changing {self.key!r} in namespace {namespace!r}. Try again.")
+        raise _changed_error(self.reader.namespace, self.key)
 
 
-def find_new_keys(txn: ReadTxn, namespace: str, keys: Iterable[str]) -> dict[str, int]:
-    """Return those of the keys that have no event in the namespace, each with the log's last seq."""
-    return dict.fromkeys([key for key in keys if not txn.last_seq(namespace, key)], txn.last_seq())
+def _changed_error(namespace: str, key: str) -> StaleReadError:
+    return StaleReadError(f"Other writers keep changing {key!r} in namespace {namespace!r}. Try again.")
+
+
+def find_new_keys(txn: ReadTxn, namespace: str, keys: Iterable[str]) -> dict[str, NewKey]:
+    """Return those of the keys that have no event in the namespace."""
+    seq = txn.last_seq()
+    return {key: NewKey(namespace, key, seq) for key in keys if not txn.last_seq(namespace, key)}
 
 
 def version_name(format: str, *content: Any) -> str:

@@ -15,16 +15,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from eventstore.format.records import Body
 from eventstore.format.validate import MAX_EVENT_BYTES, canonical_bytes
-from eventstore.log.drafts import start_in_utc
+from eventstore.log.drafts import draft_body, start_in_utc
 from eventstore.log.view import MAX_KEYS_PER_TXN
 from eventstore.projections.entries.attributes import FACT, LEARNING, Attributes
 from eventstore.projections.entries.reader import EntryReader
-from eventstore.projections.entries.schema import Entry, entry_of, has_metadata
+from eventstore.projections.entries.schema import PUT, VERSION, Entry, entry_of, has_metadata
 from eventstore.projections.entries.writer import DEFAULT_ATTRIBUTES as DEFAULT_ATTRIBUTES
 from eventstore.projections.entries.writer import INHERITED, EntryWriter, PendingWrite, Replacement, put_data, with_ttl
 from eventstore.tools.ingest.batching import ADDED, PRESENT, BatchedSource, ImportStep
-from eventstore.tools.ingest.key_state import KeyState, find_new_keys, is_imported, version_name
+from eventstore.tools.ingest.key_state import KeyState, NewKey, find_new_keys, is_imported, version_name
 from eventstore.tools.ingest.record_checks import BadRecords, check_size
 from eventstore.tools.ingest.source import superseded_notes
 from eventstore.tools.present.wording import count
@@ -44,6 +45,8 @@ _KEYS = """
     FROM (SELECT min(rowid) AS first, count(*) AS total FROM versions GROUP BY key ORDER BY first)
     CROSS JOIN versions ON versions.rowid = first ORDER BY first
 """
+_UNIQUE_KEYS = "SELECT key, 1, CASE WHEN length(encoded) <= 16384 THEN encoded END FROM versions ORDER BY rowid"
+_COUNT_KEYS = "SELECT count(DISTINCT key) FROM versions"
 _COUNT_FUTURE = f"SELECT count(*) FROM versions WHERE time_us > ? AND time_us < {LATEST_US}"
 _TIES = "SELECT count(DISTINCT key) FROM (SELECT key FROM versions GROUP BY key, time_us HAVING count(*) > 1)"
 _VERSIONS = "SELECT encoded FROM versions WHERE key = ? ORDER BY time_us, rowid"
@@ -136,6 +139,7 @@ class KeyedSource(BatchedSource):
     """
 
     format: str
+    adds_single_version_as_is = True  # If so, a new key with one version may bypass `steps_for`.
 
     def __init__(self, versions: Iterable[Version], bad: BadRecords, database: TempDb) -> None:
         self._database, self._run = database, database.execute
@@ -146,6 +150,7 @@ class KeyedSource(BatchedSource):
         if self.record_count <= 0:
             raise bad.empty_file_error("records")
         self._run(_INDEX)
+        self._has_unique_keys = self._run(_COUNT_KEYS).fetchone()[0] == self.record_count
 
     def rank(self, version: Version) -> int:
         """Return the number by which a key's versions are sorted. Ties keep the file's order."""
@@ -154,25 +159,24 @@ class KeyedSource(BatchedSource):
     def steps(self, reader: EntryReader, writer: EntryWriter, progress: Progress) -> Generator[ImportStep, None, None]:
         [self._future_count] = self._run(_COUNT_FUTURE, [reader.point.time_us]).fetchone()
         self._metadata_left_out = 0
-        keys = self._run(_KEYS)
+        keys = self._run(_UNIQUE_KEYS if self._has_unique_keys else _KEYS)
         while chunk := keys.fetchmany(MAX_KEYS_PER_TXN):
             new_keys = reader.log.read(find_new_keys, reader.namespace, [key for key, _, _ in chunk])
             for key, total, only in chunk:
-                versions = (_decode(only),) if only else _StoredVersions(self._database, key)
-                yield from self.steps_for(KeyState(reader, writer, key, new_keys.get(key)), versions, total)
+                new = new_keys.get(key)
+                if new and only and self.adds_single_version_as_is:  # the usual case, in fewer steps
+                    version = _decode(only)
+                    put = _put(reader, writer, version, version_name(self.format, version.content(), None))
+                    yield ImportStep(_ONE_ADDED, (put.only_if(new),))
+                else:
+                    versions = (_decode(only),) if only else _StoredVersions(self._database, key)
+                    yield from self.steps_for(KeyState(reader, writer, key, new), versions, total)
 
     def steps_for(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
         """Return the steps for one key. A new key has no history to compare with, so all its versions are added."""
-        if key_state.new_at is None:
+        if key_state.new is None:
             return self._compared_steps(key_state, versions, total)
-        if total == 1:
-            [version] = versions
-            name = version_name(self.format, version.content(), None)
-            return iter([_added_to_new_key(key_state, version, name, True)])
-        return (
-            _added_to_new_key(key_state, row.version, row.name, row.number == 1) if row.name else ImportStep([PRESENT])
-            for row in self._rows(versions, total)
-        )
+        return (_added_to_new_key(key_state, key_state.new, row) for row in self._rows(versions, total))
 
     def _compared_steps(self, key_state: KeyState, versions: Iterable[Version], total: int) -> Iterator[ImportStep]:
         """Yield the steps for a key that may have a history.
@@ -218,7 +222,7 @@ class KeyedSource(BatchedSource):
 
     def count_keys_without_order(self) -> int:
         """Count the keys that have several versions with the same time, or with none."""
-        return int(self._run(_TIES).fetchone()[0])
+        return 0 if self._has_unique_keys else int(self._run(_TIES).fetchone()[0])
 
     def notes(self, outcomes: Counter[str]) -> list[str]:
         notes = superseded_notes(outcomes[SUPERSEDED])
@@ -262,24 +266,35 @@ def _step(key_state: KeyState, row: _Row, *, is_outranked: bool) -> ImportStep:
 
 
 def _added(key_state: KeyState, version: Version, idempotency_key: str, retracted: Iterable[int] = ()) -> ImportStep:
-    put = _put(key_state, version, idempotency_key)
+    put = _put(key_state.reader, key_state.writer, version, idempotency_key)
     write = PendingWrite(put.draft, put.conditions, version.replacement(version.attributes))
     return ImportStep(_ONE_ADDED, key_state.guarded([write], retracted))
 
 
-def _added_to_new_key(key_state: KeyState, version: Version, name: str, is_first: bool) -> ImportStep:
+def _added_to_new_key(key_state: KeyState, new: NewKey, row: _Row) -> ImportStep:
     """Like `_added`, with nothing to retract. The first version also has no entry to take anything over from."""
-    put = _put(key_state, version, name)
-    guard = key_state.is_still_new if is_first else key_state.is_untouched
-    replacement = None if is_first else version.replacement(version.attributes)
-    return ImportStep(_ONE_ADDED, (PendingWrite(put.draft, (guard, *put.conditions), replacement),))
+    if row.name is None:
+        return ImportStep([PRESENT])
+    put = _put(key_state.reader, key_state.writer, row.version, row.name)
+    if row.number == 1:
+        return ImportStep(_ONE_ADDED, (put.only_if(new),))
+    conditions = key_state.is_untouched, *put.conditions
+    return ImportStep(
+        _ONE_ADDED, (PendingWrite(put.draft, conditions, row.version.replacement(row.version.attributes)),)
+    )
 
 
-def _put(key_state: KeyState, version: Version, idempotency_key: str) -> PendingWrite:
+def _put(reader: EntryReader, writer: EntryWriter, version: Version, name: str) -> PendingWrite:
+    """Return the put of a version that has been checked. The usual one, a bare value, is not checked again."""
     attributes = version.attributes
-    if attributes is not DEFAULT_ATTRIBUTES:
-        attributes = with_ttl(attributes, None, key_state.reader.log.handle, key_state.reader.namespace)
-    return version.put(key_state.writer, attributes, idempotency_key)
+    if attributes is not DEFAULT_ATTRIBUTES or version.metadata or version.valid_until or writer.exposures:
+        return version.put(writer, with_ttl(attributes, None, reader.log.handle, writer.namespace), name)
+    body = Body(PUT, writer.namespace, version.key, {"value": version.value}, VERSION, writer.actor, writer.run)
+    body.reason, body.causes, body.idempotency_key = writer.reason, writer.causes, name
+    body.valid_from = version.valid_from
+    if version.undated and version.valid_from:
+        body.data["undated"] = True
+    return PendingWrite(draft_body(body))
 
 
 def _other_ends(key_state: KeyState, version: Version) -> dict[int, datetime | None]:

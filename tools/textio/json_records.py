@@ -153,7 +153,7 @@ def _documents_in(line: str, number: int) -> list[Any]:
     _require_within_limits(line, number)
     documents, end = [], 0
     try:
-        while (start := _after_gap(line, end)) < len(line):
+        while end < len(line) and (start := _after_gap(line, end)) < len(line):
             document, end = _STRICT.raw_decode(line, start)
             documents.append(_shallow(document, line, start, end))
     except (ValueError, RecursionError) as error:
