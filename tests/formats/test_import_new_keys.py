@@ -8,6 +8,8 @@ from itertools import product
 import pytest
 
 from eventstore import EventStore, EventStoreError, Memory, NewEvent, check_health, erase_before, revert
+from eventstore.log.append import is_draft_of
+from eventstore.projections.entries.writer import DEFAULT_ATTRIBUTES, EntryWriter
 from eventstore.store import log_of
 from eventstore.tools.importers import import_file
 from eventstore.tools.ingest import batching, keyed
@@ -114,3 +116,14 @@ def test_a_view_with_a_batch_reads_what_the_log_holds_also_after_an_erasure(stor
             )
             assert read == expected
         store.erase("a", key="k", reason="asked to")
+
+
+@pytest.mark.parametrize("column", [None, "valid_from", "created_at"])
+def test_a_bare_value_is_stored_as_the_writer_would_draft_it(store, tmp_path, column):
+    value, time = {"a": [1, 2.5, None, "é"]}, column and "2021-06-01T10:00:00+02:00"
+    (file := tmp_path / "facts.jsonl").write_text(json.dumps({"key": "k", "value": value, column or "time": time}))
+    import_file(store, file, "n", actor="me", run="r", reason="why")
+    [event] = store.read()
+    writer = EntryWriter("n", "me", "r", "why")
+    put = writer.put("k", value, DEFAULT_ATTRIBUTES, valid_from=time, undated=column == "created_at")
+    assert is_draft_of(put.draft, event)
