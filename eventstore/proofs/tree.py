@@ -1,10 +1,10 @@
 """A log's Merkle tree, which is built from its checked events when it is first needed, and saved as a cache.
 
-The events are taken in blocks of 256. The cache holds the roots of the whole blocks, and the nodes above them. The
-nodes inside a block are computed again from its events' stored hashes when needed, and must give the saved root.
+The events are taken in blocks of 256. For the whole blocks, the cache holds the root of every 32 events, and the nodes
+above those. Lower nodes are computed again from the events' stored hashes when needed, and must give the saved root.
 
-    blob = MAC || the nodes of each height from 8 up, lowest first
-    MAC  = keyed BLAKE3(key, "M" || log_id || the hash of the last event of the last block || the nodes)
+    blob = MAC || the nodes of each height from 5 up, lowest first
+    MAC  = keyed BLAKE3(key, "M" || 5 as a byte || log_id || the hash of the last event of the last block || the nodes)
 
 The log cannot confirm a saved node without being read in full, so the MAC must. Its key is derived from the signing key
 if the root will be signed, and otherwise from the store's secret. Each key has its own blob. So a signer relies only on
@@ -30,10 +30,11 @@ from eventstore.util.atfork import cache_lock
 from eventstore.util.reporting import Progress
 
 CACHE_GROUP_PREFIX = f"{HASHES_PREFIX}-"
-BLOCK_HEIGHT = 8
+BLOCK_HEIGHT, SAVED_HEIGHT = 8, 5
 MAX_BLOCKS_IN_MEMORY = 2048  # A block takes 16 kB.
 
 _MAX_PARTIAL_SUBTREES = 1024
+_MAX_UNSAVED_SHARE = 4096  # A save rewrites the whole blob, so a large tree waits until it has grown by 1 in so many.
 
 T = TypeVar("T")
 
@@ -102,13 +103,17 @@ class _Tree:
     def __init__(self, log_id: str) -> None:
         self.log_id = log_id
         self.size = 0
-        self.above_blocks = Levels()
+        self.upper = Levels()  # the nodes of the whole blocks, from `SAVED_HEIGHT` up
         self.last_block_hash = self.last_hash = records.EMPTY_HEAD.hash
         self.trusted_keys: list[bytes] | None = None  # None if this process computed every node from the events
         self.saved_blocks: dict[bytes, int] = {}  # by key
         self._last_block = Levels()  # the events after the whole blocks
-        self._blocks: dict[int, Levels] = {}
+        self._lower: dict[tuple[int, int], Levels] = {}  # whole subtrees, by their height and number
         self._partial_subtrees: dict[tuple[int, int], bytes] = {}  # right edges, which proofs of one size share
+
+    @property
+    def whole_blocks(self) -> int:
+        return self.size >> BLOCK_HEIGHT
 
     def is_trusted_by(self, key: bytes) -> bool:
         return self.trusted_keys is None or key in self.trusted_keys
@@ -130,8 +135,9 @@ class _Tree:
             self._last_block.extend(b"".join(map(leaf_hash, hashes)))
             self.size, self.last_hash = self.size + len(hashes), hashes[-1]
             if len(self._last_block) == 1 << BLOCK_HEIGHT:
-                self._keep(len(self.above_blocks), self._last_block)
-                self.above_blocks.extend(self._last_block.node(BLOCK_HEIGHT, 0))
+                self._keep(BLOCK_HEIGHT, self.whole_blocks - 1, self._last_block)
+                positions = range(1 << BLOCK_HEIGHT - SAVED_HEIGHT)
+                self.upper.extend(b"".join(self._last_block.node(SAVED_HEIGHT, each) for each in positions))
                 self._last_block, self.last_block_hash = Levels(), self.last_hash
                 if progress:
                     progress(self.size, size)
@@ -140,13 +146,7 @@ class _Tree:
         def subtree(low: int, high: int) -> bytes:
             size = high - low
             if not size & size - 1:
-                height = size.bit_length() - 1
-                if height >= BLOCK_HEIGHT:
-                    return self.above_blocks.node(height - BLOCK_HEIGHT, low >> height)
-                if not size:
-                    return EMPTY_ROOT
-                number, start = divmod(low, 1 << BLOCK_HEIGHT)
-                return (self._blocks.get(number) or self._block(log, number)).node(height, start >> height)
+                return self._node(log, size.bit_length() - 1, low) if size else EMPTY_ROOT
             if root := self._partial_subtrees.get((low, high)):
                 return root
             middle = low + left_size(size)
@@ -158,21 +158,38 @@ class _Tree:
 
         return subtree
 
-    def _block(self, log: Log, number: int) -> Levels:
-        if number == len(self.above_blocks):
-            return self._last_block
-        block = Levels()
-        rows = scan.record_rows(log, number << BLOCK_HEIGHT, number + 1 << BLOCK_HEIGHT)
-        block.extend(b"".join([leaf_hash(records.unverified_hash(record)) for _, record in rows]))
-        if len(block) != 1 << BLOCK_HEIGHT or block.node(BLOCK_HEIGHT, 0) != self.above_blocks.node(0, number):
-            raise _StaleTree
-        self._keep(number, block)
-        return block
+    def _node(self, log: Log, height: int, low: int) -> bytes:
+        """Return the root of the complete subtree of this height whose first leaf is `low`."""
+        block, start = divmod(low, 1 << BLOCK_HEIGHT)
+        if block == self.size >> BLOCK_HEIGHT:
+            return self._last_block.node(height, start >> height)
+        if height >= SAVED_HEIGHT:
+            return self.upper.node(height - SAVED_HEIGHT, low >> height)
+        levels = self._lower.get((BLOCK_HEIGHT, block))
+        if levels is None:
+            number, start = divmod(low, 1 << SAVED_HEIGHT)
+            levels = self._lower.get((SAVED_HEIGHT, number)) or self._compute_below(log, number)
+        return levels.node(height, start >> height)
 
-    def _keep(self, number: int, block: Levels) -> None:
-        if len(self._blocks) >= MAX_BLOCKS_IN_MEMORY:
-            self._blocks.clear()
-        self._blocks[number] = block
+    def _compute_below(self, log: Log, number: int) -> Levels:
+        """Compute the subtree under one of the lowest saved nodes."""
+        levels = Levels()
+        levels.extend(log.read(_stored_leaves, (number << SAVED_HEIGHT) + 1, 1 << SAVED_HEIGHT))
+        if len(levels) != 1 << SAVED_HEIGHT or levels.node(SAVED_HEIGHT, 0) != self.upper.node(0, number):
+            raise _StaleTree
+        self._keep(SAVED_HEIGHT, number, levels)
+        return levels
+
+    def _keep(self, height: int, number: int, levels: Levels) -> None:
+        if len(self._lower) >= MAX_BLOCKS_IN_MEMORY:
+            self._lower.clear()
+        self._lower[height, number] = levels
+
+
+def _stored_leaves(reader: KvReader, first: int, count: int) -> bytes:
+    """Return the leaves for the unchecked hashes of `count` records from the seq `first` on, if they are there."""
+    found = filter(None, map(reader.get, records.record_keys(first, count)))
+    return b"".join([leaf_hash(records.unverified_hash(record)) for record in found])
 
 
 def _load(log: Log, log_id: str, key: bytes) -> _Tree:
@@ -183,7 +200,7 @@ def _load(log: Log, log_id: str, key: bytes) -> _Tree:
         if 0 < size <= log.view().seq() and not size % (1 << BLOCK_HEIGHT):
             last_hash, nodes = log.read(lookups.event_at, size).hash, blob[HASH_BYTES:]
             if compare_digest(blob[:HASH_BYTES], _mac(key, log_id, last_hash, nodes)):
-                tree.above_blocks = Levels.from_bytes(nodes, size >> BLOCK_HEIGHT)
+                tree.upper = Levels.from_bytes(nodes, size >> SAVED_HEIGHT)
                 tree.size, tree.last_hash, tree.last_block_hash = size, last_hash, last_hash
                 tree.trusted_keys, tree.saved_blocks = [key], {key: size >> BLOCK_HEIGHT}
                 break
@@ -191,13 +208,13 @@ def _load(log: Log, log_id: str, key: bytes) -> _Tree:
 
 
 def _save(log: Log, tree: _Tree, keys: list[bytes]) -> None:
-    """Save the tree for each key, if it has gained a block. The first key vouches for it to the second."""
-    blocks = len(tree.above_blocks)
+    """Save the tree for each key, if it has gained enough blocks. The first key vouches for it to the second."""
+    blocks = tree.whole_blocks
     for key in keys:
         if not tree.is_trusted_by(key) and tree.trusted_keys is not None:
             tree.trusted_keys.append(key)
-        if not log.readonly and blocks > tree.saved_blocks.get(key, 0):
-            caches, group, size, nodes = log.caches, _group(key), blocks << BLOCK_HEIGHT, bytes(tree.above_blocks)
+        if not log.readonly and blocks - tree.saved_blocks.get(key, 0) > blocks // _MAX_UNSAVED_SHARE:
+            caches, group, size, nodes = log.caches, _group(key), blocks << BLOCK_HEIGHT, bytes(tree.upper)
             caches.save(group, size, _mac(key, tree.log_id, tree.last_block_hash, nodes) + nodes)
             tree.saved_blocks[key] = blocks
             for other in set(caches.seqs(group)) - {size}:
@@ -209,7 +226,7 @@ def _mac_key(kind: str, material: bytes) -> bytes:
 
 
 def _mac(key: bytes, log_id: str, last_hash: bytes, nodes: bytes) -> bytes:
-    return blake3(b"M" + bytes.fromhex(log_id) + last_hash, key=key).update(nodes).digest()
+    return blake3(b"M" + bytes([SAVED_HEIGHT]) + bytes.fromhex(log_id) + last_hash, key=key).update(nodes).digest()
 
 
 def _group(key: bytes) -> str:

@@ -75,6 +75,7 @@ def test_saved_and_evicted_blocks_give_the_proofs_of_a_tree_in_memory(path, monk
     with EventStore(fill(path, 70)) as store:
         expected = all_proofs(store)
     monkeypatch.setattr(tree, "BLOCK_HEIGHT", 2)
+    monkeypatch.setattr(tree, "SAVED_HEIGHT", 1)
     monkeypatch.setattr(tree, "MAX_BLOCKS_IN_MEMORY", 2)
     for _ in range(2):
         with EventStore(path) as store:
@@ -89,6 +90,7 @@ def test_the_tree_grows_on_every_backend_while_other_threads_prove(store, monkey
         return checkpoint, check_proof(store.prove(event, checkpoint=checkpoint)).hash == event.hash
 
     monkeypatch.setattr(tree, "BLOCK_HEIGHT", 2)
+    monkeypatch.setattr(tree, "SAVED_HEIGHT", 1)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(append_and_prove, range(24)))
     events = list(store.read())
