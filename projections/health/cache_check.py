@@ -1,6 +1,7 @@
 """The `caches` phase of a health check: comparing the saved states of projections with a fresh replay."""
 
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -36,6 +37,9 @@ def check_caches(log: LogView, phase: Phase) -> None:
         if parts:
             unchecked -= parts.keys()
             faults += [(seq, scope.namespace) for seq in _wrong_points(log, projection, scope, parts.values())]
+            if not unchecked:
+                break
+    faults.sort(key=itemgetter(1))
     faults += wrong_ranges(log, unchecked)
     if log.last_erasure() != last_erasure:
         phase.skip("An erasure changed the caches during the check.")
@@ -49,21 +53,24 @@ def check_caches(log: LogView, phase: Phase) -> None:
 
 
 def _builtin_projections(log: LogView) -> Iterator[tuple[Any, Scope]]:
-    """Yield each built-in projection and scope that could have a cache.
+    """Yield each built-in projection and scope that could have a cache, beginning with those that writes save.
 
     A search index can exist for any namespace prefix, in any language that was ever set there.
     """
     head = log.seq()
     namespaces = set(log.namespaces(head))
-    prefixes = {namespace[:end] for namespace in namespaces for end, char in enumerate(namespace + "/") if char == "/"}
+    parents = {namespace.rpartition("/")[0] for namespace in namespaces}
+    above = {parent[:end] for parent in parents - {""} for end, char in enumerate(parent + "/") if char == "/"}
+    prefixes = sorted(namespaces | above)
     citations = Citations(log, recent=True), Citations(log, recent=False)
-    for prefix in sorted(prefixes):
+    for fold in WindowFold(log), ConversationIndex(), *citations, TallyFold(log):
+        yield from ((fold, Scope(prefix, False)) for prefix in prefixes)
+    for prefix in prefixes:
         has_settings = prefix in namespaces and log.read(system_events.last, prefix, system_events.SETTINGS, head)
         settings = system_events.every(log, prefix, system_events.SETTINGS, head) if has_settings else ()
         for language in {DEFAULTS.language, *(settings_of(event).language for event in settings)}:
             yield from ((IndexFold(log, language), Scope(prefix, below)) for below in (False, True))
-        folds = WindowFold(log), ConversationIndex(), TallyFold(log), LedgerFold(Payloads(log, prefix)), *citations
-        yield from ((fold, Scope(prefix, False)) for fold in folds)
+        yield LedgerFold(Payloads(log, prefix)), Scope(prefix, False)
         yield from ((Backlog(log, prefix), Scope(prefix, below)) for below in (False, True))
 
 
