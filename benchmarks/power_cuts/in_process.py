@@ -16,7 +16,9 @@ def verifying_in_process() -> Iterator[None]:
         yield
 
 
-def _run_here(job: Callable[..., None], *arguments: Any, **_: Any) -> list[Any]:
+def _run_here(job: Callable[..., None], *arguments: Any, meanwhile: Any = None, **_: Any) -> list[Any]:
+    if meanwhile:
+        meanwhile()
     results: list[Any] = []
     with ExitStack() as stack:
 

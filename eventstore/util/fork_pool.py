@@ -18,14 +18,19 @@ MAX_WORKERS = 8
 
 
 @contextmanager
-def map_in_workers(work: Callable[[int], T | None], result_type: type[T]) -> Iterator[Iterator[T]]:
+def map_in_workers(
+    work: Callable[[int], T | None], result_type: type[T], *, per_core: int = 1
+) -> Iterator[Iterator[T]]:
     """Compute `work(0)`, `work(1)` and so on in forked workers, and provide an iterator of the results in order.
 
     The results end at the first None, or at the first that a worker fails to deliver. Leaving the block kills the
     workers.
+
+    Each worker gets an equal share. So if other work takes part of a core, ask for several `per_core`, which lets the
+    system spread the rest.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, MAX_WORKERS)
+    workers = min(per_core * cores, MAX_WORKERS)
     pipes: list[BinaryIO] = []
     with ExitStack() as stack:
         for number in range(workers):

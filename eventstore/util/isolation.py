@@ -62,16 +62,18 @@ def run_isolated(
     result_type: type[T] | None = None,
     progress: Progress | None = None,
     descriptors: Sequence[int] = (),
+    meanwhile: Callable[[], None] | None = None,
 ) -> Iterator[T]:
     """Call `job(*arguments)` in a child process, and yield each result that it sends, as a `result_type`.
 
     `job` must be a module's top-level function. Its annotations give the types to which the arguments are decoded.
-    The child inherits the file `descriptors`, and is killed if the caller stops iterating.
+    The child inherits the file `descriptors`, and is killed if the caller stops iterating. `meanwhile` is called while
+    the child starts, before any result is yielded. If it raises, the child is killed too.
 
     Raises Crashed if a bad read kills the child. Any other failure is raised as StorageError, which has the job's own
     message if the job raised an EventStoreError or an OSError.
     """
-    with closing(_child_messages(job, arguments, descriptors)) as messages:
+    with closing(_child_messages(job, arguments, descriptors, meanwhile)) as messages:
         for kind, payload in messages:
             if kind == "result":
                 yield payload if result_type is None else msgspec.convert(payload, result_type)
@@ -111,7 +113,7 @@ def exit_with_parent() -> None:
 
 
 def _child_messages(
-    job: Callable[..., None], arguments: object, descriptors: Sequence[int]
+    job: Callable[..., None], arguments: object, descriptors: Sequence[int], meanwhile: Callable[[], None] | None
 ) -> Generator[tuple[str, Any], None, None]:
     """Start the child, yield its messages, and raise unless it ended normally."""
     import subprocess  # slow to import, and not needed in the child
@@ -135,6 +137,8 @@ def _child_messages(
         try:
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(_encode(arguments))
+            if meanwhile:
+                meanwhile()
             for line in process.stdout:
                 if not line.startswith(_LINE_PREFIX):
                     last_output = line.decode(errors="replace").strip()

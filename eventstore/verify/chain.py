@@ -5,7 +5,9 @@ trusts neither the order nor the keys of the rows.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
 
 from blake3 import blake3
 
@@ -40,8 +42,12 @@ def verify_rows(
     until = _last_seq(source, findings.total)
     checker, postings, first = EventChecker(source, findings, job), 0, 1
     checks_indexes = has_indexes and not job.chain_only
+    count_stored = cache(partial(index_check.count_postings, source, until))
     if fast_pass_results is None:
         fast_pass_results = FastPass(source, job).parts() if has_indexes else ()
+    elif checks_indexes and findings.structure.verdict == "passed":
+        with suppress(IntegrityError):
+            count_stored()  # now, while the workers are busy
     verified_ranges = itertools.takewhile(
         lambda verified: verified.last < until and verified.last_erasure == source.read(tombstones.last_erasure),
         itertools.chain.from_iterable(fast_pass_results),
@@ -68,7 +74,7 @@ def verify_rows(
     elif not has_indexes or findings.chain.verdict != "passed" or findings.accounts.verdict == "failed":
         findings.indexes.skip("Indexes can only be compared with a sound chain in a sound file.")
     elif findings.indexes.verdict == "passed":
-        _check_for_extra_rows(source, until, postings, checker.last_erasure, findings.indexes)
+        _check_for_extra_rows(source, count_stored, postings, checker.last_erasure, findings.indexes)
 
 
 def _last_seq(source: Readable, at_least: int) -> int:
@@ -148,9 +154,11 @@ def _check_index_rows(source: Readable, events: Sequence[Event], phase: Phase) -
     return postings
 
 
-def _check_for_extra_rows(source: Readable, until: int, postings: int, last_erasure: int, phase: Phase) -> None:
+def _check_for_extra_rows(
+    source: Readable, count_stored: Callable[[], int | None], postings: int, last_erasure: int, phase: Phase
+) -> None:
     try:
-        if index_check.has_extra_postings(source, until, postings):
+        if (stored := count_stored()) is None or stored > postings:
             phase.fail(None, "The indexes hold rows that no event accounts for.")
         if source.read(tombstones.last_erasure) != last_erasure:
             phase.fail(None, "The record of the last erasure is wrong.")

@@ -22,10 +22,15 @@ def find_unindexed(reader: KvReader, events: Sequence[Event]) -> tuple[list[int]
         postings += len(seqs)
         if not indexes.range_covers(reader, prefix, seqs[0], seqs[-1]):
             unindexed.update([seq for seq in seqs if not indexes.range_covers(reader, prefix, seq, seq)] or seqs)
-    keyed = [event for event in events if event.key is not None or event.idempotency_key is not None]
-    remaining = _not_in_newest_list(reader, keyed)
-    postings += len(keyed) - len(remaining)
-    for event in remaining:
+    plain, others = [], []
+    for event in events:
+        if event.idempotency_key is not None or (event.valid_from is not None and event.key is not None):
+            others.append(event)
+        elif event.key is not None:
+            plain.append(event)
+    remaining = _not_in_older_lists(reader, _not_in_newest_list(reader, plain))
+    postings += len(plain) - len(remaining)
+    for event in others + remaining:
         found = _find_by_keys(reader, event)
         postings += len(found)
         if not all(found):
@@ -50,18 +55,34 @@ def _seq_ranges(events: Sequence[Event]) -> Iterator[tuple[bytes, range]]:
 
 
 def _not_in_newest_list(reader: KvReader, events: list[Event]) -> list[Event]:
-    """Return the events that need a lookup of their own.
+    """Return those of these undated events that are not in their key's newest version list.
 
-    Most events have one posting, in their key's newest version list, and those lists are fetched in one call. A lookup
-    finds whatever is in such a list as long as it is sorted, which `has_extra_postings` checks.
+    Most events are, and those lists are fetched in one call. A lookup finds whatever is in such a list as long as it is
+    sorted, which `count_postings` checks.
     """
-    plain = [event for event in events if event.valid_from is None and event.idempotency_key is None]
-    others = [event for event in events if event.valid_from is not None or event.idempotency_key is not None]
-    _, postings = indexes.key_rows(plain)
+    _, postings = indexes.key_rows(events)
     list_of = dict(reader.get_many(map(itemgetter(0), postings))).get
-    return others + [
-        event for event, (key, seq) in zip(plain, postings, strict=True) if list_of(key, b"").find(seq) % 8
-    ]
+    return [event for event, (key, seq) in zip(events, postings, strict=True) if list_of(key, b"").find(seq) % 8]
+
+
+def _not_in_older_lists(reader: KvReader, events: list[Event]) -> list[Event]:
+    """Return those of these ascending, undated events that still need a lookup of their own.
+
+    For consecutive versions in one row, looking up the first and the last is enough. The lookup of one in between could
+    end elsewhere only if another row had the first too, which `count_postings` would count.
+    """
+    remaining = []
+    for (namespace, key), group in groupby(events, attrgetter("namespace", "key")):
+        run = list(group)
+        while len(run) > 2:
+            prefix = indexes.key_prefix(namespace, key) + indexes.UNDATED
+            listed = indexes.list_up_to(reader, prefix, run[-1].seq)
+            found = tuple(event.seq for event in run[-len(listed) :])
+            if found != listed[-len(found) :] or indexes.last_listed(reader, prefix, found[0]) != found[0]:
+                break
+            del run[-len(found) :]
+        remaining += run
+    return remaining
 
 
 def _find_by_keys(reader: KvReader, event: Event) -> list[bool]:
@@ -78,34 +99,33 @@ def _find_by_keys(reader: KvReader, event: Event) -> list[bool]:
     return found
 
 
-def has_extra_postings(source: Readable, until: int, postings: int) -> bool:
-    """Return whether the indexes have more than `postings` postings up to `until`, or any out of order or past the
-    head.
+def count_postings(source: Readable, until: int) -> int | None:
+    """Return how many postings the indexes have up to `until`, or None if any is out of order or past the head.
 
-    A max valid-from row that is wrong, missing or superfluous counts too.
+    A max valid-from row that is wrong, missing or superfluous gives None too.
     """
-    highest = 0
+    postings = highest = 0
     for table in indexes.TABLES:
         for key, value in scan.rows(source, table, bytes([table[0] + 1])):
             prefix, kind, rest = indexes.split_row_key(key) if table == indexes.KEYS else (b"", b"", b"")
             if kind == indexes.MAX_VALID_FROM or (kind == indexes.DATED and len(rest) == 8):
                 if not source.read(_has_right_max_valid_from, prefix, rest):
-                    return True
+                    return None
                 if kind == indexes.MAX_VALID_FROM:
                     continue
             if table == indexes.NAMESPACES:
                 first, last = indexes.seq_of(key), int.from_bytes(value)
                 if first <= until:
-                    postings -= max(1, min(last, until) - first + 1)
+                    postings += max(1, min(last, until) - first + 1)
             else:
                 seqs = indexes.unpack_list(value or key[-8:]) or (0,)
                 if len(value) % 8 or tuple(sorted(seqs)) != seqs:
-                    return True
+                    return None
                 last = seqs[-1]
-                postings -= len(seqs) if last <= until else sum(seq <= until for seq in seqs)
+                postings += len(seqs) if last <= until else sum(seq <= until for seq in seqs)
             if last > highest:
                 highest = last
-    return postings < 0 or highest > source.read(lookups.last_seq)
+    return postings if highest <= source.read(lookups.last_seq) else None
 
 
 def _has_right_max_valid_from(reader: KvReader, prefix: bytes, first: bytes) -> bool:

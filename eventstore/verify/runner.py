@@ -1,7 +1,9 @@
 """The entry points of verification. A folder is read in a child process, so that damage cannot crash the caller."""
 
 import os
+from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 import msgspec
 
@@ -21,9 +23,19 @@ from eventstore.util.reporting import Progress
 from eventstore.verify.chain import verify_rows
 from eventstore.verify.event_checks import VerifyJob
 from eventstore.verify.report import Findings, Phase
-from eventstore.verify.worker import VerifyUpdate, add_page_faults, mark_unreadable, verify_in_child
+from eventstore.verify.worker import (
+    MIN_BYTES_FOR_WORKERS,
+    VerifyUpdate,
+    add_page_faults,
+    mark_unreadable,
+    verify_in_child,
+)
 
 _MAX_ATTEMPTS = 5
+
+
+class _SuspectPages(Exception):
+    """A walk over the pages found a problem. It may be damage, or a writer's commits during the walk."""
 
 
 class VerifyOptions(msgspec.Struct, frozen=True):
@@ -103,8 +115,9 @@ def _verify_isolated(folder: str, job: VerifyJob, progress: Progress | None) -> 
     update = VerifyUpdate(Findings())
     try:
         has_store(folder)
-        data_path = os.path.join(folder, manifest.read_manifest(folder).volume, DATA_FILE)
-        for latest in run_isolated(verify_in_child, folder, job, result_type=VerifyUpdate, progress=progress):
+        volume = manifest.read_manifest(folder).volume
+        data_path = os.path.join(folder, volume, DATA_FILE)
+        for latest in _child_updates(folder, volume, job, progress):
             update = latest
     except IntegrityError as error:
         mark_unreadable(update.findings, error.problem)
@@ -115,6 +128,36 @@ def _verify_isolated(folder: str, job: VerifyJob, progress: Progress | None) -> 
             update.findings, f"The data file is too damaged to read: reading it crashed a process with {signal}."
         )
     return update
+
+
+def _child_updates(folder: str, volume: str, job: VerifyJob, progress: Progress | None) -> Iterator[VerifyUpdate]:
+    """Run the child process, and yield its findings so far.
+
+    A walk over the pages cannot crash, so this process makes that of a large file while the child starts. If it finds
+    anything, a new child makes the whole check, since only one with the file open can tell damage from commits.
+    """
+    data_path = os.path.join(folder, volume, DATA_FILE)
+    if not job.chain_only and _is_large(data_path):
+        with suppress(_SuspectPages):
+            walk = partial(_require_sound_pages, data_path)
+            yield from run_isolated(
+                verify_in_child, folder, job, volume, result_type=VerifyUpdate, progress=progress, meanwhile=walk
+            )
+            return
+    yield from run_isolated(verify_in_child, folder, job, None, result_type=VerifyUpdate, progress=progress)
+
+
+def _is_large(data_path: str) -> bool:
+    with suppress(OSError):
+        return os.path.getsize(data_path) >= MIN_BYTES_FOR_WORKERS
+    return False
+
+
+def _require_sound_pages(data_path: str) -> None:
+    with suppress(OSError):
+        if not find_structure_problems(data_path):
+            return
+    raise _SuspectPages
 
 
 def _verify_salvaged(folder: str, earlier: Findings, job: VerifyJob, progress: Progress | None) -> Findings:

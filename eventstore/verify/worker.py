@@ -34,24 +34,29 @@ class VerifyUpdate(msgspec.Struct):
     was_disturbed: bool = False
 
 
-def verify_in_child(folder: str, job: VerifyJob) -> None:
-    """Verify the store in a folder. This is the job that `runner` passes to `run_isolated`."""
+def verify_in_child(folder: str, job: VerifyJob, walked_volume: str | None) -> None:
+    """Verify the store in a folder. This is the job that `runner` passes to `run_isolated`.
+
+    `walked_volume` names a volume whose pages the parent checks. It uses our results only if they are sound.
+    """
     gc.set_threshold(100_000)  # Verification allocates many objects, and few of them form cycles.
     update = VerifyUpdate(Findings())
     try:
         with translate_os_errors(f"read the store at {folder}"):
-            _verify(folder, update, job)
+            _verify(folder, update, job, walked_volume)
     except IntegrityError as error:
         mark_unreadable(update.findings, error.problem)
     send_result(update)
 
 
-def _verify(folder: str, update: VerifyUpdate, job: VerifyJob) -> None:
+def _verify(folder: str, update: VerifyUpdate, job: VerifyJob, walked_volume: str | None) -> None:
     """Check the pages and then the rows. For a large file, forked workers run the fast pass meanwhile."""
     backend = LmdbBackend(folder, suspect=True)
     is_large = os.path.getsize(backend.volume.data_path) >= MIN_BYTES_FOR_WORKERS
-    with map_in_workers(FastPass(backend, job).part, list[VerifiedRange]) if is_large else nullcontext() as verified:
-        _check_pages(backend.volume, job, update.findings.structure)
+    workers = map_in_workers(FastPass(backend, job).part, list[VerifiedRange], per_core=1 if job.chain_only else 2)
+    with workers if is_large else nullcontext() as verified:
+        if os.path.basename(backend.volume.path) != walked_volume:
+            _check_pages(backend.volume, job, update.findings.structure)
         send_result(update)
         _check_rows(backend, update, job, verified)
 

@@ -291,3 +291,27 @@ def test_a_healthy_file_that_ends_before_its_last_page_opens(path):
     assert missing > 0
     assert check_health(path).ok
     assert check_health(fill(path, 1)).healthy == 101
+
+
+def test_every_damaged_row_of_a_long_version_list_is_reported(path):
+    with EventStore(path) as store:
+        store.append([note(key="k")] * 100)
+    good = data_file(path).read_bytes()
+    with raw_rows(path) as rows:
+        lists = [(key, value) for key, value in rows.cursor() if key[:1] == indexes.KEYS][:-1]
+    assert len(lists) == 3
+    for key, value in lists:
+        moved = key[:-1] + bytes([key[-1] + 5])
+        for edits in [
+            {key: None},
+            {key: value[:80] + value[88:]},
+            {key: flipped(value, 87, 128)},
+            {key: None, moved: value},
+            {key: value[:8], moved: value},
+        ]:
+            data_file(path).write_bytes(good)
+            with raw_rows(path) as rows:
+                for row_key, edited in edits.items():
+                    rows.delete(row_key) if edited is None else rows.put(row_key, edited)
+            with EventStore(path) as store:
+                assert faults_in_process(store), edits

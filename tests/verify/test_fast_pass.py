@@ -1,5 +1,6 @@
 """The quick part of a verification changes no finding, and a check of the chain only says what it left out."""
 
+import mmap
 import os
 import random
 import signal
@@ -211,3 +212,18 @@ def die(_):
 def test_a_crash_is_seen_without_its_status():
     with pytest.raises(Crashed):
         list(run_isolated(die, b""))
+
+
+def test_a_fault_that_only_the_walk_over_the_pages_sees_is_reported_for_a_large_store(large):
+    content = bytearray(data_file(large).read_bytes())
+    content[content.index(b"<1700>") // mmap.PAGESIZE * mmap.PAGESIZE] ^= 1  # the page's own number
+    data_file(large).write_bytes(content)
+    assert list(failed(check_health(large))) == ["structure"]
+
+
+def test_an_extra_index_row_is_reported_for_a_large_store(large):
+    with raw_rows(large) as rows:
+        rows.put(indexes.idempotency_row("default", "never used"), indexes.pack(5))
+    assert [fault.message for fault in check_health(large).faults] == [
+        "The indexes hold rows that no event accounts for."
+    ]
