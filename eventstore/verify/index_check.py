@@ -6,7 +6,7 @@ indexes hold nothing else if they have no more postings than that.
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 from eventstore.format.events import Event
 from eventstore.log import indexes, lookups, scan
@@ -57,12 +57,11 @@ def _seq_ranges(events: Sequence[Event]) -> Iterator[tuple[bytes, range]]:
 def _not_in_newest_list(reader: KvReader, events: list[Event]) -> list[Event]:
     """Return those of these undated events that are not in their key's newest version list.
 
-    Most events are, and those lists are fetched in one call. A lookup finds whatever is in such a list as long as it is
-    sorted, which `count_postings` checks.
+    Most are in it. A lookup finds whatever is in such a list as long as it is sorted, which `count_postings` checks.
     """
     _, postings = indexes.key_rows(events)
-    list_of = dict(reader.get_many(map(itemgetter(0), postings))).get
-    return [event for event, (key, seq) in zip(events, postings, strict=True) if list_of(key, b"").find(seq) % 8]
+    get = reader.get
+    return [event for event, (key, seq) in zip(events, postings, strict=True) if (get(key) or b"").find(seq) % 8]
 
 
 def _not_in_older_lists(reader: KvReader, events: list[Event]) -> list[Event]:
