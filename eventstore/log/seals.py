@@ -7,7 +7,7 @@
 A seal is outside the chain, so a new secret changes no hash, and an erased record keeps its seal.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from blake3 import blake3
 
@@ -70,9 +70,6 @@ class SealedReader:
             return value
         expected = self._secret.seal_for(self._log_id, records.unverified_hash(value))
         return value if self._secret.are_equal(records.seal_of(value), expected) else self._checked((key, value))[1]
-
-    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
-        return [self._checked(row) for row in self._reader.get_many(keys)]
 
     def before(self, key: bytes) -> Row | None:
         row = self._reader.before(key)

@@ -150,7 +150,7 @@ class ChangeCapture:
     """
 
     def __init__(self, writer: KvWriter, time_source: TimeSource, keep_alive: Callable[[], object]) -> None:
-        self.get, self.get_many, self.before, self.delete = writer.get, writer.get_many, writer.before, writer.delete
+        self.get, self.before, self.delete = writer.get, writer.before, writer.delete
         self.put_index_row = writer.put_index_row
         self.time_source = time_source
         self.records: dict[int, bytes] = {}

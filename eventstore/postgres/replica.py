@@ -148,7 +148,7 @@ class _ErasureCapture:
     """A `KvWriter` that notes the namespace of each event whose record is replaced, since a tombstone has none."""
 
     def __init__(self, writer: KvWriter) -> None:
-        self.get, self.get_many, self.before, self.scan = writer.get, writer.get_many, writer.before, writer.scan
+        self.get, self.before, self.scan = writer.get, writer.before, writer.scan
         self.put_index_row, self.append, self.delete = writer.put_index_row, writer.append, writer.delete
         self.time_source = writer.time_source
         self.namespaces: dict[int, str] = {}

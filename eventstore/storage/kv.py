@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
@@ -39,9 +39,6 @@ class KvReader(Protocol):
     """A read transaction: one consistent state of the table. It is valid only during the call that was given it."""
 
     def get(self, key: bytes, /) -> bytes | None: ...
-
-    def get_many(self, keys: Iterable[bytes], /) -> list[Row]:
-        """Return the rows of those keys that exist."""
 
     def before(self, key: bytes, /) -> Row | None:
         """Return the last row whose key is less than `key`."""

@@ -2,7 +2,7 @@
 
 import threading
 from bisect import bisect_left, insort
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from eventstore.errors import IntegrityError
 from eventstore.storage.kv import (
@@ -113,9 +113,6 @@ class _MemoryTable:
 
     def get(self, key: bytes) -> bytes | None:
         return self._values.get(key)
-
-    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
-        return [(key, self._values[key]) for key in keys if key in self._values]
 
     def before(self, key: bytes) -> Row | None:
         position = bisect_left(self._keys, key)

@@ -1,7 +1,7 @@
 """A key-value table in a temporary SQLite database, for checking a log that has no store."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from eventstore.storage.kv import SCAN_BYTES, Arguments, KvReader, KvWriter, Row, T
 
@@ -23,9 +23,6 @@ class SqliteTable:
 
     def get(self, key: bytes) -> bytes | None:
         return next((value for [value] in self._database.execute("SELECT value FROM rows WHERE key = ?", [key])), None)
-
-    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
-        return [(key, value) for key in keys if (value := self.get(key)) is not None]
 
     def before(self, key: bytes) -> Row | None:
         return next(iter(self.scan(b"", key, 1, True)), None)

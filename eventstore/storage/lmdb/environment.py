@@ -7,7 +7,7 @@ commit touch fewer pages.
 import fcntl
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from io import FileIO
 from itertools import islice
 
@@ -233,9 +233,6 @@ class _Transaction:
     def __init__(self, cursor: "lmdb.Cursor[bytes]") -> None:
         self._cursor = cursor
         self.get: Callable[[bytes], bytes | None] = cursor.get
-
-    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
-        return self._cursor.getmulti(keys)
 
     def before(self, key: bytes) -> Row | None:
         cursor = self._cursor

@@ -14,7 +14,6 @@ import re
 import struct
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
@@ -165,9 +164,6 @@ class SalvagedRecords:
             linked = {event.prev_hash for event, _ in self._salvage.candidates(seq + 1)}
             found.sort(key=lambda each: (each[0].hash in linked, each[0].is_placeholder))
         return found[-1][1] if found else None
-
-    def get_many(self, keys: Iterable[bytes]) -> list[Row]:
-        return [(key, value) for key in keys if (value := self.get(key))]
 
     def before(self, key: bytes) -> Row | None:
         return next(iter(self.scan(b"", key, 1, True)), None)
