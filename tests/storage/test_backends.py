@@ -28,7 +28,6 @@ def test_lookups_agree_with_a_sorted_list(backend):
     write(backend, lambda writer: writer.put(list(rows.items())))
 
     def compare(reader):
-        assert [reader.get(key) for key in keys] == [rows.get(key) for key in keys]
         for low, high in zip(keys, reversed(keys), strict=True):
             inside = sorted(row for row in rows.items() if low <= row[0] < high)
             assert reader.get(low) == rows.get(low)
