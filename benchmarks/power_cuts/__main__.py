@@ -11,21 +11,26 @@ from multiprocessing import get_context
 
 import click
 
+from benchmarks.power_cuts.runs import recording
 from benchmarks.power_cuts.scenarios import SCENARIOS
 from benchmarks.power_cuts.trials import Outcome, cut_power, fail_call, faults_at_syncs, list_faults, take_out_syncs
 
-_STATES_PER_RUN = 250
+_MIN_STATES_PER_DRAW, _MAX_STATES_PER_DRAW = 20, 250
 _RESULTS = ("refused", "succeeded", "not reached")
 
 
 def _cut_power(pool: Executor, names: list[str], states: int, seed: int) -> dict[str, Outcome]:
-    """Record every scenario again and again, with the next seed, until enough distinct states have been checked."""
+    """Draw states of every scenario, with one seed after another, until there are enough or no new one turns up."""
     outcomes: dict[str, Outcome] = defaultdict(Outcome)
-    while (missing := states - sum(len(outcome.states) for outcome in outcomes.values())) > 0:
-        share = min(_STATES_PER_RUN, -(-missing // len(names)))
+    found = 0
+    while found < states:
+        share = min(_MAX_STATES_PER_DRAW, max(_MIN_STATES_PER_DRAW, -((found - states) // len(names))))
         trial = partial(cut_power, count=share, seed=seed, plain=not outcomes)
         for name, outcome in zip(names, pool.map(trial, names), strict=True):
             outcomes[name].add(outcome)
+        before, found = found, sum(len(outcome.states) for outcome in outcomes.values())
+        if found == before:
+            break
         seed += 1
     return outcomes
 
@@ -73,6 +78,8 @@ def main(states: int, faults: int | None, syncs: bool, names: tuple[str, ...], s
     logging.getLogger("eventstore").addHandler(logging.NullHandler())
     chosen, totals = list(names or SCENARIOS), Counter[str]()
     columns = ("crash states", *_RESULTS, "failures")
+    for name in chosen if states else ():  # The workers are forked after this, so they all draw from the same runs.
+        recording(name)
     with ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
         failures_without_syncs = pool.submit(_first_failures_without_syncs, chosen if syncs else [])
         cuts = _cut_power(pool, chosen, states, seed)
@@ -90,7 +97,8 @@ def main(states: int, faults: int | None, syncs: bool, names: tuple[str, ...], s
         click.echo("\n| Sync taken out | First failure |\n|---|---|")
     for place, problem in sorted(without.items()):
         click.echo(f"| {place} | {problem or 'None'} |")
-    sys.exit(1 if totals["failures"] or (not names and _unexplained(without)) else 0)
+    falls_short = totals["crash states"] < states or _unexplained(without)
+    sys.exit(1 if totals["failures"] or (not names and falls_short) else 0)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,12 @@ class Run:
 
 
 @cache
+def recording(name: str) -> Run:
+    """Return one run without a fault. Another would have new salts and times, and all its states would count as new."""
+    return Run(name)
+
+
+@cache
 def _prepare(name: str) -> tuple[Files, list[Note]]:
     """Return a scenario's first files and promises. It also rehearses the steps, so that no run has to import."""
     scenario, notes = SCENARIOS[name], []

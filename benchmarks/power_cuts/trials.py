@@ -19,7 +19,7 @@ from benchmarks.power_cuts.crash_states import (
 )
 from benchmarks.power_cuts.disk import Disk
 from benchmarks.power_cuts.recorder import KILL, Fault
-from benchmarks.power_cuts.runs import Run
+from benchmarks.power_cuts.runs import Run, recording
 
 _CHANGES = re.compile(r"p?write.*|f.*sync|f?truncate|rename.*|(un)?link.*|mkdir.*|rmdir")
 _NO_FAULT = Fault("sync", 1, "EIO")  # We never make this call. The run is traced as one with a fault is.
@@ -42,7 +42,7 @@ class Outcome:
 
 def cut_power(name: str, count: int, seed: int, *, plain: bool = True) -> Outcome:
     """Check up to `count` distinct states: the `plain` ones of every crash point first, and then random ones."""
-    run = Run(name)
+    run = recording(name)
     drawn = islice(random_states(run.disk, random.Random(f"{name} {seed}")), count * _DRAWS_PER_STATE)
     states, distinct = _distinct(chain(plain_states(run.disk) if plain else (), drawn), count)
     problems = [*run.problems(), *_describe(find_problems(states))]

@@ -22,6 +22,11 @@ def test_random_power_cuts_break_no_promise(name):
     assert len(outcome.states) >= 2
 
 
+def test_a_state_that_is_drawn_twice_counts_once():
+    first, second = (cut_power("append", 2, seed).states for seed in (0, 1))
+    assert len(first | second) == 2
+
+
 def test_the_map_grows_in_its_scenario():
     maps = [call.number(1) for call, path in Run("map growth").disk.touched if call.name == "mmap" and "data" in path]
     assert len(set(maps)) > 1
