@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs wheel-check bench scale faults fuzz
+.PHONY: demo test test-long lint docs wheel-check bench scale faults fuzz
 
 demo: .venv/has-base
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh docs/examples/demo.sh
@@ -10,6 +10,10 @@ demo: .venv/has-base
 # The tests start hundreds of processes, and each would compile the source anew if it could not keep its bytecode.
 test: .venv/has-test
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+
+# Every seed, every case on every backend, and the largest inputs. tests/helpers/sampling.py chooses what `test` has.
+test-long:
+	EVENTSTORE_LONG_TESTS=1 $(MAKE) test
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -34,7 +38,7 @@ faults: .venv/has-test
 	$(BIN)/python -m benchmarks.power_cuts
 
 fuzz: .venv/has-test
-	EVENTSTORE_FUZZ_EXAMPLES=500 EVENTSTORE_FUZZ_SEED=$$$$ $(BIN)/pytest -q -k 'fuzz or generated_requests'
+	EVENTSTORE_LONG_TESTS=1 EVENTSTORE_FUZZ_EXAMPLES=500 EVENTSTORE_FUZZ_SEED=$$$$ $(BIN)/pytest -q -k 'fuzz or generated_requests'
 
 .venv/has-base: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -16,7 +17,10 @@ from eventstore.postgres.address import Address
 from eventstore.postgres.commit import RemoteCommit
 from eventstore.postgres.listener import listener_for
 from eventstore.projections.entries import dead_ranges, live_keys
+from eventstore.util import isolation
 from eventstore.util.urls import Url
+from fork_server import ForkServer
+from sampling import BACKENDS, IS_LONG, left_out
 from servers import PASSWORD, Relay, find_pgbouncer, find_programs, running_pooler, running_server
 from support import Clock, faults_in_process, missing
 
@@ -24,6 +28,7 @@ os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", 
 
 RAM = "/dev/shm"
 HAS_RAM_DISK = os.access(RAM, os.W_OK) and shutil.disk_usage(RAM).free > 2**31  # A container's may have only 64 MB.
+RAM_RUNS_SCRIPTS = HAS_RAM_DISK and not os.statvfs(RAM).f_flag & os.ST_NOEXEC
 
 
 def pytest_configure(config):
@@ -32,6 +37,27 @@ def pytest_configure(config):
         "markers", "seeds(count): runs once for each `seed`, and the backends take turns as `store`"
     )
     config.addinivalue_line("markers", "in_ram: `tmp_path` is on a RAM disk, as for a test that takes `store`")
+    config.addinivalue_line("markers", "long: runs only in `make test-long`")
+    config.addinivalue_line("markers", "no_fork_server: each verification starts Python anew, as it does for users")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks that the tests import are so large that each full garbage collection would take half a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # before -k, so that it chooses from the same sample
+def pytest_collection_modifyitems(config, items):
+    if not IS_LONG:
+        others = left_out(items)
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,13 +69,28 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def tmp_path(request, tmp_path):
-    """Tests that make many commits, and do not look at syncs, need not wait for a disk."""
-    if HAS_RAM_DISK and ("store" in request.fixturenames or request.node.get_closest_marker("in_ram")):
+def tmp_path(request):
+    """Tests that do not look at syncs need not wait for a disk. Those of the storage do, and most in a long run."""
+    is_asked_for = "store" in request.fixturenames or request.node.get_closest_marker("in_ram")
+    if HAS_RAM_DISK and (is_asked_for or (RAM_RUNS_SCRIPTS and not IS_LONG and request.path.parent.name != "storage")):
         with tempfile.TemporaryDirectory(prefix="eventstore-test-", dir=RAM, ignore_cleanup_errors=True) as folder:
             yield Path(folder).resolve()
     else:
-        yield tmp_path
+        yield request.getfixturevalue("tmp_path")  # pytest's own
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _verify_in_forks(request, fork_server):
+    with pytest.MonkeyPatch.context() as patch:
+        if not (IS_LONG or request.node.get_closest_marker("no_fork_server")):
+            patch.setattr(isolation, "_child_messages", fork_server.child_messages)
+        yield
 
 
 @pytest.fixture
@@ -167,7 +208,7 @@ def warm_url(postgres):
     listener.database.close_idle()
 
 
-@pytest.fixture(params=["lmdb", "memory", "postgres"])
+@pytest.fixture(params=BACKENDS)
 def store(request, path, clock, monkeypatch):
     """A store on each backend: the tests that use it are their contract. Its chain must verify afterwards."""
     backend, _, replica = request.param.partition("-")
