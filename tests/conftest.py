@@ -38,6 +38,7 @@ def pytest_configure(config):
     )
     config.addinivalue_line("markers", "in_ram: `tmp_path` is on a RAM disk, as for a test that takes `store`")
     config.addinivalue_line("markers", "long: runs only in `make test-long`")
+    config.addinivalue_line("markers", "in_turn(name): its values take turns at the cases, except in `make test-long`")
     config.addinivalue_line("markers", "no_fork_server: each verification starts Python anew, as it does for users")
 
 

@@ -498,6 +498,7 @@ def test_a_turn_costs_about_the_same_however_long_the_list(make, text):
     assert long < 2 * short
 
 
+@pytest.mark.long
 def test_200_turns_take_under_a_tenth_of_the_sqlite_savers_bytes_and_keep_every_checkpoint(path, tmp_path):
     database = tmp_path / "agent.db"
     with EventStore(path) as store, closing(sqlite3.connect(database, check_same_thread=False)) as connection:

@@ -41,6 +41,7 @@ from support import (
     note,
     raw_rows,
     record_key,
+    run_python,
     seqs,
     verify_independently,
 )
@@ -439,6 +440,17 @@ def test_generations_show_fitness_and_repairs_over_time(path, copy):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace")
+def test_a_trial_of_damage_and_one_of_an_interruption_restore_everything(tmp_path):
+    code = """
+        from benchmarks.faults import Path, make_stores, one_trial
+        make_stores(Path(path))
+        print(*one_trial(Path(path), "A zeroed page", 0), *one_trial(Path(path), "A kill in purge", 0))
+    """
+    assert run_python(code, tmp_path, cwd=ROOT).split() == ["reported", "restored"] * 2
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace")
+@pytest.mark.long
 def test_a_small_fault_campaign_finds_no_unreported_wrong_answer_and_restores_everything(tmp_path):
     command = [sys.executable, "-m", "benchmarks.faults", "--damage", "1", "--interruptions", "1"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}

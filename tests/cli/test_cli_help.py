@@ -16,6 +16,7 @@ import pytest
 from eventstore import Continuity, EventStore, Memory, Traces
 from eventstore.tools.cli import COMMAND_GROUPS, COMMANDS, examples_of, load_command
 from mcp_client import serving
+from sampling import IS_LONG
 from serving import serve_command
 from shells import environment, shell
 from support import COMMAND, PATIENCE_SECONDS, ROOT, Clock, cli, fill, run_command, running
@@ -72,6 +73,9 @@ def run_example(line):
             assert process.stdout.readline()
             process.send_signal(signal.SIGINT)
             assert (process.wait(PATIENCE_SECONDS), process.stderr.read()) == (0, "")
+    elif not IS_LONG and re.fullmatch(r"[\w ./:=,'\"-]+", line):  # It needs no shell, and so no new process.
+        result = cli(name, *arguments)
+        assert (bool(result.stdout), result.stderr) == (True, "")
     else:
         output = shell(line)
         assert Path(arguments[-1]).read_text() if ">" in arguments else output

@@ -19,6 +19,7 @@ from eventstore.projections.memory.view import reader_of
 from eventstore.store import log_of
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
 from eventstore.verify.report import Phase
+from sampling import amount
 from support import ROOT, START, files_holding, keys, note, run_python
 
 BENCHMARK = runpy.run_path(ROOT / "benchmarks" / "small_reads.py")
@@ -183,7 +184,7 @@ def answers(view, valid_at):
 def test_saved_ranges_change_no_answer(store, clock, seed, eager_ranges, monkeypatch):
     rng, memory = random.Random(seed), Memory(store)
     monkeypatch.setattr(dead_ranges, "MAX_RANGES", rng.choice([2, 256]))
-    for _ in range(50):
+    for _ in range(amount(30, long=50)):
         act(rng, store, memory, clock)
         view = memory.at(None if rng.random() < 0.7 else rng.randint(0, store.head.seq))
         valid_at = clock.now + timedelta(hours=rng.randint(-4, 4))

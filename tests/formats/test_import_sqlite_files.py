@@ -197,6 +197,7 @@ def overwrite(offset, content):
         (run_sql("ALTER TABLE lines DROP created_at; CREATE TABLE store (a)"), "not one of .* tables are lines, store"),
     ],
 )
+@pytest.mark.in_turn("mode")
 def test_a_damaged_empty_or_foreign_database_is_refused(file, mode, change, cause):
     write(file, mode, "db.close()")
     change(file)

@@ -1,11 +1,12 @@
 """What `make test` leaves to `make test-long`, which sets EVENTSTORE_LONG_TESTS: most seeds, and the largest inputs."""
 
 import os
+import zlib
 from collections import defaultdict
 
 IS_LONG = bool(os.environ.get("EVENTSTORE_LONG_TESTS"))
 BACKENDS = ["lmdb", "memory", "postgres"]
-CONTRACT = ("tests/log/", "tests/storage/")  # Here every case runs on every backend.
+CONTRACT = ("admin", "format", "log", "storage", "verify")  # In these folders, every case runs on every backend.
 
 
 def amount(usual, *, long):
@@ -21,11 +22,17 @@ def left_out(items):
 
 
 def _sample(name, cases):
-    if cases[0].get_closest_marker("long"):
+    if not (cases := [case for case in cases if not case.get_closest_marker("long")]):
         return []
-    if hasattr(cases[0], "callspec"):
-        cases = _first_seeds(cases) if "seed" in cases[0].callspec.params else cases
-        cases = cases if name.startswith(CONTRACT) else _backends_in_turn(cases)
+    parameters = cases[0].callspec.params if hasattr(cases[0], "callspec") else {}
+    if "seed" in parameters:
+        cases = _first_seeds(cases)
+    if marker := cases[0].get_closest_marker("in_turn"):
+        cases = _in_turn(cases, *marker.args)
+    elif "store" in parameters and cases[0].path.parent.name not in CONTRACT:
+        if [case.callspec.params for case in cases] == [{"store": backend} for backend in BACKENDS]:
+            return [cases[0], cases[1 + zlib.crc32(name.encode()) % 2]]  # LMDB, and one of the others
+        cases = _in_turn(cases, "store")
     return cases
 
 
@@ -36,12 +43,11 @@ def _first_seeds(cases):
     return [case for case in cases if case.callspec.params["seed"] in seeds[:count]]
 
 
-def _backends_in_turn(cases):
-    """Each case runs on at least one backend, and each backend gets at least one case."""
-    alike = defaultdict(list)
+def _in_turn(cases, parameter):
+    """The parameter's values take turns: each case gets at least one of them, and each of them at least one case."""
+    rows = defaultdict(list)
     for case in cases:
-        alike[tuple(id(value) for name, value in case.callspec.params.items() if name != "store")].append(case)
-    rows = list(alike.values())
-    if any([case.callspec.params.get("store") for case in row] != BACKENDS for row in rows):
-        return cases
-    return [rows[turn % len(rows)][turn % len(BACKENDS)] for turn in range(max(len(rows), len(BACKENDS)))]
+        rows[tuple(id(value) for name, value in case.callspec.params.items() if name != parameter)].append(case)
+    rows = list(rows.values())
+    turns = range(max(len(rows), *map(len, rows)))
+    return [(row := rows[turn % len(rows)])[turn % len(row)] for turn in turns]

@@ -1,5 +1,6 @@
 """Real PostgreSQL servers and PgBouncer on loopback, and a relay that can cut a connection at a chosen moment."""
 
+import atexit
 import os
 import select
 import shutil
@@ -10,11 +11,13 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psycopg
 
 PASSWORD = "s3cret-word"
+_AS_USER = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
 
 
 def find_programs():
@@ -37,18 +40,13 @@ class Server:
     """PostgreSQL refuses to run as root, so then it runs as the user postgres, in a folder that is open to it."""
 
     def __init__(self, *, standby_of=None, **settings):
-        self.port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="eventstore-postgres-"))
+        self.port, self.folder = free_port(), _new_folder()
         self.data, self._process = self.folder / "data", None
-        self.as_user = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
         self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", "fsync": "off"} | settings
-        (self.folder / "password").write_text(PASSWORD)
-        if self.as_user:
-            shutil.chown(self.folder, "postgres", "postgres")
         if standby_of:
-            self._run("pg_basebackup", "-D", self.data, "-R", "-N", "-c", "fast", "-d", standby_of.conninfo)
+            _run("pg_basebackup", "-D", self.data, "-R", "-N", "-c", "fast", "-d", standby_of.conninfo)
         else:
-            flags = "-U", "agent", "-A", "md5", "--pwfile", self.folder / "password", "-E", "UTF8", "--no-locale"
-            self._run("initdb", "-D", self.data, "--no-sync", *flags)
+            subprocess.run(["cp", "-Rp", _new_cluster(), self.data], check=True)
 
     @property
     def conninfo(self):
@@ -72,7 +70,7 @@ class Server:
             if self._process is None or self._process.poll() is not None:
                 with open(self.folder / "log", "a") as log:
                     command = [find_programs() / "postgres", "-D", self.data, *settings]
-                    self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd="/", **self.as_user)
+                    self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd="/", **_AS_USER)
             with suppress(psycopg.OperationalError):
                 return self.sql("SELECT 1") and self
             assert time.monotonic() < deadline, (self.folder / "log").read_text()
@@ -101,9 +99,28 @@ class Server:
             self._process.wait()
         shutil.rmtree(self.folder)
 
-    def _run(self, program, *arguments):
-        done = subprocess.run([find_programs() / program, *arguments], capture_output=True, cwd="/", **self.as_user)
-        assert done.returncode == 0, done.stderr
+
+@cache
+def _new_cluster():
+    """The data folder that each server copies, since initdb takes most of a second."""
+    folder = _new_folder()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    (folder / "password").write_text(PASSWORD)
+    flags = "-U", "agent", "-A", "md5", "--pwfile", folder / "password", "-E", "UTF8", "--no-locale"
+    _run("initdb", "-D", folder / "data", "--no-sync", *flags)
+    return folder / "data"
+
+
+def _new_folder():
+    folder = Path(tempfile.mkdtemp(prefix="eventstore-postgres-"))
+    if _AS_USER:
+        shutil.chown(folder, **_AS_USER)
+    return folder
+
+
+def _run(program, *arguments):
+    done = subprocess.run([find_programs() / program, *arguments], capture_output=True, cwd="/", **_AS_USER)
+    assert done.returncode == 0, done.stderr
 
 
 @contextmanager
@@ -136,7 +153,7 @@ def running_pooler(server, pool_size):
         Path(folder, "ini").write_text(
             "\n".join((*lines, *(f"{key} = {value}" for key, value in settings.items()), ""))
         )
-        with subprocess.Popen([find_pgbouncer(), "-q", f"{folder}/ini"], cwd="/", **server.as_user) as process:
+        with subprocess.Popen([find_pgbouncer(), "-q", f"{folder}/ini"], cwd="/", **_AS_USER) as process:
             try:
                 while not _is_listening(port):
                     assert process.poll() is None

@@ -12,6 +12,7 @@ from eventstore.tools.importers import import_file
 from eventstore.tools.mcp.graph import edit_graph
 from eventstore.tools.mcp.graph_tools import GRAPH_TOOLS
 from mcp_client import caller, connected, content, emptied, serving
+from sampling import amount
 from support import COMMAND, drop_caches, files_holding, running, samples, writer_lock_held
 
 NAMES = ["Ada", "ada", "Zoë", "A/B", "A%2FB", "", " ", "ΟΔΟΣ", "İz", "a\nb\0", "🧠" * 300, "🧠" * 300 + "!"]
@@ -375,10 +376,10 @@ def test_the_reference_server_has_the_same_tools_and_refuses_the_same_arguments(
 @pytest.mark.parametrize("seed", range(2))
 def test_the_reference_server_gives_the_same_answers(server, store, reference, tmp_path, seed):
     chance = random.Random(seed)
-    for step in range(200):
+    for step in range(steps := amount(100, long=200)):
         call = random_call(chance)
         assert server.answer(*call) == reference.answer(*call), (step, call)
-        if step == 100:  # Go on from an import of its file.
+        if step == steps // 2:  # Go on from an import of its file.
             emptied(store)
             import_file(store, tmp_path / "memory.jsonl", namespace="users/alice")
     assert server.answer("read_graph", {}) == reference.answer("read_graph", {})

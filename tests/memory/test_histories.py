@@ -7,9 +7,10 @@ import pytest
 
 from eventstore import Continuity, Memory
 from random_agents import act, projections
+from sampling import amount
 from support import drop_caches
 
-STEPS = 90
+STEPS = amount(45, long=90)
 
 
 @pytest.mark.seeds(10)

@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from eventstore import ConflictError, EventStore, InvalidInputError, Memory, erase_before, impact, project, revert
 from eventstore.util.spans import seqs_in
+from sampling import amount
 from support import START, Clock, faults_in_process, note, seqs
 
 NAMESPACES, KEYS = ["a", "a/b", "ab"], ["x", "y"]
@@ -378,7 +379,7 @@ def test_the_store_agrees_with_the_model_at_every_point(tmp_path, on_disk, reque
     run_state_machine_as_test(
         seed(2026 + on_disk)(lambda: History(tempfile.mkdtemp(dir=tmp_path) if on_disk else None)),
         settings=settings(
-            max_examples=25,
+            max_examples=amount(8, long=25),
             stateful_step_count=40,
             deadline=None,
             database=None,

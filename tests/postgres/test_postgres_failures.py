@@ -14,6 +14,7 @@ import pytest
 from eventstore import EventStore, InDoubtError, IntegrityError, Memory, UnavailableError, check_health, repair
 from eventstore.postgres.log_table import LogTable
 from eventstore.storage.lmdb import environment
+from sampling import amount
 from servers import PASSWORD, running_server
 from support import (
     PATIENCE_SECONDS,
@@ -192,7 +193,7 @@ def count_through(url, tmp_path, upheavals):
 
 def test_four_hosts_count_through_kills_of_the_server(postgres_programs, tmp_path):
     with running_server(fsync="on") as server:
-        count_through(server.url("agents"), tmp_path, [lambda: (server.kill(), server.start())] * 4)
+        count_through(server.url("agents"), tmp_path, [lambda: (server.kill(), server.start())] * amount(1, long=4))
 
 
 def pair_url(primary, standby):

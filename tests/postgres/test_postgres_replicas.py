@@ -43,6 +43,7 @@ def test_a_command_that_fails_leaves_nothing(postgres, log_name, url, left):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("command", [["log", "--follow"], ["view", "--no-browser"]])
+@pytest.mark.in_turn("command")
 def test_a_command_that_is_stopped_leaves_nothing(url, left, temporary, command, number):
     with running([COMMAND, *command, url]) as process:
         assert process.stdout.readline()

@@ -14,6 +14,7 @@ from eventstore.projections.fold.cache import Cache
 from eventstore.projections.search.index import InvertedIndex
 from eventstore.projections.search.index_cache import CachedIndex, IndexFold
 from eventstore.store import log_of
+from sampling import amount
 from support import PATIENCE_SECONDS, destroy, drop_caches, failed, files_holding, run_python
 
 WORDS = ["tea", "cake", "oslo", "walk", "blue", "piano"]
@@ -53,7 +54,7 @@ def act(rng, store, clock):
 def test_random_histories_find_what_is_live_and_rank_the_past_as_they_did(store, clock, seed):
     rng, seen = random.Random(seed), []
     alice, users = Memory(store, "u/a"), Memory(store, "u")
-    for _ in range(150):
+    for _ in range(amount(75, long=150)):
         act(rng, store, clock)
         valid_at = rng.choice([None, None, clock.now + timedelta(seconds=rng.randint(-60, 30))])
         everything = alice.search(" ".join(WORDS), None, valid_at=valid_at)
@@ -62,7 +63,7 @@ def test_random_histories_find_what_is_live_and_rank_the_past_as_they_did(store,
         memory, query = rng.choice([alice, users]), " ".join(rng.sample(WORDS, 2))
         options = {"below": memory is users, "valid_at": valid_at}
         seen.append((memory.at(None), query, options, memory.search(query, **options)))
-    assert sum(len(hits) for *_, hits in seen) > 300
+    assert sum(len(hits) for *_, hits in seen) > 2 * len(seen)
     assert check_health(store).ok
     for forget in (lambda: None, log_of(store).derived.clear, lambda: drop_caches(store)):
         forget()

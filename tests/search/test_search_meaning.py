@@ -209,7 +209,10 @@ def test_the_same_files_in_a_folder_are_the_same_model(model, tmp_path):
         local_embedder(tmp_path / "missing")
 
 
-@pytest.mark.parametrize(("semantic", "conversations", "floor"), [(False, "*", 75), (True, "conv-26", 80)])
+@pytest.mark.parametrize(
+    ("semantic", "conversations", "floor"),
+    [(False, "*", 75), pytest.param(True, "conv-26", 80, marks=pytest.mark.long)],
+)
 def test_recall_on_the_labelled_conversations(request, semantic, conversations, floor):
     """The model is slow, so it gets one conversation, with a floor that keywords alone do not reach there."""
     store, recalls = EventStore.in_memory(), []

@@ -6,8 +6,10 @@ import tracemalloc
 import pytest
 
 from eventstore import Embedder, EventStore, InvalidInputError, Memory
+from eventstore.projections.search import analysis
 from eventstore.projections.search.matches import matcher_for
 from eventstore.projections.search.parsing import MAX_QUERY_CHARACTERS
+from sampling import amount
 
 
 def holding(*texts, language="english", embedder=None):
@@ -50,6 +52,7 @@ user_id id_user user-id
 
 @pytest.mark.parametrize("line", LOOK_ALIKES)
 @pytest.mark.parametrize("around", ["{}", "({}).", "{}.", "“{}”,", "`{}`?", "**{}**", "<{}>", "{}'s", "{}: ", "是{}的"])
+@pytest.mark.in_turn("around")
 def test_the_holder_of_an_identifier_ranks_first(line, around):
     wanted, *others = line.split()
     right = f"After a long talk we wrote down {around.format(wanted)} and went home for the day"
@@ -181,8 +184,9 @@ def test_a_query_past_the_limit_is_refused_but_a_long_value_has_similar_ones():
 
 
 @pytest.mark.parametrize("unit", ["word ", "x", "a,", "成语", "\u0301\u0316"])
-def test_a_large_value_is_indexed_without_a_list_of_all_its_words(unit):
-    text = unit * (1_000_000 // len(unit)) + " needle"
+def test_a_large_value_is_indexed_without_a_list_of_all_its_words(unit, monkeypatch):
+    monkeypatch.setattr(analysis, "SLICE_CHARACTERS", analysis.SLICE_CHARACTERS // (scale := amount(4, long=1)))
+    text = unit * (1_000_000 // scale // len(unit)) + " needle"
     memory = holding(text)
     tracemalloc.start()
     hits = memory.search("needle")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from eventstore import EventStore, Memory, check_health
 from eventstore.tools.server import Limits
+from sampling import amount
 from servers import free_port
 from serving import serving
 from shells import environment
@@ -58,7 +59,7 @@ def test_the_guides_curl_example_runs(tmp_path):
 
 def test_generated_requests_get_no_500_and_answers_fit_the_description(tmp_path):
     """`make fuzz` runs this for longer."""
-    examples = os.environ.get("EVENTSTORE_FUZZ_EXAMPLES", "12")
+    examples = os.environ.get("EVENTSTORE_FUZZ_EXAMPLES", amount("4", long="12"))
     with EventStore.in_memory() as store, serving(store, limits=Limits(rate=0)) as server:
         memory = Memory(store)
         said = memory.add_message("hello", conversation="0")
@@ -74,6 +75,6 @@ def test_generated_requests_get_no_500_and_answers_fit_the_description(tmp_path)
             "--seed",
             os.environ.get("EVENTSTORE_FUZZ_SEED", "1"),
         ]
-        output = run([*command, "--suppress-health-check", "all"], cwd=tmp_path, timeout=30 * int(examples))
+        output = run([*command, "--suppress-health-check", "all"], cwd=tmp_path, timeout=30 * max(12, int(examples)))
         assert int(re.search(r"(\d+) generated", output)[1]) > 10 * int(examples)
         assert check_health(store).ok

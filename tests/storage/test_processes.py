@@ -14,6 +14,7 @@ import pytest
 from eventstore import EventStore, LockTimeoutError, Memory, StorageError, check_health
 from eventstore.storage.lmdb.environment import MAX_READERS
 from eventstore.store import log_of
+from sampling import amount
 from support import (
     PATIENCE_SECONDS,
     data_file,
@@ -64,7 +65,7 @@ def test_four_writers_one_killed_again_and_again_lose_and_tear_nothing(path, tmp
 
     with ExitStack() as stack:
         steady = [stack.enter_context(writer(name)) for name in "abc"]
-        for _ in range(20):
+        for _ in range(amount(5, long=20)):
             with writer("victim") as victim:
                 assert victim.stdout.readline() == "ready\n"
                 time.sleep(rng.uniform(0.005, 0.06))

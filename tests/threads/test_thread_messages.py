@@ -69,11 +69,12 @@ def act(chance, shape, graph, step, durability):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.in_turn("seed")
 def test_at_every_point_of_a_random_thread_all_reads_agree_with_the_graph(log, name, seed):
     chance, shape, thread = random.Random(f"{name} {seed}"), SHAPES[name], thread_of(log)
     graph, past = shape.graph(log, nested=shape.has_ids and seed % 2 == 1), {0: []}
     for step in range(14):
-        act(chance, shape, graph, step, DURABILITIES[seed % 3])
+        act(chance, shape, graph, step, DURABILITIES[(seed + list(SHAPES).index(name)) % 3])
         past[log.head.seq] = found = thread.messages()
         assert said(found) == shape.expected(graph)
         assert len(set(keys(found))) == len(found)
@@ -96,6 +97,7 @@ def test_at_every_point_of_a_random_thread_all_reads_agree_with_the_graph(log, n
 
 @pytest.mark.parametrize("durability", DURABILITIES)
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.in_turn("durability")
 def test_a_message_keeps_its_key_and_the_time_and_run_of_its_first_write(log, clock, name, durability):
     shape, thread, seen = SHAPES[name], thread_of(log), {}
     graph = shape.graph(log, nested=shape.has_ids)

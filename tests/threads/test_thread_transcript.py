@@ -31,6 +31,7 @@ def live(transcript):
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.in_turn("nested")
 def test_each_branch_has_what_the_graph_has_there_and_every_message_can_be_found(log, name, nested):
     shape, thread = SHAPES[name], thread_of(log)
     graph, ends = shape.graph(log, nested=nested), []

@@ -230,6 +230,7 @@ def test_a_log_that_ends_inside_a_batch_is_reported(path):
 
 @pytest.mark.parametrize("share", [0, 0.001, 0.03, 0.3, 0.7, 0.99])
 @pytest.mark.parametrize("how", ["truncated", "zeroed"])
+@pytest.mark.in_turn("how")
 def test_a_truncated_or_zeroed_file_gives_a_report_and_exit_1_never_a_signal(path, how, share):
     with EventStore(path) as store:
         store.append([note("x" * 200, key=str(number)) for number in range(1000)])

@@ -133,6 +133,7 @@ def test_workers_check_a_large_store_and_its_damage_is_named(large, chain_only):
 
 @pytest.mark.parametrize("chain_only", [False, True])
 @pytest.mark.parametrize("how", ["zeroed", "cut"])
+@pytest.mark.no_fork_server
 def test_pages_that_kill_a_worker_are_reported(large, how, chain_only):
     content = data_file(large).read_bytes()
     middle = content.index(b"<1700>") // 4096 * 4096
@@ -195,6 +196,7 @@ def daemon():
 
 
 @pytest.mark.usefixtures("daemon")
+@pytest.mark.no_fork_server
 def test_a_caller_that_ignores_sigchld_gets_a_true_verdict(large):
     assert check_health(large).healthy == LARGE
     content = data_file(large).read_bytes()
