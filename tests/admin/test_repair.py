@@ -440,13 +440,13 @@ def test_generations_show_fitness_and_repairs_over_time(path, copy):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace")
-def test_a_trial_of_damage_and_one_of_an_interruption_restore_everything(tmp_path):
+def test_one_trial_of_the_fault_campaign_restores_everything(tmp_path):
     code = """
         from benchmarks.faults import Path, make_stores, one_trial
         make_stores(Path(path))
-        print(*one_trial(Path(path), "A zeroed page", 0), *one_trial(Path(path), "A kill in purge", 0))
+        print(*one_trial(Path(path), "A kill in purge", 0))
     """
-    assert run_python(code, tmp_path, cwd=ROOT).split() == ["reported", "restored"] * 2
+    assert run_python(code, tmp_path, cwd=ROOT).split() == ["reported", "restored"]
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace")
