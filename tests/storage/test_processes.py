@@ -65,9 +65,11 @@ def test_four_writers_one_killed_again_and_again_lose_and_tear_nothing(path, tmp
 
     with ExitStack() as stack:
         steady = [stack.enter_context(writer(name)) for name in "abc"]
-        for _ in range(amount(5, long=20)):
+        for kill in range(amount(5, long=20)):
             with writer("victim") as victim:
                 assert victim.stdout.readline() == "ready\n"
+                if kill == 1:  # On a busy machine, each might otherwise die before its first write.
+                    wait_until(lambda: "victim" in acknowledgements.read_text())
                 time.sleep(rng.uniform(0.005, 0.06))
                 assert victim.poll() is None
         assert check_health(path).ok  # while the others write
