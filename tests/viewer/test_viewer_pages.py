@@ -17,6 +17,7 @@ from eventstore.tools.viewer.entries import highlight
 from eventstore.tools.viewer.event_reader import Gap, read_with_gaps
 from eventstore.tools.viewer.web.background import BackgroundJobs, JobPending
 from eventstore.tools.viewer.web.namespace_tree import NamespaceTree
+from sampling import amount
 from support import PATIENCE_SECONDS, SECRET, destroy, edit_record, fill, flip_last_bit, note
 from viewing import showing, travel_agent
 
@@ -65,7 +66,7 @@ def test_every_view_of_a_damaged_store_is_a_page(agent, path, doomed):
         for view in VIEWS:
             for params in ({}, {"at": doomed[-1]}, {"step": -1}, {"position": 0.5}, {"at": doomed[0], "step": 1}):
                 assert viewer.get(view, key="home", q="oslo", seq=164, **params).status == 200, (view, params)
-        wander(viewer, 40)
+        wander(viewer, amount(12, long=40))
 
 
 def test_the_windows_are_the_librarys_at_each_point(agent):
