@@ -25,11 +25,13 @@ Expectations = Mapping[tuple[str, str | None], int]
 
 SEQ_DIGITS = 12
 
+_IMMUTABLE_TYPES = frozenset({str, bytes, int, float, bool, type(None)})
+
 
 class Draft(msgspec.Struct, frozen=True, gc=False):
     """A validated and encoded event that has no seq, time or hash yet.
 
-    `body` is decoded from `encoded`, so it is what readers will get even if the caller later changes its objects. A
+    `body` is what readers will get from `encoded`, even if the caller later changes its objects. A
     `numbered` draft gets its own seq appended to its key, which makes keys unique and sorts them in log order.
     """
 
@@ -95,10 +97,14 @@ def draft_event(event: NewEvent, *, numbered: bool = False, idempotency_key: str
 
 
 def draft_body(body: Body, numbered: bool = False) -> Draft:
+    """Encode a valid body. The caller gives it up, but may keep and change its data."""
+    data = body.data
+    if is_flat := type(data) is dict and _IMMUTABLE_TYPES.issuperset(map(type, data.values())):
+        body.data = data.copy()  # That equals the decoded data, and is much faster to make.
     encoded = encode_body(body)
     if len(encoded) > MAX_EVENT_BYTES:
         raise InvalidInputError(f"The event takes {len(encoded):,} bytes, {TOO_LARGE}.")
-    return Draft(decode_body(encoded), encoded, numbered)
+    return Draft(body if is_flat else decode_body(encoded), encoded, numbered)
 
 
 def start_in_utc(when: When) -> datetime:

@@ -48,12 +48,10 @@ _NEWEST = b"\xff"
 _NEWEST_UNDATED = b"\xff" + UNDATED + _NEWEST  # what follows the key
 _NEWEST_DATED = b"\xff" + DATED + _NEWEST
 
+pack = struct.Struct(">Q").pack
+
 _row_key_of = itemgetter(0)
 _pack_two = struct.Struct(">QQ").pack
-
-
-def pack(number: int) -> bytes:
-    return number.to_bytes(8)
 
 
 def seq_of(row_key: bytes) -> int:
@@ -145,7 +143,7 @@ def key_rows(events: Sequence[Event]) -> tuple[list[Row], list[Row]]:
         if len(key := event.key.encode()) > SORTED_KEY_BYTES:
             key = _shorten(key)
         if event.valid_from is None:
-            postings.append((keys_start + key + _NEWEST_UNDATED, event.seq.to_bytes(8)))
+            postings.append((keys_start + key + _NEWEST_UNDATED, pack(event.seq)))
         else:
             postings.append((keys_start + key + _NEWEST_DATED, pack(event.seq)))
             rows.append((valid_from_key(keys_start + key + b"\xff", event.valid_from, event.seq), b""))

@@ -28,6 +28,7 @@ LmdbError = lmdb.Error
 
 _MAX_HEADROOM_BYTES = 1 << 30
 _CHECK_SECONDS = 0.1  # between a writer's checks for dead readers, and a reader's checks for replaced files
+_MAX_TIMESTAMP_TICK_SECONDS = 2  # FAT has the longest.
 _CORRUPTION_ERRORS = (
     lmdb.CorruptedError,
     lmdb.InvalidError,
@@ -75,6 +76,7 @@ class Volume:
         self.writable = writable
         self.data_path, self._lock_path = os.path.join(path, DATA_FILE), os.path.join(path, LOCK_FILE)
         self._files: list[int | None] = []
+        self._unchanged_folder: tuple[int, int] | None = None  # a version of the folder in which they were found
         self._pin: FileIO | None = None
         self._folder: int | None = None  # open only for a reader that may not write the lock file
         self._closed = False
@@ -162,8 +164,23 @@ class Volume:
             os.close(descriptor)
 
     def is_replaced(self) -> bool:
-        """Return whether the data file or the lock file has been replaced since it was opened."""
-        return self._identify_files() != self._files
+        """Return whether the data file or the lock file has been replaced since it was opened.
+
+        Replacing a file changes its folder, which is faster to check. But a change leaves no trace if the folder got
+        its last timestamp in the same tick of the clock, or if the file is reached by a link.
+        """
+        try:
+            folder = os.stat(self.path)
+        except OSError:
+            return True
+        if (version := (folder.st_ino, folder.st_ctime_ns)) == self._unchanged_folder:
+            return False
+        is_settled = time.time() - folder.st_ctime > _MAX_TIMESTAMP_TICK_SECONDS
+        if self._identify_files() != self._files:
+            return True
+        if is_settled and not any(map(os.path.islink, (self.data_path, self._lock_path))):
+            self._unchanged_folder = version
+        return False
 
     def last_commit(self) -> int:
         return self._environment.info()["last_txnid"]
