@@ -17,7 +17,9 @@ from benchmarks.power_cuts.trace import Call
 from eventstore import EventStoreError
 
 # A fault is aimed at a call by its number, so the calls must not depend on how fast a run is.
-_NO_TIMED_CHECKS = {"eventstore.storage.lmdb.environment._CHECK_SECONDS": 3600}
+_NO_TIMED_CHECKS = {
+    f"eventstore.storage.lmdb.environment.{name}": 3600 for name in ("_CHECK_SECONDS", "_MAX_TIMESTAMP_TICK_SECONDS")
+}
 
 
 class WrongModel(Exception):

@@ -21,8 +21,9 @@ docs/format.md has the whole format.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -93,10 +94,7 @@ class Body(msgspec.Struct, array_like=True, gc=False):
 
 encode_body = msgspec.msgpack.Encoder().encode
 decode_body = msgspec.msgpack.Decoder(Body).decode
-
-
-def record_key(seq: int) -> bytes:
-    return _pack_key(TABLE, seq)
+record_key: Callable[[int], bytes] = partial(_pack_key, TABLE)
 
 
 def seq_of(key: bytes) -> int:

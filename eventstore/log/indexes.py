@@ -25,7 +25,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
-from operator import itemgetter
 
 from blake3 import blake3
 
@@ -50,7 +49,6 @@ _NEWEST_DATED = b"\xff" + DATED + _NEWEST
 
 pack = struct.Struct(">Q").pack
 
-_row_key_of = itemgetter(0)
 _pack_two = struct.Struct(">QQ").pack
 
 
@@ -125,7 +123,6 @@ def add_events(writer: KvWriter, events: Sequence[Event]) -> None:
     """
     rows, postings = key_rows(events)
     writer.put(range_rows(writer, events) + rows)
-    postings.sort(key=_row_key_of)  # Neighbours share pages. The sort is stable, so each key's seqs stay in order.
     add_postings(writer, postings)
 
 

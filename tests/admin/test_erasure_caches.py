@@ -391,6 +391,7 @@ def test_a_reader_waits_for_caches_that_are_being_moved(path, monkeypatch, model
 
 def test_an_erasure_makes_as_many_file_calls_among_many_users_as_among_few(tmp_path, monkeypatch):
     monkeypatch.setattr(environment, "_CHECK_SECONDS", 3600)  # Otherwise a slow run lists the volume more often.
+    monkeypatch.setattr(environment, "_MAX_TIMESTAMP_TICK_SECONDS", 3600)
 
     def calls_among(users):
         with EventStore(tmp_path / str(users)) as store:

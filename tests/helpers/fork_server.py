@@ -25,9 +25,14 @@ class ForkServer:
         self._owner, self._lock = os.getpid(), threading.Lock()
         self._start()
 
-    def child_messages(self, job, arguments, descriptors):
-        if job is not verify_in_child or os.getpid() != self._owner or not self._lock.acquire(blocking=False):
-            yield from self._in_new_process(job, arguments, descriptors)
+    def child_messages(self, job, arguments, descriptors, meanwhile):
+        if (
+            job is not verify_in_child
+            or meanwhile
+            or os.getpid() != self._owner
+            or not self._lock.acquire(blocking=False)
+        ):
+            yield from self._in_new_process(job, arguments, descriptors, meanwhile)
             return
         try:
             status, output = yield from self._verify(arguments)

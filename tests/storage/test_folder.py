@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import stat
+import time
 
 import pytest
 
@@ -202,12 +203,21 @@ def test_an_open_store_follows_a_switch_to_another_volume(path):
     assert check_health(path).healthy == 32
 
 
-def test_a_commit_never_goes_to_a_data_file_that_was_replaced(path, tmp_path):
-    with EventStore(fill(path, 1)) as store:
-        shutil.copy(data_file(path), tmp_path / "copy")
-        (tmp_path / "copy").rename(data_file(path))
+@pytest.mark.parametrize("is_linked", [False, True])
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_commit_never_goes_to_a_data_file_that_was_replaced(path, tmp_path, monkeypatch, is_old, is_linked):
+    file = data_file(fill(path, 1))
+    if is_linked:
+        data_file(path).symlink_to(file := file.rename(tmp_path / "elsewhere"))
+    with EventStore(path) as store:
+        if is_old:
+            monkeypatch.setattr("eventstore.storage.lmdb.environment._MAX_TIMESTAMP_TICK_SECONDS", 0.02)
+            time.sleep(0.03)
         store.append([note()])
-    assert check_health(path).healthy == 2
+        shutil.copy(file, tmp_path / "copy")
+        (tmp_path / "copy").rename(file)
+        store.append([note()])
+    assert check_health(path).healthy == 3
 
 
 def test_a_store_that_was_deleted_and_made_anew_is_another_store(path):
