@@ -24,7 +24,15 @@ from eventstore.postgres.listener import listener_for
 from eventstore.postgres.log_table import NumberedRecord, all_rows
 from eventstore.postgres.replica_sync import ReplicaSync
 from eventstore.postgres.rewrite import lock_for_maintenance
-from eventstore.storage.kv import DEFAULT_LOCK_TIMEOUT_SECONDS, PRIMARY, REPLICA, Readable, T, deadline_after
+from eventstore.storage.kv import (
+    DEFAULT_LOCK_TIMEOUT_SECONDS,
+    PRIMARY,
+    REPLICA,
+    Readable,
+    T,
+    deadline_after,
+    store_format,
+)
 from eventstore.storage.lmdb import manifest, volumes
 from eventstore.storage.lmdb.salvage import DamagedStore
 from eventstore.util import advice
@@ -145,8 +153,9 @@ def repair_database(
             if dry_run or is_sound:
                 return Repair(was_sound=is_sound, dry_run=dry_run, restored=spans_of(faulty))
             remote.replace(connection, faulty, ((seq, _read_record(folder, seq)) for seq in faulty))
+            last_erasure, log_format = log.read(tombstones.last_erasure), max(state.format, log.read(store_format))
             remote.commit_or_doubt(
-                connection, "the repair", head=head, last_erasure=log.read(tombstones.last_erasure), purged_erasure=0
+                connection, "the repair", head=head, last_erasure=last_erasure, purged_erasure=0, format=log_format
             )
         data = {"restored": spans_of(faulty), "lost": [], "findings": ["database"]}
         repair_event = log.append([attribution.request("repair"), tombstones.audit_draft(tombstones.REPAIR, data)])[-1]

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -67,11 +68,20 @@ def write_file(path: str, content: bytes, *, sync: bool) -> None:
 
 
 def replace_file(path: str, content: bytes) -> None:
-    """Replace a file in a store's folder, atomically and durably. Only one process may do so at a time."""
-    folder = os.path.dirname(path)
-    write_file(f"{path}.new", content, sync=True)
-    inherit_access(f"{path}.new", folder)
-    os.rename(f"{path}.new", path)
+    """Replace a file in a store's folder, atomically and durably. Only one process may do so at a time.
+
+    The content must not be private. Only root can give a file to the folder's owner, who may be outside its group. So
+    any other user's file is left readable by all who can enter the folder.
+    """
+    folder, new = os.path.dirname(path), f"{path}.new"
+    with suppress(FileNotFoundError):
+        os.unlink(new)  # Another user's process may have left it.
+    write_file(new, content, sync=True)
+    inherit_access(new, folder)
+    if (status := os.stat(new)).st_uid != os.stat(folder).st_uid:
+        with suppress(PermissionError):
+            os.chmod(new, status.st_mode | stat.S_IROTH)
+    os.rename(new, path)
     sync_folder(folder)
 
 
@@ -105,8 +115,9 @@ def sync_parent_folder(path: str) -> None:
 
 
 def inherit_access(path: str, folder: str) -> None:
-    """Give a new file the owner and mode of the store's folder, so that a purge by root locks nobody out."""
+    """Give a new file the mode, group and owner of the store's folder, as far as we may, to lock nobody out."""
     folder_stat = os.stat(folder)
     with suppress(PermissionError):
         os.chmod(path, folder_stat.st_mode & (0o2777 if os.path.isdir(path) else 0o666))
-        os.chown(path, folder_stat.st_uid, folder_stat.st_gid)
+        os.chown(path, -1, folder_stat.st_gid)  # A member of the group may do this much.
+        os.chown(path, folder_stat.st_uid, -1)

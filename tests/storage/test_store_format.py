@@ -1,11 +1,16 @@
 """A store has format 2 once it holds a read that an adapter recorded, and so has every copy that holds one."""
 
 import json
+import os
+import tempfile
 import uuid
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from eventstore import EventStore, Memory, NewEvent, repair
+from eventstore.log.log import Log
 from eventstore.tools.adapters.anthropic import MemoryTool
 from eventstore.tools.exporters import export_file
 from eventstore.tools.importers import import_archive
@@ -80,3 +85,54 @@ def test_so_do_the_database_its_replicas_and_a_backup_there(postgres, host, log_
     assert reader.head == writer.head
     assert format_of(log_name) == format_of(backup) == [(2,)]
     assert (manifest_format(tmp_path / "a"), manifest_format(tmp_path / "b")) == (2, 2)
+
+
+def test_a_repair_of_the_database_restores_its_format(postgres, host, log_name, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    writer = host("a")
+    writer.append([note()])
+    save_a_step(writer)
+    postgres.sql(f"DELETE FROM {postgres.table(log_name)} WHERE seq > 1")
+    postgres.sql(f"UPDATE eventstore.logs SET head = 1, format = 1 WHERE name = '{log_name}'")
+    monkeypatch.setattr(Log, "append", stop)  # before the repair's own event
+    with pytest.raises(KeyboardInterrupt):
+        repair(postgres.url(log_name, replica=tmp_path / "a"))
+    assert postgres.sql(f"SELECT head, format FROM eventstore.logs WHERE name = '{log_name}'") == [(3, 2)]
+
+
+@contextmanager
+def as_user(user, groups):
+    before = os.getgroups(), os.getegid()
+    os.setgroups(groups)
+    os.setegid(user)
+    os.seteuid(user)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(before[1])
+        os.setgroups(before[0])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="It takes root to act as other users")
+@pytest.mark.parametrize("has_leftover", [False, True])
+def test_a_member_of_the_folders_group_locks_nobody_out_by_raising_the_format(has_leftover):
+    owner, writer, reader, group = 61001, 61002, 61003, 61000
+    with tempfile.TemporaryDirectory() as parent:  # Other users cannot reach pytest's folders.
+        path = Path(parent, "store")
+        with EventStore(path) as store:
+            store.append([note()])
+        os.chmod(parent, 0o755)
+        for file in (path, *path.rglob("*")):
+            os.chown(file, owner, group)
+            file.chmod(0o770 if file.is_dir() else 0o660)
+        if has_leftover:  # of a process that was killed while it replaced the manifest
+            (path / "store.json.new").touch(0o600)
+        with as_user(writer, [group]), EventStore(path) as store:
+            save_a_step(store)
+        assert (path / "store.json").stat().st_gid == group
+        for user, groups in (owner, []), (reader, [group]):
+            with as_user(user, groups), EventStore(path) as store:
+                assert (store.info().format, store.head.seq) == (2, 3)
