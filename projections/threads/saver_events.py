@@ -256,6 +256,8 @@ class StoredThread:
             if event.seq not in kept:
                 kept[event.seq] = _narrowed(event, channels)
                 kept |= {each.seq: each for each in self.events_of(str(event.key)) if each.type == DELETION}
+        keys = {str(event.key) for event in kept.values()}
+        kept |= {event.seq: event for key in keys for event in self.events_of(key) if event.type == READS}
         for seq in sorted([*kept, *(self._part_seqs[name] for name in self.parts_used_by(kept.values()))]):
             yield kept.get(seq) or self._log.event(seq)
 

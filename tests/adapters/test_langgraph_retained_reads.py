@@ -4,9 +4,11 @@ import pytest
 from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 
-from eventstore import EventStore, erase_before, impact, revert
+from eventstore import EventStore, Memory, erase_before, impact, revert
 from eventstore.log.log import Log
 from eventstore.tools.adapters.langgraph import LangGraphSaver, LangGraphStore
+from eventstore.tools.exporters import export_file
+from eventstore.tools.importers import import_file
 from exporting import DeltaState, on, say
 from support import cli
 
@@ -145,6 +147,40 @@ def test_a_thread_that_is_erased_during_retention_stays_erased(log, clock, monke
     monkeypatch.setattr(Log, "write", after_an_erasure)
     erase_before(log, cutoff)
     assert log.namespaces("langgraph/threads") == []
+
+
+def move(source, target, file, history):
+    export_file(Memory(source, "langgraph"), file, history=history)
+    return import_file(target, file, "langgraph")
+
+
+@pytest.mark.parametrize("history", [False, True], ids=["present", "history"])
+def test_reads_outlast_an_export(log, store, clock, tmp_path, history):
+    item(log)
+    say(graph := bot(log), "bank")
+    thin(log, clock, graph)
+    move(log, store, tmp_path / "out.json", history)
+    assert affected(store, Memory(store, "langgraph/store/team").get("bank").seq) == ["t"]
+    assert move(log, store, tmp_path / "out.json", history).added == 0
+
+
+@pytest.mark.parametrize("history", [False, True], ids=["present", "history"])
+@pytest.mark.parametrize("in_both", [False, True])
+def test_a_later_export_continues_a_thread_after_retention_in_the_copy(log, store, clock, tmp_path, history, in_both):
+    item(log)
+    say(graph := bot(log), "bank")
+    move(log, store, file := tmp_path / "out.json", history)
+    cutoff = clock.move(days=100)
+    say(graph, "hi")
+    move(log, store, file, history)
+    for each in [store, log] if in_both else [store]:
+        erase_before(each, cutoff, purge=False)
+        assert any(each.read(type=READS))
+    say(graph, "more")
+    move(log, store, file, history)
+    assert bot(store).get_state(on()).values == graph.get_state(on()).values
+    said = [each.value for each in Memory(store, "langgraph/threads/t").messages()]
+    assert said == ["bank", "XX00", "hi", "Hello", "more", "Hello"]
 
 
 def test_the_commands_show_the_thread(path, clock):

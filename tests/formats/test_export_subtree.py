@@ -115,20 +115,31 @@ def test_deleted_threads_and_pruned_checkpoints_stay_out_and_the_state_is_the_sa
     assert len(say(copy, "more")["messages"]) == 10
 
 
-def test_a_later_export_continues_a_thread_unless_it_went_on_here(source, file):
+LATER_WRITES = {
+    "nothing": lambda store, namespace: None,
+    "entry": lambda store, namespace: Memory(store, namespace).put("title", "Tea"),
+    "own event": lambda store, namespace: store.append([NewEvent(type="note", namespace=namespace)]),
+}
+
+
+@pytest.mark.parametrize("write", LATER_WRITES.values(), ids=LATER_WRITES)
+def test_a_later_export_continues_a_thread_unless_it_went_on_here(source, file, write):
     graph, copy = chatbot(source, ALICE), chatbot(source, "copy")
     for text in ("one", "two"):
         say(graph, text)
         export_file(Memory(source, ALICE), file)
         import_file(source, file, "copy")
         assert copy.get_state(on()).values == graph.get_state(on()).values
+        write(source, "copy/threads/t")
     mine = say(copy, "mine")
-    say(graph, "theirs")
-    export_file(Memory(source, ALICE), file)
-    assert import_file(source, file, "copy").notes == [
-        "Left out the new events of 1 thread or aggregate that changed here, such as copy/threads/t."
-    ]
-    assert copy.get_state(on()).values == mine
+    write(source, "copy/threads/t")
+    for text in ("theirs", "more"):  # The second import follows what the first has added.
+        write(source, f"{ALICE}/threads/t")
+        say(graph, text)
+        export_file(Memory(source, ALICE), file)
+        note = "Left out the new events of 1 thread or aggregate that changed here, such as copy/threads/t."
+        assert note in import_file(source, file, "copy").notes
+        assert copy.get_state(on()).values == mine
 
 
 @both_kinds

@@ -15,6 +15,7 @@ from eventstore.log.points import Point
 from eventstore.log.txn import ReadTxn
 from eventstore.log.view import LogView
 from eventstore.projections.entries.schema import MESSAGE, PUT, TRACE
+from eventstore.projections.threads.saver_events import READS
 from eventstore.tools.formats.memory_json.event_records import EventRecord
 
 _IDENTITY = re.compile(r"event:([0-9]{1,19}):([0-9a-f]{16})")
@@ -29,24 +30,34 @@ class EventTargets:
     def __init__(self, log: LogView, until: int) -> None:
         self._log, self._until = log, until
         self._taken: set[tuple[str, str]] = set()  # the idempotency keys that imported events have kept
-        self._last_found: dict[str, int] = {}  # by namespace
+        self._last_found: dict[str, int] = {}  # by namespace, of the sequential events
+        self._last_sequential: dict[str, Event | None] = {}  # by namespace
         self._applications: set[str] = set()
 
     def find(self, record: EventRecord, namespace: str) -> int:
         """Return the event's seq in the target log, or 0."""
         seq = self._log.read(self._find, record, namespace)
-        self._last_found[namespace] = max(seq, self._last_found.get(namespace, 0))
+        if _is_sequential(record):
+            self._last_found[namespace] = max(seq, self._last_found.get(namespace, 0))
         return seq
 
-    def last_seq_in(self, namespace: str) -> int:
-        """Return the last seq of this namespace alone, or 0."""
-        return self._log.read(ReadTxn.last_seq_in, namespace, self._until)
+    def has_events_after(self, namespace: str, seq: int) -> bool:
+        """Say whether this namespace alone has later events, other than those that retention has appended."""
+        return any(event.type != READS for event in self._log.events_in(namespace, seq, self._until, below=False))
 
     def has_diverged(self, record: EventRecord, namespace: str) -> bool:
         """Say whether the event belongs to a thread or an aggregate that has its own writes in the target log."""
-        if not (record.type.startswith(_SEQUENTIAL_TYPES) and (seq := self.last_seq_in(namespace))):
+        if not record.type.startswith(_SEQUENTIAL_TYPES):
             return False
-        return self._log.read(self._has_diverged, record, namespace, seq)
+        is_version = record.type.startswith(_AGGREGATE_TYPE) and record.key is not None
+        if is_version and self._log.read(ReadTxn.last_seq, namespace, record.key):
+            return True
+        if namespace not in self._last_sequential:
+            events = self._log.events_in(namespace, 0, self._until, below=False, reverse=True)
+            self._last_sequential[namespace] = next(filter(_is_sequential, events), None)
+        if (last := self._last_sequential[namespace]) is None:
+            return False
+        return last.seq != self._last_found.get(namespace) and not _IDENTITY.fullmatch(last.idempotency_key or "")
 
     def draft(self, record: EventRecord, namespace: str) -> Draft:
         """Return the draft of an event that is to be added, or refuse it."""
@@ -78,14 +89,6 @@ class EventTargets:
                     return seq
         return 0
 
-    def _has_diverged(self, txn: ReadTxn, record: EventRecord, namespace: str, last_seq: int) -> bool:
-        is_version = record.type.startswith(_AGGREGATE_TYPE) and record.key is not None
-        if is_version and txn.last_seq(namespace, record.key):
-            return True
-        last = txn.event(last_seq)
-        is_known = last_seq == self._last_found.get(namespace) or _IDENTITY.fullmatch(last.idempotency_key or "")
-        return last.type.startswith(_SEQUENTIAL_TYPES) and not is_known
-
     def _require_new_notification(self, txn: ReadTxn, record: EventRecord, namespace: str) -> None:
         """Refuse a notification id that the application has already reached. Its followers would miss the event."""
         application = namespace.rpartition("/")[0]
@@ -105,6 +108,11 @@ def draft_of(record: EventRecord, namespace: str, idempotency_key: str) -> Draft
     names = ("type", "key", "data", "version", "actor", "run", "reason", "causes", "sources", "valid_from")
     draft = draft_event(NewEvent(namespace=namespace, **{name: getattr(record, name) for name in names}))
     return draft.with_idempotency_key(idempotency_key)
+
+
+def _is_sequential(event: Event | EventRecord) -> bool:
+    """Say whether an event moves a thread or an aggregate on. Retention's record of erased reads does not."""
+    return event.type.startswith(_SEQUENTIAL_TYPES) and event.type != READS
 
 
 def _identity(record: EventRecord) -> str:

@@ -211,7 +211,7 @@ class _Import:
         """Refuse a namespace that has events which the file lacks, or that the importer may not write to."""
         if namespace in self._opened:
             return
-        if self._targets.last_seq_in(namespace) != last_here:
+        if self._targets.has_events_after(namespace, last_here):
             raise ConflictError(
                 f"The namespace {namespace!r} has events that are not in the file, and two histories cannot be merged. "
                 "Nothing was written. Import into a new namespace or store, or import an export without history."
