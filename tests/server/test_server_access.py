@@ -12,6 +12,7 @@ from support_bot import chat
 from eventstore import EventStore, Memory, NewEvent, check_health, erase_before, revert
 from eventstore.tools.access import revoke_token
 from eventstore.tools.access.tokens import RIGHTS
+from eventstore.tools.adapters.langgraph import LangGraphSaver
 from eventstore.tools.server.api import ROUTES
 from serving import Api, serving
 from support import seqs
@@ -298,20 +299,20 @@ def test_events_under_the_stores_own_keys_break_no_read_and_no_scan(world):
     names = {(each.namespace, each.key) for each in store.read() if not each.namespace.startswith(".")}
     names |= {(name, key) for name, _ in names for key in ("memory.settings", "langgraph.thread", "checkpoint/z")}
     answers = {name: api.pages("history", namespace=name) for name, _ in names}
+    checkpoints = list(LangGraphSaver(store).list(None))
+    assert checkpoints
     events = [{"type": "note", "namespace": name, "key": key, "data": [1]} for name, key in names]
     accepted = [api.send("POST", "/v1/events", {"events": [each]}).status_code for each in events]
-    for name, key in (each for each in names if each[0].startswith("langgraph/threads")):
-        put = {"key": key, "value": 1}
-        if key.startswith(("part/", "checkpoint/", "langgraph.")):
-            api.put(namespace=name, status=400, **put)
-            api.post("batch", namespace=name, writes=[{"op": "put", **put}], status=400)
-    for key in ("part/12", "checkpoint/1"):
-        api.put(key, 1, namespace="plain")
     assert set(accepted) <= {200, 400}
     assert accepted.count(200) > len(answers)
     for name, history in answers.items():
         assert api.pages("history", namespace=name) == history
         assert api.get("export", namespace=name, history=True)
+    thread_keys = [each for each in names if each[0].startswith("langgraph/threads") and each[1] != "memory.settings"]
+    assert thread_keys
+    for name, key in thread_keys:
+        api.put(key, 1, namespace=name)
+    assert list(LangGraphSaver(store).list(None)) == checkpoints
     assert revert(store, to=0, rewind_threads=True).reverted
     assert erase_before(store, store.point().time, purge=False).events
     assert check_health(store).ok

@@ -5,7 +5,6 @@ exists. An event outside it is treated like one that does not exist.
 """
 
 import heapq
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -51,10 +50,6 @@ from eventstore.tools.reads import RunReads, TrackedMemory
 
 E = TypeVar("E", bound=Event)
 
-_SAVER_KEY = re.compile(
-    f"{saver_events.PARTS}[0-9a-f]{{32}}|{saver_events.SUBGRAPHS}[0-9a-f]{{16}}/.*|{re.escape(saver_events.THREAD_KEY)}"
-)
-
 
 class ScopedStore:
     """A store as one token may use it, for the length of one request. The token's name is the actor of all writes."""
@@ -95,17 +90,6 @@ class ScopedStore:
     ) -> DeferredBatch:
         writer = make_writer(self.namespace(namespace), self.token.name, run, reason, self.causes(causes))
         return DeferredBatch(log_of(self._store), writer, idempotency_key)
-
-    def require_writable_key(self, namespace: str | None, key: str | None) -> None:
-        """Refuse the keys by which a LangGraph thread finds its events, since a write there would hide those."""
-        name = self.namespace(namespace)
-        if key is None:
-            return
-        view = log_of(self._store).view
-        if _SAVER_KEY.fullmatch(key) or (
-            key.startswith(saver_events.ROOT_GRAPH) and view().read(saver_events.has_thread, name)
-        ):
-            raise InvalidInputError(f"The key {key!r:.80} is reserved for LangGraphSaver.")
 
     def tracked_memory(self, reads: RunReads, run: str) -> TrackedMemory:
         """Return the memory of the token's first namespace, whose writes cite what a run has read."""
@@ -166,7 +150,6 @@ class ScopedStore:
         for event in events:
             if event.type in saver_events.TYPES:  # Scans of the whole store interpret these.
                 raise InvalidInputError(f"The type {event.type!r} is reserved for LangGraphSaver.")
-            self.require_writable_key(event.namespace, event.key)
             self.causes([*check_causes(event.causes), *check_causes(event.sources)])
         view = log_of(self._store).view(fresh=True)
         for namespace in {event.namespace for event in events}:

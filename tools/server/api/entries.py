@@ -130,7 +130,7 @@ def get_entry(call: Call, arguments: GetEntry) -> Entry:
 def put_entry(call: Call, arguments: PutEntry) -> Queued:
     """Write a new version of a key."""
     batch = call.store.batch(arguments.namespace, arguments.run, call.idempotency_key)
-    batch.put(**write_options(call, arguments.namespace, arguments))
+    batch.put(**write_options(call, arguments))
     return Queued(batch.commit, itemgetter(0))
 
 
@@ -142,7 +142,7 @@ def delete_entry(call: Call, arguments: DeleteEntry) -> Entry:
     """
     memory = call.store.memory(arguments.namespace, arguments.run)
     deletion = memory.delete(
-        **write_options(call, arguments.namespace, arguments), idempotency_key=call.idempotency_key
+        **write_options(call, arguments), idempotency_key=call.idempotency_key
     )
     if deletion is None:
         raise NotFoundError(f"No {arguments.key!r} in namespace {memory.namespace!r}.")
@@ -174,7 +174,7 @@ def write_batch(call: Call, arguments: WriteBatch) -> Queued:
     methods: dict[type, Any] = {BatchPut: batch.put, BatchDelete: batch.delete, BatchMessage: batch.add_message}
     for index, write in enumerate(arguments.writes):
         try:
-            methods[type(write)](**write_options(call, arguments.namespace, write))
+            methods[type(write)](**write_options(call, write))
         except InvalidInputError as error:
             raise InvalidInputError(f"At index {index} of the batch: {error}") from None
     return Queued(batch.commit, lambda events: {"written": events})

@@ -29,8 +29,7 @@ class MessageFields(Write, kw_only=True):
     metadata: Annotated[Value | None, Meta(description="An object to filter by. It is never in a prompt.")] = None
 
 
-def write_options(call: Call, namespace: str | None, write: Write) -> dict[str, Any]:
-    """Return a write's arguments for `Memory`, if the token may use its key and its causes."""
-    call.store.require_writable_key(namespace, getattr(write, "key", None))
+def write_options(call: Call, write: Write) -> dict[str, Any]:
+    """Return a write's arguments for `Memory`, if the token may use its causes."""
     call.store.causes(write.causes)
     return write.options("namespace", "run")

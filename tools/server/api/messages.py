@@ -40,7 +40,7 @@ def add_message(call: Call, arguments: AddMessage) -> Queued:
     For an answer, give the `receipt` of its context in `causes`.
     """
     batch = call.store.batch(arguments.namespace, arguments.run, call.idempotency_key)
-    batch.add_message(**write_options(call, arguments.namespace, arguments))
+    batch.add_message(**write_options(call, arguments))
     return Queued(batch.commit, itemgetter(0))
 
 
