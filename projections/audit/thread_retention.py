@@ -3,7 +3,6 @@
 It needs neither LangGraph nor the saver's serializer, so it also works on encrypted threads.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from eventstore.format.events import Event, NewEvent
@@ -70,28 +69,7 @@ def judge_thread(log: LogView, namespace: str, cutoff: int, until: int) -> Threa
         if event.seq not in reasons or reasons[event.seq]:
             staying_keys.add(event.key)
     erased = {seq for seq, why in reasons.items() if why is None}
-    return ThreadVerdict(reasons, dict(_erased_reads(thread, erased)), bool(erased))
-
-
-def _erased_reads(thread: StoredThread, erased: set[int]) -> Iterator[tuple[int, NewEvent]]:
-    """Yield the seq of each checkpoint that stays and was built on erased steps, with an event that cites their reads.
-
-    The checkpoint may still hold what they read, so `impact` and `revert` must go on finding it.
-    """
-    steps = {checkpoint.key: (checkpoint, inputs) for checkpoint, inputs in thread.inputs()}
-    for key, (checkpoint, own) in steps.items():
-        if checkpoint.saved.seq in erased:
-            continue
-        inputs, parent_key, seen = [*own], checkpoint.parent_key, set()
-        while parent_key in steps and parent_key not in seen and steps[parent_key][0].saved.seq in erased:
-            seen.add(parent_key)
-            parent, earlier = steps[parent_key]
-            inputs += earlier
-            parent_key = parent.parent_key
-        still_cited = {cause for event in own if event.seq not in erased for cause in event.causes}
-        if causes := {cause for event in inputs for cause in event.causes} - still_cited:
-            saved = checkpoint.saved
-            yield saved.seq, NewEvent(type=READS, namespace=saved.namespace, key=key, data={}, causes=sorted(causes))
+    return ThreadVerdict(reasons, dict(thread.reads_of(erased)), bool(erased))
 
 
 def _needed_keys(thread: StoredThread, cutoff: int) -> dict[str, str]:

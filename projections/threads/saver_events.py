@@ -11,7 +11,7 @@ that holds a snapshot of it, and the writes since.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Final, NamedTuple
@@ -19,7 +19,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 from blake3 import blake3
 
-from eventstore.format.events import Event
+from eventstore.format.events import Event, NewEvent
 from eventstore.format.records import MAX_SEQ
 from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.log.view import LogView
@@ -27,7 +27,7 @@ from eventstore.projections.threads.ropes import Rope, RopeReader
 from eventstore.projections.threads.values import Undecoded, decode_value
 
 CHECKPOINT, WRITES, PART, DELETION = "langgraph.checkpoint", "langgraph.writes", "langgraph.part", "langgraph.deletion"
-# Retention writes this under a checkpoint's key. Its causes are what the erased steps before that checkpoint had read.
+# This has a checkpoint's key. Its causes are what earlier steps had read that retention erased, or a copy left out.
 READS = "langgraph.reads"
 TYPES = frozenset({CHECKPOINT, WRITES, PART, DELETION, READS})
 ROOT_GRAPH, SUBGRAPHS, PARTS, THREAD_KEY = "checkpoint/", "subgraph/", "part/", "langgraph.thread"
@@ -198,6 +198,25 @@ class StoredThread:
                 if event.run == each.saved.run or (is_first and event.seq < each.saved.seq)
             )
             yield each, [each.saved, *used, *(event for event in self.events_of(each.key) if event.type == READS)]
+
+    def reads_of(self, gone: Container[int]) -> Iterator[tuple[int, NewEvent]]:
+        """Yield the seq of each other checkpoint that was built on `gone` steps, with an event that cites their reads.
+
+        The checkpoint may still hold what they read, so `impact` and `revert` must go on finding it.
+        """
+        steps = {checkpoint.key: (checkpoint, inputs) for checkpoint, inputs in self.inputs()}
+        for key, (checkpoint, own) in steps.items():
+            if (saved := checkpoint.saved).seq in gone:
+                continue
+            inputs, parent_key, seen = [*own], checkpoint.parent_key, set()
+            while parent_key in steps and parent_key not in seen and steps[parent_key][0].saved.seq in gone:
+                seen.add(parent_key)
+                parent, earlier = steps[parent_key]
+                inputs += earlier
+                parent_key = parent.parent_key
+            still_cited = {cause for event in own if event.seq not in gone for cause in event.causes}
+            if causes := sorted({cause for event in inputs for cause in event.causes} - still_cited):
+                yield saved.seq, NewEvent(type=READS, namespace=saved.namespace, key=key, data={}, causes=causes)
 
     def parts_used_by(self, events: Iterable[Event]) -> Collection[str]:
         """Return the names of the stored parts that these events refer to, directly or through other parts."""

@@ -103,6 +103,21 @@ def test_reads_outlast_a_prune_and_a_copy(log, clock):
     assert affected(log, poison) == ["t", "u"]
 
 
+@pytest.mark.parametrize("schema", [MessagesState, DeltaState])
+@pytest.mark.parametrize("is_thinned", [False, True])
+def test_the_copy_of_a_pruned_thread_cites_what_the_pruned_steps_had_read(log, clock, schema, is_thinned):
+    poison, unread, graph = item(log), item(log, "other"), bot(log, schema)
+    for text in "bank", "hi", "hi", "hi", "hi", "hi":
+        say(graph, text)
+    if is_thinned:
+        thin(log, clock, graph)
+    graph.checkpointer.prune(["t"])
+    graph.checkpointer.copy_thread("t", "u")
+    original, copy = ([each.content for each in graph.get_state(on(name)).values["messages"]] for name in "tu")
+    assert copy == original
+    assert (affected(log, poison), affected(log, unread)) == (["t", "u"], [])
+
+
 @pytest.mark.parametrize("how", ["rewind", "fork", "delete"])
 def test_a_turn_that_the_thread_had_left_behind_does_not_count(log, clock, how):
     poison, graph = item(log), bot(log)

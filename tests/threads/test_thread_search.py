@@ -7,6 +7,7 @@ from langgraph.graph import MessagesState
 from thread_graphs import SHAPES, THREAD, replying, thread_of
 
 from eventstore import Embedder, EventStore, Memory, check_health, erase_before
+from eventstore.log.log import Log
 from exporting import chatbot, on, say
 from support import cli, files_holding, values
 
@@ -129,3 +130,26 @@ def test_retention_keeps_no_vector_of_a_message_that_goes(path, clock):
         model.texts.clear()
         Memory(store, "langgraph", embedder=model.embedder).search("query", below=True)
         assert [text for text in model.texts if text != "query"] == ["coffee", "6 letters"]
+
+
+@pytest.mark.parametrize("then", ["erase", "retention"])
+def test_vectors_that_an_interrupted_retention_has_copied_go_with_their_message(path, clock, monkeypatch, then):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with EventStore(path, clock=clock) as store:
+        graph = chatbot(store, "langgraph")
+        first = say(graph, "zebra")["messages"][0]
+        Memory(store, "langgraph", embedder=Model().embedder).search("tea", below=True)
+        cutoff = clock.move(days=100)
+        say(graph, "tea")
+        with monkeypatch.context() as patch:
+            patch.setattr(Log, "write", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                erase_before(store, cutoff)
+        assert VECTOR in leaks(path)
+        graph.update_state(on(), {"messages": [RemoveMessage(first.id)]})
+        cutoff = clock.move(days=100)
+        say(graph, "coffee")
+        store.erase(THREAD) if then == "erase" else erase_before(store, cutoff)
+    assert leaks(path) == []

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from msgspec.structs import replace
 
 from eventstore.errors import ConflictError
 from eventstore.format.events import Event, NewEvent
@@ -52,6 +53,7 @@ def plan_copy(
     def read(txn: ReadTxn) -> list[Event]:
         return sorted((event for key in keys for event in source.events(txn, key)), key=lambda event: event.seq)
 
+    copied = source.log.read(read)
     copies = [
         NewEvent(
             type=event.type,
@@ -63,10 +65,11 @@ def plan_copy(
             run=event.run,
             causes=event.causes,
         )
-        for event in source.log.read(read)
+        for event in copied
     ]
     if not copies:
         return []
+    copies += (replace(each, namespace=target.namespace, actor=actor) for each in _reads_left_behind(source, copied))
     parts = source.log.read(lambda txn: target.missing_parts(txn, copies, partial(source.part, txn)))
     # The target is deleted first, so that its old events under the same keys do not mix with the copies.
     return [*plan_delete(target, actor), *parts, *copies]
@@ -82,6 +85,17 @@ def _keys_to_copy(thread: LogThread, serde: SerializerProtocol) -> set[str]:
             unsaved = [name for name in versions if name not in checkpoint.values and not saver_events.is_signal(name)]
             keys.update(ancestor.key for ancestor, _ in thread.delta_sources(checkpoint, unsaved))
     return keys
+
+
+def _reads_left_behind(source: LogThread, copied: list[Event]) -> list[NewEvent]:
+    """Return the events that cite what the pruned ancestors of the copied checkpoints had read."""
+    saved = [saver_events.StoredCheckpoint(each, []) for each in copied if each.type == saver_events.CHECKPOINT]
+    if {each.parent_key for each in saved} <= {None, *(each.key for each in saved)}:
+        return []
+    events = source.log.events_in(source.namespace, 0, source.log.seq(), below=False)
+    thread = saver_events.StoredThread(source.log, filter(saver_events.is_thread_event, events))
+    left_out = {event.seq for event in thread.events} - {event.seq for event in copied}
+    return [event for _, event in thread.reads_of(left_out)]
 
 
 def _deletion(thread: LogThread, key: str, actor: str | None, data: Any = None) -> NewEvent:

@@ -141,9 +141,7 @@ def delete_entry(call: Call, arguments: DeleteEntry) -> Entry:
     If there is nothing to end, the status is 404, unless the request has an Idempotency-Key.
     """
     memory = call.store.memory(arguments.namespace, arguments.run)
-    deletion = memory.delete(
-        **write_options(call, arguments), idempotency_key=call.idempotency_key
-    )
+    deletion = memory.delete(**write_options(call, arguments), idempotency_key=call.idempotency_key)
     if deletion is None:
         raise NotFoundError(f"No {arguments.key!r} in namespace {memory.namespace!r}.")
     return deletion
