@@ -271,7 +271,7 @@ def test_an_archive_moves_a_whole_log_with_its_hashes_and_seals(path, archive, c
         (lambda lines: lines[:2] + lines[3:], "Line 3 is damaged"),
         (lambda lines: [*lines[:3], lines[3][:-12] + 'AAAAAAAA"}\n', *lines[4:]], "Line 4 is damaged"),
         (lambda lines: [*lines[:-1], lines[-1][:30]], "Line 6, column"),
-        (lambda lines: [lines[0].replace(":1,", ":2,"), *lines[1:]], "version 2"),
+        (lambda lines: [lines[0].replace(":1,", ":3,"), *lines[1:]], "version 3"),
     ],
 )
 def test_a_damaged_archive_makes_no_store(archive, copy, edit, problem):

@@ -171,6 +171,8 @@ def test_a_lost_step_is_marked_where_it_was(tmp_path):
             CHAT.say(graph, text, {"configurable": on()["configurable"] | {"run_id": f"run {text}"}}, durability="sync")
         steps = [event for event in store.read() if event.run == "run two" and event.type == "langgraph.writes"]
         lost = steps[-1]
+        # LangGraph saves a step's writes and the next checkpoint from two threads, so either may come last.
+        following = "three" if lost == next(store.read(run="run two", reverse=True)) else "echo two"
     for file in path.glob("*/data.mdb"):
         task = lost.data["task_id"].encode()
         file.write_bytes(file.read_bytes().replace(task, task[::-1]))
@@ -178,4 +180,4 @@ def test_a_lost_step_is_marked_where_it_was(tmp_path):
     with EventStore(path) as store:
         page = thread_of(store).transcript()
     texts = {each.entry.key: each.text for each in page.messages}
-    assert [(gap.status, gap.first_seq, texts[gap.before]) for gap in page.gaps] == [("lost", lost.seq, "echo two")]
+    assert [(gap.status, gap.first_seq, texts[gap.before]) for gap in page.gaps] == [("lost", lost.seq, following)]
