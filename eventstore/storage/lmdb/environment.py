@@ -172,7 +172,7 @@ class Volume:
         try:
             folder = os.stat(self.path)
         except OSError:
-            return True
+            return self._identify_files() != self._files
         if (version := (folder.st_ino, folder.st_ctime_ns)) == self._unchanged_folder:
             return False
         is_settled = time.time() - folder.st_ctime > _MAX_TIMESTAMP_TICK_SECONDS
