@@ -116,10 +116,10 @@ def measure(browser: Browser, folder: Path) -> dict[str, list[float]]:
 
 
 def measure_uncached(browser: Browser, folder: Path, scratch: Path) -> dict[str, list[float]]:
-    """An erasure drops every cache."""
+    """An erasure drops the caches of its namespace."""
     with EventStore(copy := shutil.copytree(folder, scratch / f"erased-{folder.name}")) as store:
-        Memory(store, "gone").put("key", "value")
-        store.erase("gone", purge=False)
+        Memory(store, NAMESPACE).put("gone", "value")
+        store.erase(NAMESPACE, "gone", purge=False)
     with viewing(browser, copy) as (page, url):
         return {"after an erasure": [load(page, url)], "  with its windows": [when_whole(page)]}
 

@@ -145,10 +145,11 @@ def decode_record(seq: int, record: bytes, hasher: blake3 | None = None) -> Even
     except (IndexError, struct.error):
         raise damage_error(seq, record.problem if isinstance(record, RejectedRecord) else "is cut short") from None
     if hasher is None:
-        hasher = blake3()
+        hasher = blake3(record[LINK_END:])
     else:
         hasher.reset()
-    commitment = hasher.update(record[LINK_END:]).digest()
+        hasher.update(record[LINK_END:])
+    commitment = hasher.digest()
     hasher.reset()
     if hasher.update(record[LINK_START:LINK_END] + commitment).digest() != event_hash and not _is_valid_placeholder(
         record

@@ -23,8 +23,8 @@ from eventstore.log.append import Batch, Precondition
 from eventstore.log.drafts import Draft, Expectations
 from eventstore.log.group_commit import CommitQueue
 from eventstore.log.seals import SealedReader, SealingWriter, Secret, is_sealed
-from eventstore.log.txn import ReadTxn, WriteTxn
-from eventstore.log.view import LogView, TxnView
+from eventstore.log.txn import KeyVersions, ReadTxn, WriteTxn
+from eventstore.log.view import LogView, TxnView, on_key
 from eventstore.storage.kv import (
     DEFAULT_LOCK_TIMEOUT_SECONDS,
     Arguments,
@@ -125,6 +125,14 @@ class Log:
         if (secret := self.secret) is None:
             return self._backend.read(work, *arguments)
         return self._backend.read(_read_sealed, secret, work, arguments)
+
+    def read_key(
+        self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
+    ) -> T:
+        """Like `view().read_key`, in fewer calls for a local store without a secret. It is most of a `get`."""
+        if self.closed or self.shared or self.secret:
+            return self.view().read_key(namespace, key, work, *arguments)
+        return self._backend.read(on_key, self, (namespace, key), work, arguments)
 
     def write(self, work: Callable[[WriteTxn], T], deadline: float | None = None) -> T:
         """Run `work` as the only writer, commit durably unless it raises, and update the witness.

@@ -140,6 +140,7 @@ class KeyVersions(msgspec.Struct, eq=False):
 
     txn: ReadTxn
     _prefix: bytes
+    _name: tuple[str, str] | None = None  # the namespace and the key, if the caller gave them
 
     @property
     def sorted_key(self) -> str:
@@ -163,6 +164,8 @@ class KeyVersions(msgspec.Struct, eq=False):
     def event(self, seq: int) -> Event:
         """Return one of the key's events. If it has another key, the index is damaged, and this raises."""
         event = lookups.event_at(self.txn.rows, seq)
+        if (event.namespace, event.key) == self._name:
+            return event
         if event.key is None or indexes.key_prefix(event.namespace, event.key) != self._prefix:
             raise index_mismatch(seq)
         return event

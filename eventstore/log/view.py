@@ -91,7 +91,7 @@ class LogView(msgspec.Struct, eq=False):
         self, namespace: str, key: str, work: Callable[[KeyVersions, *Arguments], T], /, *arguments: *Arguments
     ) -> T:
         """Like `read`, for work on the versions of one key."""
-        return self.rows.read(_on_key, self.handle, indexes.key_prefix(namespace, key), work, arguments)
+        return self.rows.read(on_key, self.handle, (namespace, key), work, arguments)
 
     def map_keys(
         self,
@@ -227,5 +227,5 @@ def _in_txn(rows: KvReader, log: "Log", work: Callable[..., T], arguments: tuple
     return work(ReadTxn(rows, log), *arguments)
 
 
-def _on_key(rows: KvReader, log: "Log", prefix: bytes, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-    return work(KeyVersions(ReadTxn(rows, log), prefix), *arguments)
+def on_key(rows: KvReader, log: "Log", name: tuple[str, str], work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    return work(KeyVersions(ReadTxn(rows, log), indexes.key_prefix(name[0], name[1]), name), *arguments)

@@ -72,7 +72,7 @@ class MemoryView:
         check_name(key, "key")
         entry = None
         if valid_at is None:  # Most entries read the same at any time, and so need no point pinned.
-            event = self._log.view().read_key(self._namespace, key, resolve.current, self._point)
+            event = self._log.read_key(self._namespace, key, resolve.current, self._point)
             if event is not None:
                 entry = entry_of(event)
             elif not is_thread_message_key(key):

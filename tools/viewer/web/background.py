@@ -13,6 +13,8 @@ from eventstore.util.reporting import Progress
 
 T = TypeVar("T")
 
+_SLOW_JOB_WAIT_SECONDS = 0.08  # A job that one page has waited for in vain must not hold up every later page.
+
 
 class JobPending(Exception):
     """A page's background job has not finished yet."""
@@ -60,7 +62,7 @@ class BackgroundJobs:
     def run(self, kind: str, key: Hashable, timeout_seconds: float, work: Callable[[Progress], T]) -> T:
         """Return the result of `work`, or raise JobPending if it takes longer than the timeout."""
         if last := self._last.get(kind):
-            last.wait(timeout_seconds)
+            last.wait(min(timeout_seconds, _SLOW_JOB_WAIT_SECONDS) if last.has_timed_out else timeout_seconds)
         job = self._last[kind] = BackgroundJob(kind, key, work)
         job.wait(None if last and last.has_timed_out and last.key == key else timeout_seconds)
         result: T = job.future.result()
