@@ -170,9 +170,10 @@ def test_a_lost_step_is_marked_where_it_was(tmp_path):
         for text in "one", "two", "three":
             CHAT.say(graph, text, {"configurable": on()["configurable"] | {"run_id": f"run {text}"}}, durability="sync")
         steps = [event for event in store.read() if event.run == "run two" and event.type == "langgraph.writes"]
-        lost = steps[-1]
-        # LangGraph saves a step's writes and the next checkpoint from two threads, so either may come last.
-        following = "three" if lost == next(store.read(run="run two", reverse=True)) else "echo two"
+        # LangGraph saves from several threads, so the node's writes may come before others, or after their checkpoint.
+        [lost] = [step for step in steps if "echo two" in str(step.data["preview"])]
+        saved = next(store.read(run="run two", type="langgraph.checkpoint", reverse=True))
+        following = "echo two" if lost.seq < saved.seq else "three"
     for file in path.glob("*/data.mdb"):
         task = lost.data["task_id"].encode()
         file.write_bytes(file.read_bytes().replace(task, task[::-1]))
