@@ -12,7 +12,7 @@ from eventstore.format.events import ERASED, Event, Head
 from eventstore.format.validate import canonical_bytes
 from eventstore.log import indexes, lookups
 from eventstore.log.drafts import Draft, Expectations
-from eventstore.log.store_format import raise_format
+from eventstore.log.store_format import record_format
 from eventstore.storage.kv import KvReader, KvWriter, Row, T
 from eventstore.util.times import LATEST_US, Clock, system_clock
 
@@ -111,7 +111,7 @@ def write_events(writer: KvWriter, events: Sequence[Event], rows: Sequence[Row])
     """Add encoded records to the table, and index their events."""
     writer.append(rows)
     indexes.add_events(writer, events)
-    raise_format(writer, events)
+    record_format(writer, events)
 
 
 def append_within(writer: KvWriter, drafts: Sequence[Draft], clock: Clock) -> list[Event]:

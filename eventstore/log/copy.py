@@ -14,7 +14,7 @@ from eventstore.format.events import Event
 from eventstore.log import indexes, lookups, scan, tombstones
 from eventstore.log.scan import EventAndRecord
 from eventstore.log.seals import Secret
-from eventstore.log.store_format import raise_format
+from eventstore.log.store_format import record_format
 from eventstore.log.tombstones import apply_erasures, has_bodies
 from eventstore.log.view import LogView
 from eventstore.storage.kv import BulkTarget, KvWriter, Readable, Row, T
@@ -128,7 +128,7 @@ def _append_records(chunk: list[EventAndRecord], writer: KvWriter) -> None:
             raise IntegrityError(f"Event {event.seq} does not follow from event {seq}.", event.seq)
         seq, last_hash = event.seq, event.hash
     writer.append(list(zip(records.record_keys(head.seq + 1, len(chunk)), map(itemgetter(1), chunk), strict=True)))
-    raise_format(writer, map(itemgetter(0), chunk))
+    record_format(writer, map(itemgetter(0), chunk))
 
 
 def _erasures_among(events: Iterable[Event]) -> list[Event]:

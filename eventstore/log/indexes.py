@@ -304,7 +304,7 @@ def last_if_undated(reader: KvReader, prefix: bytes, until: int) -> int | None:
     row_key, packed = reader.before(prefix + b"\xff") or (b"", b"")
     if not row_key.startswith(prefix + UNDATED):
         return None if row_key.startswith(prefix) else 0
-    seqs = _list_format(len(packed) // 8).unpack_from(packed)
+    seqs = unpack_list(packed)
     position = bisect_right(seqs, until)
     return seqs[position - 1] if position else last_listed(reader, prefix + UNDATED, until)
 

@@ -1,4 +1,4 @@
-"""Raising a store's format with the first event that an earlier release would misuse.
+"""Moving a store to a newer format with the first event that an earlier release would misuse.
 
 A new version of an event type makes an earlier release refuse to read that event. But release 0.1.0 erases by causes
 alone, without looking at versions, and would destroy all that was written after merely reading the erased data. So a
@@ -14,7 +14,7 @@ from eventstore.log.lineage import has_adapter_exposures
 from eventstore.storage.kv import FORMAT_KEY, KvWriter
 
 
-def raise_format(writer: KvWriter, events: Iterable[Event]) -> None:
+def record_format(writer: KvWriter, events: Iterable[Event]) -> None:
     """Record the format that these events need, in the transaction that adds them."""
     with_causes = (event for event in events if event.causes)
     if any(map(has_adapter_exposures, with_causes)) and writer.get(FORMAT_KEY) is None:

@@ -14,6 +14,7 @@ from eventstore.log.txn import KeyVersions, ReadTxn
 from eventstore.storage.kv import SCAN_ROWS, Arguments, Caches, KvReader, Readable, T
 from eventstore.storage.kv import WHOLE_LOG_SCOPE as WHOLE_LOG_SCOPE
 from eventstore.storage.kv import Blobs as Blobs
+from eventstore.storage.kv import scopes_of as scopes_of
 from eventstore.util.spans import Span
 
 if TYPE_CHECKING:

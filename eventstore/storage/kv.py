@@ -111,9 +111,13 @@ class Erased(NamedTuple):
 
     def scopes(self) -> set[str]:
         """Return the scopes that held an erased event."""
-        names = set(self.namespaces.values())
-        prefixes = (f"{name}/"[: end + 1] for name in names for end, char in enumerate(f"{name}/") if char == "/")
-        return {WHOLE_LOG_SCOPE, *names, *prefixes}
+        return {WHOLE_LOG_SCOPE}.union(*map(scopes_of, set(self.namespaces.values())))
+
+
+def scopes_of(namespace: str) -> list[str]:
+    """Return the cache scopes that cover a namespace, other than that of the whole log."""
+    path = f"{namespace}/"
+    return [namespace, *(path[: end + 1] for end, char in enumerate(path) if char == "/")]
 
 
 class Caches(Blobs, Protocol):

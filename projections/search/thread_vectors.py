@@ -11,7 +11,7 @@ import msgspec
 from blake3 import blake3
 
 from eventstore.format.cache_rows import RowName
-from eventstore.log.view import LogView
+from eventstore.log.view import LogView, scopes_of
 from eventstore.projections.entries.thread_messages import is_step, read_entry
 from eventstore.projections.fold.cache import ScopeBlobs
 from eventstore.projections.search.thread_documents import ThreadIndexer, label_of
@@ -25,7 +25,7 @@ def keep_vectors(log: LogView, threads: Collection[str], erased: Container[int])
     """Copy the saved vectors of these threads' messages to the names that they have without the `erased` events."""
     if not threads or not (groups := saved_groups(log)):
         return
-    scopes = [ScopeBlobs(log, scope) for scope in {scope for thread in threads for scope in _scopes_of(thread)}]
+    scopes = [ScopeBlobs(log, scope) for scope in {scope for thread in threads for scope in scopes_of(thread)}]
     contents: dict[RowName, _Content] = {}
     new_names: dict[_Content, list[RowName]] = defaultdict(list)
     for thread in threads:
@@ -56,9 +56,3 @@ def _messages(log: LogView, namespace: str, erased: Container[int]) -> Iterator[
             if entry := read_entry(Payloads(view, namespace), message, None):
                 name = RowName(event.seq, label_of(message), tuple(sorted(view.seqs - {event.seq})))
                 yield name, (namespace, blake3(msgspec.msgpack.encode(entry.message)).digest())
-
-
-def _scopes_of(namespace: str) -> list[str]:
-    """Return the scopes of the indexes that cover a namespace."""
-    path = f"{namespace}/"
-    return [namespace, *(path[: end + 1] for end, char in enumerate(path) if char == "/")]

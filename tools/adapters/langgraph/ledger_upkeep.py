@@ -8,8 +8,8 @@ much.
 from contextlib import suppress
 from time import monotonic
 
-from eventstore.projections.entries.settings import GOLDEN
 from eventstore.projections.entries.thread_messages import LedgerFold
+from eventstore.projections.entries.upkeep import is_sampled
 from eventstore.projections.fold.project import fold
 from eventstore.projections.threads.payloads import Payloads
 from eventstore.tools.adapters.langgraph.threads import LogThread
@@ -35,7 +35,7 @@ class LedgerUpkeep:
 
         Multiples of the golden ratio pick those steps evenly, also if only every second or tenth one is saved.
         """
-        is_due = type(step) is int and step >= _MIN_STEP and step * GOLDEN % 1 * _STEPS_BETWEEN_CATCH_UPS < 1
+        is_due = type(step) is int and step >= _MIN_STEP and is_sampled(step, _STEPS_BETWEEN_CATCH_UPS)
         if not is_due or (seconds := self._seconds_left) < _MIN_SECONDS:
             return
         self._seconds_left, began = 0, monotonic()
